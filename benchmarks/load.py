@@ -18,7 +18,7 @@ import torch
 import feedmill as fm
 from benchmarks import shapes
 from benchmarks.load_data import BATCH, FOLDER, integer_files
-from feedmill import parallel
+from feedmill.runtime import parallel
 
 TOKENS_BATCH = 256
 # The numpy loop shuffles this many row groups together. More would mix better, and slow it.

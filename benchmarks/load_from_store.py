@@ -22,9 +22,9 @@ import pyarrow.parquet as pq
 import feedmill as fm
 from benchmarks import shapes
 from benchmarks.load import BATCH, FOLDER, integer_files
-from tests.stores import servers
-from tests.stores.bucket import s3_filesystem
-from tests.stores.proxy import Proxy
+from tests.storage import servers
+from tests.storage.bucket import s3_filesystem
+from tests.storage.proxy import Proxy
 
 DELAY = 0.030
 ROWS, TIMES = 4_000_000, 3

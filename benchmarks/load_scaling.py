@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 import feedmill as fm
 from benchmarks.load_data import BATCH, FOLDER, integer_files
 from feedmill.formats.contract import Piece
-from feedmill.plan import Plan
-from feedmill.stages.output import StageOutput
+from feedmill.plan.plan import Plan
+from feedmill.plan.stage_output import StageOutput
 
 ROWS = 4_000_000
 

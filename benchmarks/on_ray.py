@@ -12,7 +12,7 @@ import feedmill as fm
 from benchmarks import shapes
 from benchmarks.write_overheads import repeated
 from benchmarks.write_tfrecord import FOLDER, OUT, best
-from tests.ray import offline
+from tests.engines.ray import offline
 
 RAY_DATA_ROWS = 40_000
 

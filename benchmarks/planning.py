@@ -22,10 +22,11 @@ import pyarrow.parquet as pq
 import feedmill as fm
 from benchmarks import shapes
 from benchmarks.write_tfrecord import FOLDER
-from feedmill import parallel
-from feedmill.output import collector, manifest, tasks
-from feedmill.progress import in_bytes
-from feedmill.stages import shuffle
+from feedmill.engines import tasks
+from feedmill.manifest import manifest
+from feedmill.runtime import collector, parallel
+from feedmill.runtime.progress import in_bytes
+from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
 
 MANY = FOLDER / "many"

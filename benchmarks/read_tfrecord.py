@@ -14,7 +14,8 @@ import pyarrow as pa
 
 import feedmill as fm
 from benchmarks import shapes
-from feedmill import _native, parallel
+from feedmill import _native
+from feedmill.runtime import parallel
 
 FOLDER = Path("build/bench")
 SHARDS = 8

@@ -28,7 +28,7 @@ from transformers import AutoTokenizer
 from trl import pack_dataset
 
 import feedmill as fm
-from feedmill import parallel
+from feedmill.runtime import parallel
 
 FOLDER = Path("build/bench/tokenize")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

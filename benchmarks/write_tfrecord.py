@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 import feedmill as fm
 from benchmarks import shapes
-from feedmill import parallel
+from feedmill.runtime import parallel
 from feedmill.storage import LOCAL
 
 FOLDER = Path("build/bench")

@@ -8,12 +8,12 @@ from feedmill.errors import FeedmillError, FeedmillWarning
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset, read
     from feedmill.loader.loader import Loader
-    from feedmill.output.manifest import Manifest
+    from feedmill.loader.tf_spec import tf_features
+    from feedmill.manifest.manifest import Manifest
     from feedmill.packing.collate import collate_packed
     from feedmill.packing.plan import pack
     from feedmill.packing.sampler import PackSampler
     from feedmill.tensors.ragged import Ragged
-    from feedmill.tf_spec import tf_features
 
 __all__ = [
     "Dataset",
@@ -33,13 +33,13 @@ __all__ = [
 _HOMES = {
     "Dataset": "feedmill.dataset",
     "Loader": "feedmill.loader.loader",
-    "Manifest": "feedmill.output.manifest",
+    "Manifest": "feedmill.manifest.manifest",
     "PackSampler": "feedmill.packing.sampler",
     "Ragged": "feedmill.tensors.ragged",
     "collate_packed": "feedmill.packing.collate",
     "pack": "feedmill.packing.plan",
     "read": "feedmill.dataset",
-    "tf_features": "feedmill.tf_spec",
+    "tf_features": "feedmill.loader.tf_spec",
 }
 
 

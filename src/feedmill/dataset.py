@@ -16,16 +16,13 @@ from feedmill.formats.options import ReadOptions, one_of, whole_number
 from feedmill.formats.table import check_write_options
 from feedmill.formats.tfrecord.layout import lay_out
 from feedmill.formats.tfrecord.writer import Encoder, each_record
-from feedmill.output.manifest import Manifest
-from feedmill.output.write import write
-from feedmill.pipeline import Pipeline
-from feedmill.plan import AnyStep, Plan
+from feedmill.manifest.manifest import Manifest
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.plan import AnyStep, Plan
+from feedmill.plan.step import runs_model
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource
-from feedmill.stages.shuffle import Shuffle
-from feedmill.stages.split import Part, split
-from feedmill.stages.vocab import vocab
 from feedmill.steps import select
 from feedmill.steps.cast import cast
 from feedmill.steps.fill_null import fill_null
@@ -33,7 +30,10 @@ from feedmill.steps.filter import Filter
 from feedmill.steps.hash import ALL_BUCKETS, hash_columns
 from feedmill.steps.map import BatchFunction, Map
 from feedmill.steps.read_files import ReadFiles
-from feedmill.steps.step import runs_model
+from feedmill.steps.shuffle import Shuffle
+from feedmill.steps.split import Part, split
+from feedmill.steps.vocab import vocab
+from feedmill.writing.write import write
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +80,7 @@ class Dataset:
         return f"<Dataset: {' | '.join(['read', *steps])}>"
 
     def _repr_html_(self) -> str:
-        from feedmill.preview import as_html
+        from feedmill.columns.preview import as_html
 
         # Showing a Dataset must not start a pass over the data, or a model.
         is_slow = self._plan.stages or any(map(runs_model, self._plan.steps))
@@ -210,7 +210,7 @@ class Dataset:
         oversize: str = "error",
     ) -> "Dataset":
         """One row for each pack. A list column counts its length, and an integer its value."""
-        from feedmill.stages.pack import Pack
+        from feedmill.steps.pack import Pack
 
         return self._then(Pack(self.schema, capacity, ranks=ranks, seed=seed, oversize=oversize))
 

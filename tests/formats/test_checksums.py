@@ -16,10 +16,10 @@ from feedmill import _native
 from feedmill.columns import sizes
 from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.hdf5 import pages, writer
-from feedmill.output import cutting
+from feedmill.writing import cutting
 from tests.damage import drop_span_checksums, flip
-from tests.output.test_write import crc32c
 from tests.tables import contents, numbered
+from tests.writing.test_write import crc32c
 
 TABLE = numbered(600)
 STORED = Path(__file__).parents[1] / "stored"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import feedmill as fm
-from feedmill import parallel
+from feedmill.runtime import parallel
 
 load = partial(fm.Loader, framework="numpy")
 

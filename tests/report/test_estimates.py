@@ -5,9 +5,10 @@ import pyarrow as pa
 import pytest
 
 import feedmill as fm
-from feedmill import _native, parallel
+from feedmill import _native
 from feedmill.report import sketch
 from feedmill.report.survey import survey
+from feedmill.runtime import parallel
 from tests.tables import write_parquet
 
 

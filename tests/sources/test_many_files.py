@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from feedmill.output import collector
+from feedmill.runtime import collector
 from feedmill.storage import disk
 from tests.tables import write_parquet
 

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 import feedmill as fm
-from tests.stores.fixtures import bucket, s3_port
+from tests.storage.fixtures import bucket, s3_port
 from tests.tables import numbered, write_parquet
 
 __all__ = ["bucket", "s3_port"]

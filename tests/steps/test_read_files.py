@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from feedmill.output import tasks
+from feedmill.engines import tasks
 from tests.tables import write_parquet
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.writing import Writing
 from feedmill.errors import FeedmillError, listed, warn
+from feedmill.runtime import progress
 
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset
@@ -92,8 +92,8 @@ def _flag(name: str) -> str:
 def _check_folder_of_parts(dest: str, parts: Container[str]) -> None:
     """Each part's write looks into its own folder alone."""
     from feedmill.formats import detect
-    from feedmill.output.manifest import MANIFEST, MARKER
-    from feedmill.output.write import cannot_write, find_destination
+    from feedmill.manifest.manifest import MANIFEST, MARKER
+    from feedmill.writing.write import cannot_write, find_destination
 
     folder = find_destination(dest)
     try:

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.writing import Writing
+from feedmill.runtime import progress
 
 _OPTIONS = ("into", "dtype", "device", "prefix", "precision", "trust_remote_code")
 

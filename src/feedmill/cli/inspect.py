@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.errors import FeedmillError, printable
+from feedmill.runtime import progress
 
 _SOURCES_IN_A_TITLE = 3
 

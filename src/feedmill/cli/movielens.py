@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.writing import Writing
 from feedmill.errors import counted, printable
+from feedmill.runtime import progress
 
 _FORMATS = ("csv", "tfrecord", "parquet")
 
@@ -50,10 +50,10 @@ def movielens(
     started = time.perf_counter()
     if seed is not None and not shuffle:
         raise click.UsageError("--seed needs --shuffle.")
-    from feedmill import parallel
     from feedmill.formats.table import by_suffix
     from feedmill.recipes.movielens import ratings
     from feedmill.recipes.movielens.parts import write_parts
+    from feedmill.runtime import parallel
 
     if flags["to"] is None:
         named = by_suffix(dest)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.writing import Writing
 from feedmill.errors import counted, printable
+from feedmill.runtime import progress
 
 if TYPE_CHECKING:
     from feedmill.packing.survey import Survey

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.terminal import printable_lines
 from feedmill.errors import counted
+from feedmill.runtime import progress
 
 
 @click.command()

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from feedmill import progress
 from feedmill.cli import options
 from feedmill.cli.embed import device
 from feedmill.errors import counted, printable
+from feedmill.runtime import progress
 
 
 @click.command(context_settings={"show_default": True})

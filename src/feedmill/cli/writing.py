@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill import progress
 from feedmill.errors import counted, printable
+from feedmill.runtime import progress
 
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset
-    from feedmill.output.manifest import Manifest
+    from feedmill.manifest.manifest import Manifest
 
 _OPTIONS = (
     "shards",

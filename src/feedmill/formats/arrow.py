@@ -9,7 +9,6 @@ from typing import cast
 
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.columns import invalid, nested, sizes
 from feedmill.errors import FeedmillError, listed
 from feedmill.formats import columnar
@@ -18,6 +17,7 @@ from feedmill.formats.contract import CUT, Format, Piece, Rows, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.formats.stored_index import with_named_index
+from feedmill.runtime import parallel
 from feedmill.storage import Bytes, reason
 
 _FILE_MAGIC = b"ARROW1\0\0"

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from feedmill import randomness
+from feedmill.runtime import randomness
 
 
 class Part(NamedTuple):

@@ -7,13 +7,13 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from feedmill import parallel, ranks
 from feedmill.loader import packed
 from feedmill.loader.order import Epoch, Order, shares
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.settings import Delivery
 from feedmill.loader.whole_steps import EpochOfSteps
 from feedmill.loader.window import Lane
+from feedmill.runtime import parallel, ranks
 from feedmill.tensors.blocks import Packer, Picks
 
 # Batches are made several to a job, since passing one between threads costs as much as making it.

@@ -5,8 +5,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from feedmill import ranks
-from feedmill.caching import once
 from feedmill.columns.names import Names
 from feedmill.errors import UsageError, warn
 from feedmill.formats.options import flag, whole_number
@@ -17,6 +15,8 @@ from feedmill.loader.packed import check_arguments
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.settings import Delivery, optional_count
 from feedmill.loader.state import Place
+from feedmill.runtime import ranks
+from feedmill.runtime.caching import once
 from feedmill.tensors.blocks import Packer
 from feedmill.tensors.layout import lay_out
 

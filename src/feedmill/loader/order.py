@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from feedmill import randomness
 from feedmill.errors import UsageError
 from feedmill.loader.dealing import Part, deal, take
+from feedmill.runtime import randomness
 
 MOST_LANES = 1_000_000
 

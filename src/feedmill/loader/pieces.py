@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill import parallel, tally
-from feedmill.caching import once
 from feedmill.loader import packed
 from feedmill.loader.dealing import Part
-from feedmill.pipeline import Pipeline
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.step import ColumnStep
+from feedmill.runtime import parallel, warning_counts
+from feedmill.runtime.caching import once
 from feedmill.steps.select import Projection
-from feedmill.steps.step import ColumnStep
 from feedmill.tensors import blocks
 from feedmill.tensors.blocks import Packer, Run
 
@@ -35,7 +35,7 @@ class Pieces:
         self.rows = sum(self.counts)
         self._cache: dict[int, list[Run]] | None = {} if cache else None
         # By piece, so that one which is decoded twice counts once. None after the warning.
-        self._tallies: dict[int, tally.Tallies] | None = {}
+        self._tallies: dict[int, warning_counts.Tallies] | None = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cache": None if self._cache is None else {}}
@@ -80,24 +80,24 @@ class Pieces:
 
     def warn_once(self) -> None:
         """Of what the steps have counted, such as values that a vocabulary lacks."""
-        found, self._tallies, totals = self._tallies or {}, None, tally.Tallies()
+        found, self._tallies, totals = self._tallies or {}, None, warning_counts.Tallies()
         for each in list(found.values()):
-            tally.merge(totals, each)
-        tally.report(totals)
+            warning_counts.merge(totals, each)
+        warning_counts.report(totals)
 
     def _decoded(self, piece: int, skip: int) -> Iterator[Run]:
         """Checks the count, since the whole order was planned from it."""
-        left, totals = self.counts[piece] - skip, tally.Tallies()
+        left, totals = self.counts[piece] - skip, warning_counts.Tallies()
         if all(isinstance(step, Projection | ColumnStep) for step in self.pipeline.steps):
             runs = self.pipeline.on_this_thread(self._pack, piece, skip)
         else:
             runs = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
         with closing(runs):
             while True:
-                with tally.collected() as found:
+                with warning_counts.collected() as found:
                     run = next(runs, None)
                 if found and (tallies := self._tallies) is not None:
-                    tally.merge(totals, found)
+                    warning_counts.merge(totals, found)
                     tallies[piece] = totals
                 if run is None or (left := left - run.rows) < 0:
                     break

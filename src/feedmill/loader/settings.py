@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from feedmill import randomness
 from feedmill.columns import names
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, nearest, quoted, shown, warn
@@ -14,8 +13,9 @@ from feedmill.loader import packed
 from feedmill.loader.order import Order
 from feedmill.loader.pieces import Pieces
 from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
-from feedmill.pipeline import Pipeline
-from feedmill.stages.split import Part
+from feedmill.plan.pipeline import Pipeline
+from feedmill.runtime import randomness
+from feedmill.steps.split import Part
 from feedmill.storage import StoreError
 
 WINDOW_BYTES = 512_000_000

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill import parallel, randomness
 from feedmill.columns import nested, picking
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import whole_number
 from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.pieces import Pieces
+from feedmill.runtime import parallel, randomness
 from feedmill.steps.filter import Filter
 
 VERSION = 1

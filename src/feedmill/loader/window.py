@@ -8,9 +8,10 @@ from functools import cache, partial
 import numpy as np
 import numpy.typing as npt
 
-from feedmill import _native, parallel
+from feedmill import _native
 from feedmill.loader.order import Share, Window
 from feedmill.loader.pieces import Pieces
+from feedmill.runtime import parallel
 from feedmill.tensors.blocks import Packer, Picks, Run
 
 # Rows decoded ahead for each row handed over. Spread so, decoding never crowds out the batches.

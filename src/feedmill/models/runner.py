@@ -15,10 +15,10 @@ from typing import TypeVar
 
 import torch
 
-from feedmill import parallel, threads
 from feedmill.errors import RowError
 from feedmill.models import batching, devices
 from feedmill.models.batching import Integers
+from feedmill.runtime import parallel, threads
 
 T = TypeVar("T")
 R = TypeVar("R")

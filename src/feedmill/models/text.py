@@ -13,13 +13,13 @@ import sentence_transformers
 import torch
 from sentence_transformers.base.modules import Dense, Transformer
 
-from feedmill import parallel
 from feedmill.errors import FeedmillError, RowError, listed, quoted
 from feedmill.models import devices, linear, tokens
 from feedmill.models.batching import Integers
 from feedmill.models.files import ModelFiles
 from feedmill.models.loading import Floats, loading, stored
 from feedmill.models.runner import Runner
+from feedmill.runtime import parallel
 from feedmill.storage import reason
 
 # What one small core computes in a minute or two.

@@ -12,9 +12,9 @@ import tokenizers
 import torch
 from sentence_transformers.base.modules import Transformer
 
-from feedmill import parallel
 from feedmill.columns.nested import offsets_of
 from feedmill.models.batching import Integers
+from feedmill.runtime import parallel
 
 Features = dict[str, Any]
 

@@ -5,13 +5,13 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill import tally
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, quoted
 from feedmill.formats.options import one_of
 from feedmill.packing.rows import Layout, lengths_of
 from feedmill.packing.samples import excess, too_large
+from feedmill.runtime import warning_counts
 
 _CUTS = ("split", "truncate")
 
@@ -31,7 +31,9 @@ def fitted(batch: pa.RecordBatch, layout: Layout, oversize: str) -> tuple[pa.Rec
     layout.check_alignment(batch)
     rows = np.arange(len(batch))
     if oversize == "drop":
-        tally.add("pack dropped {count} samples ({share}) for being too large.", *_count(over))
+        warning_counts.add(
+            "pack dropped {count} samples ({share}) for being too large.", *_count(over)
+        )
         return (picking.where(batch, ~over), rows[~over]) if over.any() else (batch, rows)
     if oversize in _CUTS:
         batch, rows = _cut(batch, layout, keeps_all=oversize == "split")
@@ -68,11 +70,15 @@ def _cut(batch: pa.RecordBatch, layout: Layout, keeps_all: bool) -> tuple[pa.Rec
     most, tokens = layout.capacity[layout.measured], lengths_of(batch[layout.measured])
     long, limit = tokens > most, f"{most:,} items of {quoted(layout.measured)}"
     if keeps_all:
-        tally.add(f"pack split {{count}} samples ({{share}}) into parts of {limit}.", *_count(long))
+        warning_counts.add(
+            f"pack split {{count}} samples ({{share}}) into parts of {limit}.", *_count(long)
+        )
     else:
-        tally.add(f"pack truncated {{count}} samples ({{share}}) to {limit}.", *_count(long))
+        warning_counts.add(
+            f"pack truncated {{count}} samples ({{share}}) to {limit}.", *_count(long)
+        )
         lost = int((tokens[long] - most).sum())
-        tally.add("That cut off {count} items ({share}).", lost, int(tokens.sum()))
+        warning_counts.add("That cut off {count} items ({share}).", lost, int(tokens.sum()))
     if not long.any():
         return batch, np.arange(len(batch))
 

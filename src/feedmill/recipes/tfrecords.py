@@ -12,9 +12,9 @@ from feedmill.errors import UsageError, shown
 from feedmill.formats.table import check_write_options
 from feedmill.formats.tfrecord.layout import lay_out
 from feedmill.formats.tfrecord.writer import FRAME_BYTES
-from feedmill.output import cutting, write
-from feedmill.output.loose import write_loose_files
 from feedmill.storage import below
+from feedmill.writing import cutting, write
+from feedmill.writing.loose_files import write_loose_files
 
 __all__ = ["to_tfrecords"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from feedmill import progress
 from feedmill.errors import counted
 from feedmill.report import wording
 from feedmill.report.statistics import Entry
+from feedmill.runtime import progress
 
 _MOST_SHARD_BARS = 200
 _LEAST_HEIGHT = 2.5

@@ -6,11 +6,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from feedmill import preview, progress
+from feedmill.columns import preview
 from feedmill.errors import printable
 from feedmill.report import charts, findings, wording
 from feedmill.report.statistics import flattened
 from feedmill.report.survey import Report
+from feedmill.runtime import progress
 
 _FLAG = re.compile(r"(?<= )(--[a-z]{1,12})\b")
 

@@ -6,10 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from feedmill import parallel, tally
 from feedmill.columns import sizes
-from feedmill.progress import Advance
-from feedmill.route import Chunk, Route
+from feedmill.plan.route import Chunk, Route
+from feedmill.runtime import parallel, warning_counts
+from feedmill.runtime.progress import Advance
 from feedmill.sources.file_pieces import bytes_of, rows_of
 from feedmill.sources.source import Source
 
@@ -31,7 +31,7 @@ class _Scanned(NamedTuple, Generic[R]):
     result: R
     rows: int
     first_rows: pa.RecordBatch | None
-    tallies: tally.Tallies
+    tallies: warning_counts.Tallies
     weight: int
 
 
@@ -45,15 +45,15 @@ class Pass:
 
     def map(self, scan: Callable[[int, pa.RecordBatch], R]) -> Iterator[R]:
         """`scan` of each batch in order, and of a number that no other batch has."""
-        tallies: tally.Tallies = {}
+        tallies: warning_counts.Tallies = {}
         for each in self._scanned(scan):
             if each.first_rows is not None and self.rows < _FIRST_ROWS:
                 self.first.append(each.first_rows[: _FIRST_ROWS - self.rows])
             self.rows += each.rows
             self._advance(each.rows)
-            tally.merge(tallies, each.tallies)
+            warning_counts.merge(tallies, each.tallies)
             yield each.result
-        tally.report(tallies)
+        warning_counts.report(tallies)
 
     def _scanned(self, scan: Callable[[int, pa.RecordBatch], R]) -> Iterator[_Scanned[R]]:
         def scanned(each: _Numbered) -> _Scanned[R]:

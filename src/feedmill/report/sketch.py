@@ -10,8 +10,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill import _native, parallel
+from feedmill import _native
 from feedmill.report.scanning import Pass
+from feedmill.runtime import parallel
 
 Keys = npt.NDArray[np.int64]
 Value = int | tuple[bytes, int]

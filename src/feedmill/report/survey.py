@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill import progress
 from feedmill.columns import nested
 from feedmill.dataset import Dataset
 from feedmill.report import findings, leaves, origins, statistics
 from feedmill.report.scanning import Pass
 from feedmill.report.sketch import Leaf, Sketch, sketches
 from feedmill.report.statistics import Entry
+from feedmill.runtime import progress
 from feedmill.sources.files import FileSource
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from feedmill.dataset import Dataset
-from feedmill.tf_spec import Spec, describe
+from feedmill.loader.tf_spec import Spec, describe
 
 
 def as_python(dataset: Dataset) -> Iterator[str]:

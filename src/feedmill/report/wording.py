@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_low
 from typing import Any
 
-from feedmill import progress
 from feedmill.columns import display
 from feedmill.errors import counted, printable
 from feedmill.report.findings import TITLES
 from feedmill.report.statistics import Entry
+from feedmill.runtime import progress
 
 _MOMENT = re.compile(r"(\d\d:\d\d:\d\d)\.0+(?=Z?$)")
 _NOT_FOR_PEOPLE = ("step", "generator", "summed", "seq_lens")

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from feedmill import parallel
 from feedmill.errors import FeedmillError, UsageError, warn
 from feedmill.formats import detect, table
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
-from feedmill.output.by_column import ByColumn
-from feedmill.output.manifest import Manifest, Shard
+from feedmill.manifest.manifest import Manifest, Shard
+from feedmill.runtime import parallel
+from feedmill.runtime.pickling import ByColumn
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedmill.engines import scanning
 from feedmill.errors import FeedmillError, UsageError, listed, warn
-from feedmill.formats import scanning
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.output import manifest as manifests
-from feedmill.output.manifest import Manifest
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import Manifest
 from feedmill.sources import salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entry, entries_of, folders_below_roots

@@ -8,8 +8,8 @@ import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
 from feedmill.formats import placeholders, table
-from feedmill.output import manifest as manifests
-from feedmill.output.manifest import MANIFEST, MARKER, Manifest
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest
 from feedmill.sources.patterns import WILDCARD, fits
 from feedmill.storage import File, Storage, StoreError, is_folder
 from feedmill.storage.store import Store

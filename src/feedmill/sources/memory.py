@@ -7,11 +7,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.columns import sizes
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
+from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.source import ReadySource
 

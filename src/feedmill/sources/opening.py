@@ -11,8 +11,7 @@ from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.output import collector
-from feedmill.output.write import join_ray
+from feedmill.runtime import collector
 from feedmill.sources import listing
 from feedmill.sources.files import FileSource
 from feedmill.sources.frames import pandas_table, polars_table
@@ -22,6 +21,7 @@ from feedmill.sources.source import InputSource
 from feedmill.sources.stream import StreamSource
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import StoreError
+from feedmill.writing.write import join_ray
 
 
 def open_source(

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from feedmill import parallel
 from feedmill.errors import counted, warn
 from feedmill.formats.byte_rows import stored_blocks
 from feedmill.formats.checksums import Mismatch
 from feedmill.formats.contract import Format, Scan, Stored
 from feedmill.formats.inputs import Input
+from feedmill.runtime import parallel
 
 
 def without_damage(format: Format, shards: Sequence[tuple[Input, Stored]]) -> list[Scan] | None:

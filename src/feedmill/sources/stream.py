@@ -8,7 +8,6 @@ from typing import IO
 
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.columns import sizes
 from feedmill.errors import FeedmillError
 from feedmill.formats import arrow
@@ -16,6 +15,7 @@ from feedmill.formats.contract import Piece
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
+from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.memory import table_pieces
 from feedmill.sources.source import UNCOUNTED, Opened

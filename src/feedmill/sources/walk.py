@@ -13,7 +13,7 @@ from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
 from feedmill.formats.placeholders import DVC_SUFFIX
-from feedmill.output.manifest import MANIFEST, MARKER, Manifest, Shard
+from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import fits
 from feedmill.storage import File, Storage, is_folder

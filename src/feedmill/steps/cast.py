@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedmill.columns import casting
 from feedmill.columns.types import TypeLike, parse_type
-from feedmill.steps.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, per_column, with_types
 
 
 def cast(schema: pa.Schema, given: Mapping[str, TypeLike]) -> ColumnStep:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill import tally
 from feedmill.columns import casting, nested
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
 from feedmill.formats.options import flag, one_of
-from feedmill.steps.step import check_text_and_new_column
+from feedmill.plan.step import check_text_and_new_column
+from feedmill.runtime import warning_counts
 
 if TYPE_CHECKING:
     from feedmill.models.text import TextEncoder
@@ -108,7 +108,7 @@ class Embed:
                 raise RowError(row, error.problem) from error.__cause__
             values[rows] = vectors[indices]
             if cut := int(was_cut[indices].sum()):
-                tally.add(self._cut_message(), cut)
+                warning_counts.add(self._cut_message(), cut)
         return nested.fixed_size_list_of(texts, pa.array(values.reshape(-1)), size)
 
     def _cut_message(self) -> str:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from feedmill.columns import casting, hidden, nested, picking
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
 from feedmill.formats.options import by_column
-from feedmill.steps.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, per_column, with_types
 
 Path = tuple[str, ...]
 

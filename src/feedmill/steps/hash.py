@@ -10,7 +10,7 @@ from feedmill.columns import names, nested, picking
 from feedmill.columns.buffers import validity
 from feedmill.errors import UsageError, how_to_set, listed, quoted
 from feedmill.formats.options import whole_number
-from feedmill.steps.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, per_column, with_types
 
 ALL_BUCKETS = 2**63 - 1
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill import _native, tally
+from feedmill import _native
 from feedmill.columns import casting, nested, picking
 from feedmill.errors import RowError, quoted, shown
-from feedmill.steps.step import ColumnStep, with_types
+from feedmill.plan.step import ColumnStep, with_types
+from feedmill.runtime import warning_counts
 
 Misses = Callable[[str, pa.Array, pa.Array], None]
 """Is shown a column's name, its values and their ids, to see if any value was unknown."""
@@ -59,7 +60,7 @@ def report_misses(source: str, column: str, array: pa.Array, ids: pa.Array) -> N
     )
     nulls = _nulls(array)
     misses = len(ids) - int(np.count_nonzero(np.from_dlpack(ids))) - nulls
-    tally.add(message, misses, len(ids) - nulls)
+    warning_counts.add(message, misses, len(ids) - nulls)
 
 
 def refuse_misses(column: str, array: pa.Array, ids: pa.Array) -> None:

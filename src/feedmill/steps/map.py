@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill import parallel
-from feedmill.caching import once
 from feedmill.columns import casting, names, nested, picking
 from feedmill.errors import RowError, UsageError, listed, quoted, shown
+from feedmill.runtime import parallel
+from feedmill.runtime.caching import once
 
 BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 

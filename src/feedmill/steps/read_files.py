@@ -11,9 +11,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.errors import RowError, UsageError, quoted
-from feedmill.steps.step import check_text_and_new_column
+from feedmill.plan.step import check_text_and_new_column
+from feedmill.runtime import parallel
 from feedmill.storage import reason
 
 R = TypeVar("R")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill import tally
 from feedmill.columns import casting, names, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
@@ -20,6 +19,7 @@ from feedmill.models import encoding, saved_tokenizer, turns, words
 from feedmill.models.chat_template import ChatTemplate, Span
 from feedmill.models.encoding import Encoded, Ids
 from feedmill.packing.collate import IGNORED, LABELS
+from feedmill.runtime import warning_counts
 from feedmill.storage import reason
 
 _IDS = pa.list_(pa.int32())
@@ -130,7 +130,7 @@ class Tokenize:
     def _chats(self, column: pa.Array) -> tuple[Offsets, Ids, Ids]:
         chats = enumerate(column.to_pylist())
         rendered = [self._render(row, chat) for row, chat in chats if chat is not None]
-        tally.add(
+        warning_counts.add(
             f"{{count}} of the chats in column {quoted(self._column)} have no turn with the role "
             '"assistant", so all their labels are -100. If that role has another name, rename it.',
             sum(not spans for _, spans in rendered),

@@ -12,7 +12,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from feedmill.io_threads import IoThreads
+from feedmill.runtime.io_threads import IoThreads
 from feedmill.storage.client import FLAT_SCHEMES, PART_BYTES, Version, scheme_of, to_the_second
 
 MOST_COPIED_BYTES = 5 << 30

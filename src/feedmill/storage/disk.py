@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
-from feedmill.sink import Sink, read_back
 from feedmill.storage.contract import R, Storage, T
+from feedmill.storage.sink import Sink, read_back
 
 _ARROW = pafs.LocalFileSystem()
 _SURROGATE = re.compile("[\udc80-\udcff]")

@@ -8,8 +8,8 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from feedmill import parallel
 from feedmill.errors import FeedmillError
+from feedmill.runtime import parallel
 from feedmill.storage import ranges
 from feedmill.storage.contract import Storage, StoreError, reason
 from feedmill.storage.store import Store

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from feedmill import threads
+from feedmill.runtime import threads
 from feedmill.storage.client import Version
 from feedmill.storage.contract import Storage, StoreError
 

@@ -16,8 +16,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from feedmill import parallel
-from feedmill.io_threads import IoThreads
+from feedmill.runtime import parallel
+from feedmill.runtime.io_threads import IoThreads
 from feedmill.storage import failures, lease, ranges
 from feedmill.storage.client import Client, Version
 from feedmill.storage.contract import NewFile, R, Storage, StoreError, T, is_folder

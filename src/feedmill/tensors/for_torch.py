@@ -8,7 +8,7 @@ import numpy as np
 
 from feedmill.errors import import_extra
 from feedmill.packing.collate import BOUNDARIES, INPUT_IDS, SEQ_LENS
-from feedmill.pipeline import Pipeline
+from feedmill.plan.pipeline import Pipeline
 from feedmill.tensors.layout import lay_out
 from feedmill.tensors.mapped import MappedRows, checked_indices
 from feedmill.tensors.ragged import Ragged

@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedmill.columns import names, nested
 from feedmill.errors import UsageError, how_to_drop, listed, quoted, shown
 from feedmill.formats.options import by_column
-from feedmill.steps.step import per_column
+from feedmill.plan.step import per_column
 from feedmill.tensors import numbers
 from feedmill.tensors.forms import Form, form_of
 from feedmill.tensors.numbers import DType

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.errors import FeedmillError
-from feedmill.pipeline import Pipeline
+from feedmill.plan.pipeline import Pipeline
 from feedmill.storage import reason
 from feedmill.tensors.blocks import Block, Packer, Picks, Run
 from feedmill.tensors.layout import Layout

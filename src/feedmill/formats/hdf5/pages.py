@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from feedmill import parallel
+from feedmill.runtime import parallel
 from feedmill.storage import File, ranges
 
 PAGE_BYTES = 1 << 20

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill import threads
 from feedmill.columns import casting, names, sizes
 from feedmill.errors import FeedmillError, RowError, listed, quoted, warn
 from feedmill.formats.contract import Piece, Scan
@@ -17,6 +16,7 @@ from feedmill.formats.hdf5 import values
 from feedmill.formats.hdf5.pages import Pages
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
+from feedmill.runtime import threads
 from feedmill.storage import reason
 
 _MOST_DEPTH = 64

@@ -10,7 +10,6 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.columns import nested
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats import columnar, deflate
@@ -19,6 +18,7 @@ from feedmill.formats.hdf5.new_file import NewFile
 from feedmill.formats.hdf5.pages import PAGE_BYTES
 from feedmill.formats.hdf5.values import Column, Values, columns_of, h5py, write_chunk
 from feedmill.formats.options import WriteOptions
+from feedmill.runtime import parallel
 from feedmill.storage import Bytes
 
 _CHUNK_BYTES = 64 << 10

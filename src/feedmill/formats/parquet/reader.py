@@ -10,7 +10,6 @@ from typing import NamedTuple, NoReturn
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill import parallel
 from feedmill.columns import sizes
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
@@ -22,6 +21,7 @@ from feedmill.formats.parquet.footers import Footer
 from feedmill.formats.parquet.places import Places
 from feedmill.formats.parquet.row_group import RowGroup
 from feedmill.formats.stored_index import with_named_index
+from feedmill.runtime import parallel
 from feedmill.storage import reason
 
 _FILES_A_JOB = 64

@@ -8,11 +8,11 @@ from operator import methodcaller
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill import parallel
 from feedmill.columns import sizes
 from feedmill.formats.parquet.batch_stops import batch_stops
 from feedmill.formats.parquet.decoder import Chunk, Column, Decoder, GaveUp
 from feedmill.formats.parquet.places import Places
+from feedmill.runtime import parallel
 
 _FIRST_BATCH_ROWS = 256
 _MOST_SHARES = 8

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from feedmill import _native, parallel, progress
+from feedmill import _native
 from feedmill.columns.sizes import BATCH_BYTES, PIECE_BYTES
+from feedmill.engines import scanning
 from feedmill.errors import FeedmillError, RowError
-from feedmill.formats import scanning
 from feedmill.formats.contract import Piece
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext.content import Content, content_of
+from feedmill.runtime import parallel, progress
 
 R = TypeVar("R")
 

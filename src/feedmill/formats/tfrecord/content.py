@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from feedmill import parallel
 from feedmill.errors import FeedmillError
 from feedmill.formats.inputs import Input
 from feedmill.formats.tfrecord.inflate import Break, inflated
+from feedmill.runtime import parallel
 from feedmill.storage import File, StoreError, reason
 
 _STREAM_STEP_BYTES = 256 << 10

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from feedmill import parallel
 from feedmill.columns import sizes
 from feedmill.errors import FeedmillError, warn
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
@@ -21,6 +20,7 @@ from feedmill.formats.tfrecord.inference import infer_columns
 from feedmill.formats.tfrecord.layout import lay_out
 from feedmill.formats.tfrecord.survey import Survey, survey
 from feedmill.formats.tfrecord.walk import UNLIMITED, Run, Walk
+from feedmill.runtime import parallel
 from feedmill.storage import StoreError
 from feedmill.storage.identical import Identical
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
-from feedmill import progress
 from feedmill.columns import sizes
+from feedmill.engines import scanning
 from feedmill.errors import FeedmillError
-from feedmill.formats import scanning
 from feedmill.formats.tfrecord.content import Region
 from feedmill.formats.tfrecord.damage import MOST_KEYS, READ_RAW, Damage, Place, Stop
 from feedmill.formats.tfrecord.layout import Kind
 from feedmill.formats.tfrecord.walk import UNLIMITED, Run, Walk, Walked, next_header
-from feedmill.progress import Advance
+from feedmill.runtime import progress
+from feedmill.runtime.progress import Advance
 
 _KINDS: tuple[Kind, ...] = ("bytes", "float", "int64")
 _SPANS_A_TASK = 16

@@ -5,8 +5,8 @@ import zipfile
 import zlib
 from typing import IO
 
-from feedmill import progress
 from feedmill.errors import FeedmillError
+from feedmill.runtime import progress
 from feedmill.storage import LOCAL, public_name, reason
 
 SIZES = ("100k", "1m", "10m", "20m", "25m", "32m", "latest-small", "latest")

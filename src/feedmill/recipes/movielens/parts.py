@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill import parallel, progress
 from feedmill.columns import picking
 from feedmill.dataset import Dataset
+from feedmill.engines.engine import Scratch, Workspace
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import csv
 from feedmill.formats.contract import Rows
 from feedmill.formats.plaintext import values
 from feedmill.formats.table import check_write_options
-from feedmill.output import write
-from feedmill.output.commit import STAGING, Destination
-from feedmill.output.engine import Scratch, Workspace
-from feedmill.output.manifest import MANIFEST, MARKER, VOCAB
-from feedmill.pipeline import Pipeline
+from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB
+from feedmill.plan.pipeline import Pipeline
+from feedmill.runtime import parallel, progress
+from feedmill.writing import write
+from feedmill.writing.commit import STAGING, Destination
 
 _PART = re.compile(r"part_\d+\.csv")
 _OUR_START = re.compile(rb"\Z|\d+,\d+,[-+.\de]+\r?\n")

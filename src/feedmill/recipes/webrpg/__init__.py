@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from feedmill import parallel, progress
 from feedmill.errors import UsageError, import_extra, shown
 from feedmill.formats.options import one_of, whole_number
 from feedmill.recipes.webrpg import output, pages
+from feedmill.runtime import parallel, progress
 
 if TYPE_CHECKING:
     from feedmill.models.batching import Integers
-    from feedmill.models.markup import PageEncoder, Pages
+    from feedmill.recipes.webrpg.markup import PageEncoder, Pages
 
 __all__ = ["embed_pages"]
 
@@ -55,7 +55,8 @@ def embed_pages(
     inputs = {i: pages.PageFile.examine(path) for i, path in _chosen(source, start, end)}
     for module in ("torch", "transformers"):
         import_extra(module, "embed")
-    from feedmill.models import devices, files, markup
+    from feedmill.models import devices, files
+    from feedmill.recipes.webrpg import markup
 
     device = devices.checked(device)
     found = files.ModelFiles.find(model)
@@ -127,7 +128,7 @@ class _Job:
 
     def _batches(self, windows: list[range]) -> Iterator[Callable[[], _Chunks]]:
         """Reads the next window while the pool is still at the end of the last."""
-        from feedmill.models.markup import lengths_of
+        from feedmill.recipes.webrpg.markup import lengths_of
 
         for window in windows:
             read = self.file.read(window)
@@ -140,7 +141,7 @@ class _Job:
     def _chunks(
         self, window: range, read: "Pages", lengths: "Integers", batch: "Integers"
     ) -> _Chunks:
-        from feedmill.models.markup import OUTPUTS
+        from feedmill.recipes.webrpg.markup import OUTPUTS
 
         with self.file.naming(window):
             parts = self.encoder().encode(read, lengths, batch, self.dtype)
@@ -156,7 +157,7 @@ class _Job:
         return window, chunks
 
     def _layout(self) -> output.Layout:
-        from feedmill.models.markup import OUTPUTS
+        from feedmill.recipes.webrpg.markup import OUTPUTS
 
         count, elements = self.file.shapes["element_mask"]
         made = {

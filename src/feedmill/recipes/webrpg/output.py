@@ -12,14 +12,15 @@ from functools import partial
 
 import pyarrow as pa
 
-from feedmill import _native, parallel
+from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.formats import deflate
 from feedmill.formats.hdf5.new_file import NewFile
 from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, write_chunk
-from feedmill.output.shard_files import checksum_of
+from feedmill.runtime import parallel
 from feedmill.storage import LOCAL, reason
+from feedmill.writing.shard_files import checksum_of
 
 Layout = Mapping[str, tuple[tuple[int, ...], str]]
 """Each dataset's shape and type."""

@@ -1,0 +1,1 @@
+"""Tasks, and what runs them: threads on this machine, or Ray."""

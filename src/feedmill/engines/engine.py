@@ -1,0 +1,137 @@
+"""What runs tasks, and where they may leave files."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal, Protocol, Self, TypeVar
+
+import pyarrow as pa
+
+from feedmill.runtime import parallel, progress, threads, warning_counts
+from feedmill.runtime.progress import Advance
+from feedmill.storage import LOCAL, Storage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Heavy = Literal["cpu", "gpu"] | None
+"""For tasks that each hold much memory and can use every core, as a model does: on what."""
+
+# A second task keeps the cores fed, and more would only hold more and lose more to a kill.
+_HEAVY_TASKS_AT_ONCE = 2
+
+
+class Engine(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks it runs at once. No result may depend on it."""
+
+    def check_reach(self, dest: "Scratch", name: str) -> None:
+        """Refuses a destination, which messages call `name`, that the workers cannot use."""
+
+    def run(
+        self, work: Callable[[T, Advance], R], tasks: Sequence[T], advance: Advance, heavy: Heavy
+    ) -> list[R]:
+        """`work` of each task, in order. It may be pickled, and may run twice for one task."""
+
+
+class Threads:
+    @property
+    def slots(self) -> int:
+        return parallel.workers()
+
+    def check_reach(self, dest: "Scratch", name: str) -> None:
+        pass
+
+    def run(
+        self, work: Callable[[T, Advance], R], tasks: Sequence[T], advance: Advance, heavy: Heavy
+    ) -> list[R]:
+        if heavy is None:
+            return parallel.run_tasks(lambda task: work(task, advance), tasks)
+        pending, results = enumerate(tasks), {}
+
+        def take_turns(_: int) -> None:
+            for number, task in pending:
+                results[number] = work(task, advance)
+
+        parallel.run_tasks(take_turns, range(_HEAVY_TASKS_AT_ONCE))
+        return [results[number] for number in range(len(tasks))]
+
+
+THREADS = Threads()
+
+
+def run(
+    engine: Engine,
+    work: Callable[[T, Advance], R],
+    tasks: Sequence[T],
+    title: str,
+    rows: int | None,
+    heavy: Heavy = None,
+) -> list[R]:
+    """Runs tasks under a progress bar, and passes on what they tallied."""
+    with progress.bar(title, rows) as advance:
+        results = engine.run(partial(_tallied, work), tasks, advance, heavy)
+    totals: warning_counts.Tallies = {}
+    for _, found in results:
+        warning_counts.merge(totals, found)
+    warning_counts.report(totals)
+    return [result for result, _ in results]
+
+
+def _tallied(
+    work: Callable[[T, Advance], R], task: T, advance: Advance
+) -> tuple[R, warning_counts.Tallies]:
+    with warning_counts.collected() as found:
+        return work(task, advance), found
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder that every worker can reach."""
+
+    storage: Storage
+    folder: str
+    keeper: object = None
+    """Keeps a temporary folder from being deleted."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """In a write, its scratch is under `_staging/`, and is found again by a write that resumes."""
+
+    engine: Engine = THREADS
+    staging: Scratch | None = None
+    name: str = "step"
+    """Starts the name of each file, so that the steps of one plan keep apart."""
+    vocabularies: dict[str, pa.Table] = field(default_factory=dict)
+    """To be saved with the output, by column."""
+
+    def named(self, name: str) -> Self:
+        return replace(self, name=name)
+
+    def scratch(self) -> Scratch:
+        if self.staging:
+            return self.staging
+        keeper = _TemporaryFolder()
+        return Scratch(LOCAL, keeper.path, keeper)
+
+
+class _TemporaryFolder:
+    """Belongs to the process that made it: neither a fork nor a pickled copy deletes it."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="feedmill-")
+        weakref.finalize(self, _delete_if_ours, self.path, os.getpid())
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self.path,)
+
+
+def _delete_if_ours(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        threads.clean_up(partial(shutil.rmtree, path, ignore_errors=True))

@@ -1,0 +1,109 @@
+"""What runs in a Ray worker's process."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feedmill.engines.versions import Versions, library_versions
+from feedmill.errors import FeedmillError, FeedmillWarning, import_extra
+from feedmill.runtime import collector, parallel
+from feedmill.storage import Storage, reason
+
+_SECONDS_KEPT = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    versions: Versions
+    work: Any
+    """A reference to the function, which holds the whole plan."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Any
+    advanced: int
+    warnings: list[str]
+
+
+class _Kept(threading.Timer):
+    """The last job's function, since a plan of many files or a vocabulary is slow to unpickle."""
+
+    def __init__(self, job: str, work: Any) -> None:
+        super().__init__(_SECONDS_KEPT, _kept.clear)
+        self.job, self.work, self.daemon = job, work, True
+
+
+_kept: list[_Kept] = []
+
+
+def execute(job: Job, task: object, threads: int) -> Outcome:
+    # Again, for a node that joined after the start.
+    check_versions(job.versions, library_versions(), "a Ray worker")
+    work = _work_of(job)
+    advanced: list[int] = []
+    with (
+        warnings.catch_warnings(record=True, action="always", category=FeedmillWarning) as caught,
+        parallel.limited_to(threads),
+    ):
+        (result,) = parallel.run_tasks(lambda _: work(task, advanced.append), [None])
+    _kept[:] = [kept := _Kept(job.id, work)]
+    try:
+        kept.start()
+    except RuntimeError:  # No thread is left to drop it later.
+        _kept.clear()
+    ours = [str(each.message) for each in caught if each.category is FeedmillWarning]
+    return Outcome(result, sum(advanced), ours)
+
+
+class Actor:
+    def ready(self) -> None:
+        pass
+
+    def execute(self, job: Job, task: object, threads: int) -> Outcome:
+        return execute(job, task, threads)
+
+
+def _work_of(job: Job) -> Any:
+    for kept in _kept[:]:
+        kept.cancel()
+        if kept.job == job.id:
+            return kept.work
+    _kept.clear()
+    with collector.seldom():
+        return import_extra("ray", "ray").get(job.work)
+
+
+def portable_versions(packages: Iterable[str]) -> Callable[[], Versions]:
+    """A local function travels as its code, so it runs where Feedmill is older, newer or absent."""
+    names = list(packages)
+
+    def versions() -> dict[str, str | None]:
+        from importlib import metadata
+
+        return {
+            name: next((each.version for each in metadata.distributions(name=name)), None)
+            for name in names
+        }
+
+    return versions
+
+
+def check_versions(wanted: Versions, found: Mapping[str, str | None], who: str) -> None:
+    for package, version in wanted.items():
+        if (other := found.get(package)) != version:
+            raise FeedmillError(
+                f"{who} has {package} {other or 'missing'}, and the driver has version {version}."
+                "\nInstall the same versions on every node: the shards' bytes depend on them."
+            )
+
+
+def problem_with(storage: Storage, probe: str, token: bytes) -> str | None:
+    try:
+        is_same = storage.read_if_present(probe) == token
+    except (OSError, FeedmillError) as error:
+        return reason(error)
+    return None if is_same else "a file that the driver wrote is not there"

@@ -1,0 +1,60 @@
+"""Where the scan of files that carry no schema runs: on the pool, or on a cluster."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from itertools import islice
+from typing import Protocol, TypeVar
+
+from feedmill.runtime import parallel
+from feedmill.runtime.progress import Advance
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# A round's findings are all held at once, and a fault among them ends the scan.
+_TASKS_A_SLOT_A_ROUND = 16
+
+
+class Cluster(Protocol):
+    """As much of an engine as a scan needs."""
+
+    @property
+    def slots(self) -> int: ...
+
+    def run(
+        self, work: Callable[[T, Advance], R], tasks: Sequence[T], advance: Advance, model: None
+    ) -> list[R]: ...
+
+
+_connect: ContextVar[Callable[[], Cluster] | None] = ContextVar("feedmill_scans", default=None)
+
+
+@contextmanager
+def on(connect: Callable[[], Cluster] | None) -> Iterator[None]:
+    """Sends the block's scans to a cluster, which is joined only if there is one. With None, they
+    go where they would have gone."""
+    token = _connect.set(connect or _connect.get())
+    try:
+        yield
+    finally:
+        _connect.reset(token)
+
+
+def each(
+    work: Callable[[T, Advance], R], jobs: Iterable[T], advance: Advance, *, together: int = 1
+) -> Generator[R, None, None]:
+    """`work` of each job, in order. All three may be pickled, `together` jobs to a task."""
+    if (connect := _connect.get()) is None:
+        yield from parallel.ordered(lambda job: work(job, advance), jobs)
+        return
+    cluster, pending = connect(), iter(jobs)
+    tasks = iter(lambda: list(islice(pending, together)), [])
+    while some := list(islice(tasks, _TASKS_A_SLOT_A_ROUND * cluster.slots)):
+        for found in cluster.run(partial(_task, work), some, advance, None):
+            yield from found
+
+
+def _task(work: Callable[[T, Advance], R], jobs: list[T], advance: Advance) -> list[R]:
+    return list(parallel.ordered(lambda job: work(job, advance), jobs))

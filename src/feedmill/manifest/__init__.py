@@ -1,0 +1,1 @@
+"""What a stored dataset says of itself."""

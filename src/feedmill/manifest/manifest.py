@@ -1,0 +1,194 @@
+"""`_manifest.json`: what a finished dataset holds. docs/stored-formats.md describes it."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from feedmill import _native
+from feedmill.errors import FeedmillError, shown
+from feedmill.formats import table
+from feedmill.formats.checksums import checksum_text
+from feedmill.formats.contract import Stored
+from feedmill.runtime.pickling import ByColumn
+from feedmill.storage import Storage, reason
+
+MANIFEST = "_manifest.json"
+MARKER = "_unfinished"
+VOCAB = "_vocab"
+FORMAT_VERSION = 1
+
+
+class DamagedManifest(FeedmillError):
+    """One that an overwrite may replace."""
+
+
+class _ForeignName(ValueError):
+    """Someone has put it there, so no write acts on that manifest."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file of a dataset."""
+
+    name: str
+    rows: int
+    bytes: int
+    checksum: str
+    """CRC32C of the whole file, as "crc32c:" and eight hex digits."""
+    _raw_bytes: int = field(repr=False)
+    _starts: tuple[tuple[int, int], ...] = field(repr=False)
+    _checksums: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class VocabFile:
+    name: str
+    """From the dataset's folder."""
+    bytes: int
+    checksum: str
+
+
+@dataclass(frozen=True, repr=False)
+class Manifest:
+    """What `Dataset.write` wrote."""
+
+    format: str
+    schema: pa.Schema
+    shards: list[Shard]
+    vocab_sizes: dict[str, int]
+    """For each column of ids, the rows that its embedding table needs."""
+    _id: str
+    _compression: str | None
+    _settings: Mapping[str, str]
+    _steps: list[dict[str, Any]]
+    _ranks: int | None
+    _vocabularies: Mapping[str, VocabFile]
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Manifest, tuple({**vars(self), "shards": ByColumn.of(Shard, self.shards)}.values())
+
+    def __repr__(self) -> str:
+        return f"<Manifest: {self.rows:,} rows in {len(self.shards):,} {self.format} shards>"
+
+
+def sizes_of_files(manifest: Manifest) -> dict[str, int]:
+    """Of every file that it names."""
+    files: list[Shard | VocabFile] = [*manifest.shards, *manifest._vocabularies.values()]
+    return {each.name: each.bytes for each in files}
+
+
+def stored(manifest: Manifest, shard: Shard) -> Stored:
+    sizes, sums = (shard.rows, shard._raw_bytes), (shard.checksum, shard._checksums)
+    return Stored(manifest.schema, *sizes, shard._starts, manifest._settings, *sums)
+
+
+def shard_to_json(shard: Shard) -> dict[str, Any]:
+    return {name.lstrip("_"): value for name, value in vars(shard).items() if value is not None}
+
+
+def shard_from_json(entry: Mapping[str, Any]) -> Shard:
+    name, starts = plain_name(entry["name"]), _pairs(entry["starts"])
+    rows, size, raw_bytes = int(entry["rows"]), int(entry["bytes"]), int(entry["raw_bytes"])
+    checksums = _pairs(entry["checksums"]) if "checksums" in entry else None
+    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, checksums)
+
+
+def _pairs(found: Any) -> tuple[tuple[int, int], ...]:
+    return tuple([(int(first), int(second)) for first, second in found])
+
+
+def plain_name(name: object) -> str:
+    """Names in a manifest or marker get read and deleted, so none may lead out of the folder."""
+    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise _ForeignName(f"{shown(name)} is not the name of a file in this folder")
+    return name
+
+
+def owned_name(name: object) -> str:
+    """A plain name, or one in the folder of vocabularies."""
+    plain_name(name.removeprefix(f"{VOCAB}/") if isinstance(name, str) else name)
+    return str(name)
+
+
+def encode(manifest: Manifest) -> bytes:
+    schema = manifest.schema.serialize()
+    head = {
+        "format_version": FORMAT_VERSION,
+        "id": manifest._id,
+        "format": manifest.format,
+        "compression": manifest._compression,
+        "settings": dict(manifest._settings),
+        "rows": manifest.rows,
+        "columns": {column.name: str(column.type) for column in manifest.schema},
+        "schema": base64.b64encode(schema).decode(),
+        "schema_checksum": checksum_text(_native.crc32c(schema)),
+        "steps": manifest._steps,
+        "vocab_sizes": manifest.vocab_sizes,
+        "vocabularies": {column: vars(file) for column, file in manifest._vocabularies.items()},
+        "ranks": manifest._ranks,
+    }
+    # A line for each key and each shard: easy to read, and far smaller than indented JSON.
+    lines = [f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items()]
+    shards = ",\n".join(f"    {json.dumps(shard_to_json(shard))}" for shard in manifest.shards)
+    return f'{{\n{"".join(lines)}  "shards": [\n{shards}\n  ]\n}}\n'.encode()
+
+
+def load(storage: Storage, folder: str, name: str) -> Manifest | None:
+    """The manifest in `folder`, which messages call `name`, if it has one."""
+    if (content := storage.read_if_present(f"{folder}/{MANIFEST}")) is None:
+        return None
+    try:
+        return _decoded(content, name)
+    except FeedmillError:
+        # A store is asked for the size and then the bytes. An overwrite may come between.
+        if storage.read_if_present(f"{folder}/{MANIFEST}") == content:
+            raise
+    return load(storage, folder, name)
+
+
+def _decoded(content: bytes, name: str) -> Manifest:
+    try:
+        found = json.loads(content)
+        if found["format_version"] != FORMAT_VERSION:
+            raise FeedmillError(
+                f"{name}/{MANIFEST} has format version {shown(found['format_version'])}, and this "
+                f"Feedmill knows version {FORMAT_VERSION}.\nUpgrade Feedmill."
+            )
+        schema = base64.b64decode(found["schema"])
+        if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(schema))):
+            raise ValueError("its schema does not match its checksum")
+        manifest = Manifest(
+            format=str(found["format"]),
+            schema=pa.ipc.read_schema(pa.py_buffer(schema)),
+            shards=[shard_from_json(entry) for entry in found["shards"]],
+            vocab_sizes=dict(found["vocab_sizes"]),
+            _id=str(found["id"]),
+            _compression=found["compression"],
+            _settings=dict(found["settings"]),
+            _steps=list(found["steps"]),
+            _ranks=None if found["ranks"] is None else int(found["ranks"]),
+            _vocabularies={
+                column: VocabFile(owned_name(file["name"]), int(file["bytes"]), file["checksum"])
+                for column, file in dict(found["vocabularies"]).items()
+            },
+        )
+        if manifest.format not in table.FORMATS:
+            raise ValueError(f"this version knows no format {shown(manifest.format)}")
+        if manifest.rows != found["rows"]:
+            raise ValueError("its shards' rows do not add up to its total")
+    except (ValueError, KeyError, TypeError, OSError, RecursionError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
+        fault = f"{name}/{MANIFEST} is damaged, or is not Feedmill's: {problem}.\n"
+        fault += "Restore it, or delete it to read the files beside it unchecked."
+        if isinstance(error, _ForeignName):
+            raise FeedmillError(fault) from error
+        raise DamagedManifest(f"{fault} The same write with overwrite=True mends it.") from error
+    return manifest

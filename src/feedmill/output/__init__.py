@@ -1,1 +1,0 @@
-"""Writing a dataset: tasks, the engine that runs them, the commit, and the manifest."""

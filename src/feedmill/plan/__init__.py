@@ -1,0 +1,1 @@
+"""The contract that steps keep, the plan that lists them, and how it runs."""

@@ -1,0 +1,39 @@
+"""Saves what a model makes every minute or two, so that a write runs it once on each row.
+
+Shards and counting passes are planned from the saved rows, so a kill costs the same whatever the
+shards' size.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from feedmill.columns import sizes
+from feedmill.engines import tasks
+from feedmill.engines.engine import Heavy, Workspace
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.spill import spill
+from feedmill.plan.stage_output import StageOutput, spilled_pieces
+from feedmill.plan.step import ModelStep
+from feedmill.runtime.progress import Advance
+
+
+def checkpointed(rows: Pipeline, step: ModelStep, workspace: Workspace) -> Pipeline:
+    counts = rows.counts(workspace.engine)
+    planned = tasks.by_rows(counts, step.checkpoint_rows)
+    made = rows.then(step)
+    title = f"{step.description['step']}: running the model"
+    device: Heavy = "gpu" if step.uses_gpu else "cpu"
+    files = spill(workspace, partial(_batches, made), planned, title, sum(counts), device)
+    pieces = spilled_pieces([(file, range(len(file))) for file in files], "the rows", rows.locate)
+    return Pipeline(StageOutput(made.schema, pieces, made.vocab_sizes, made.ranks))
+
+
+def _batches(
+    made: Pipeline, task: tasks.Task, advance: Advance, note: dict[str, Any]
+) -> Iterator[pa.RecordBatch]:
+    for batch in made.stream(lambda batch: batch, task.pieces, task.skip, task.rows):
+        advance(len(batch))
+        yield from sizes.sliced(batch)

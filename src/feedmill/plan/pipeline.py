@@ -1,0 +1,264 @@
+"""Runs a source's pieces through steps that take a batch at a time, on the pool."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.columns import nested, sizes
+from feedmill.engines import engine, tasks
+from feedmill.engines.engine import THREADS, Engine
+from feedmill.errors import FeedmillError
+from feedmill.plan.kept_rows import Kept, KeptRows
+from feedmill.plan.route import Chunk, Route
+from feedmill.plan.step import Step
+from feedmill.runtime import parallel, warning_counts
+from feedmill.runtime.progress import Advance
+from feedmill.sources.file_pieces import bytes_of, rows_of
+from feedmill.sources.source import UNCOUNTED, Source
+from feedmill.steps.filter import Filter
+from feedmill.steps.select import Projection
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    source: Source
+    steps: tuple[Step | Filter, ...] = ()
+    _passes: tuple[KeptRows, ...] = ()
+    """One for each filter. Pipelines with a common start share theirs."""
+
+    def then(self, step: Step | Filter) -> "Pipeline":
+        added = [KeptRows(len(self._passes) + 1)] if isinstance(step, Filter) else []
+        return Pipeline(self.source, (*self.steps, step), (*self._passes, *added))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.steps[-1].schema if self.steps else self.source.schema
+
+    @property
+    def filters(self) -> bool:
+        return bool(self._passes)
+
+    @property
+    def piece_bytes(self) -> Sequence[int]:
+        return bytes_of(self.source.pieces)
+
+    @property
+    def vocab_sizes(self) -> dict[str, int]:
+        found: Mapping[str, int] = self.source.vocab_sizes
+        for step in self.steps:
+            found = step.vocab_sizes(found)
+        return {name: found[name] for name in self.schema.names if name in found}
+
+    @property
+    def ranks(self) -> int | None:
+        """Where the rows are packs in whole steps, the packs in a step."""
+        return None if self.filters else self.source.ranks
+
+    def known_rows(self) -> int | None:
+        counts = self._known_counts()
+        return None if counts is None else sum(counts)
+
+    def counts(self, runner: Engine = THREADS) -> Sequence[int]:
+        self.source.count_rows()
+        counts = self._known_counts()
+        if counts is None:
+            planned, total = tasks.for_counting(self.piece_bytes), sum(self._piece_rows)
+            self.remember(engine.run(runner, self._count, planned, "counting", total))
+            counts = self._counted
+        return counts
+
+    def remember(self, found: Iterable[Mapping[int, Kept]]) -> None:
+        """Takes what `stream` found of every piece. A later pass must keep the same rows."""
+        if self.filters:
+            merged = {piece: kept for each in found for piece, kept in each.items()}
+            pieces = range(len(self.source.pieces))
+            self._passes[-1].by_piece[:] = [merged.get(piece, Kept()) for piece in pieces]
+
+    def starts(self, runner: Engine) -> nested.Offsets:
+        """The number of each piece's first row after the filters, and last, the total."""
+        return nested.offsets_of(np.array(self.counts(runner), np.int64))
+
+    def stream(
+        self,
+        finish: Callable[[pa.RecordBatch], R],
+        pieces: range | None = None,
+        skip: int = 0,
+        rows: int | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        found: dict[int, Kept] | None = None,
+    ) -> Generator[R, None, None]:
+        """`finish` of each batch of `pieces` that has rows: `rows` of them, after `skip`.
+
+        The steps after the last filter, which may be slow, see no other rows. `found` is filled
+        with the rows that each piece kept.
+        """
+        wanted = self.schema.names if columns is None else list(columns)
+        early, late = Route(self.steps, wanted).at_last_filter()
+        chosen = range(len(self.source.pieces)) if pieces is None else pieces
+        while skip and chosen and skip >= (held := self._rows_of(chosen[0])) >= 0:
+            chosen, skip = chosen[1:], skip - held
+
+        def finished(chunk: Chunk) -> tuple[R, warning_counts.Tallies]:
+            return late.apply(chunk).run(finish), chunk.tallies
+
+        chunks = _within(self._kept(early, chosen, found), skip, rows)
+        return _reported(parallel.ordered(finished, chunks))
+
+    def on_this_thread(
+        self, finish: Callable[[pa.RecordBatch], R], piece: int, skip: int
+    ) -> Generator[R, None, None]:
+        """As `stream`, for quick steps, which gain more from the CPU's cache than from threads.
+
+        `finish` must take signed integers in any narrower type too.
+        """
+        route = self._narrowing
+        for chunk in _within(_until_stopped(route.chunks(self.source.pieces[piece])), skip, None):
+            result = route.apply(chunk).run(finish)
+            warning_counts.report(chunk.tallies)
+            yield result
+
+    def locate(self, row: int) -> tuple[str, int]:
+        """The file and row that the output's row number `row` came from."""
+        for piece, held in enumerate(self.counts()):
+            if row < held:
+                chunks = self._kept(self._deciding, range(piece, piece + 1))
+                return next(_within(chunks, row, 1)).locate(0)
+            row -= held
+        raise IndexError(row)
+
+    def miscounted(self, piece: int) -> FeedmillError:
+        """Work is planned from the counts, so other rows than were counted would get lost."""
+        return FeedmillError(
+            f"{self.source.pieces[piece].name}: other rows were kept than when they were counted.\n"
+            "Make any map before a filter, a split or a vocab give the same result every time. "
+            "Or start again from read(), write the results first, and read them back."
+        )
+
+    def head(self, rows: int) -> pa.Table:
+        """Reads on this thread, and no further than it must."""
+        sample = None if self.filters else self.source.peek(rows)
+        if sample is None and self.filters and self._is_one_shot():
+            self.source.count_rows()
+        schema = sample.schema if sample and not self.steps else self.schema
+        early, late = Route(self.steps, schema.names).at_last_filter()
+        pieces = (sample or self.source).pieces if rows else ()
+        kept = (early.apply(chunk) for piece in pieces for chunk in early.chunks(piece))
+        with closing(kept):
+            made = ((late.apply(each).batch, each.tallies) for each in _within(kept, 0, rows))
+            batches = list(_reported(made))
+        return pa.Table.from_batches(batches or [nested.empty_batch(schema)], schema)
+
+    @cached_property
+    def _narrowing(self) -> Route:
+        is_as_read = all(isinstance(step, Projection) for step in self.steps)
+        signed = (each.name for each in self.source.schema if pa.types.is_signed_integer(each.type))
+        return Route(self.steps, self.schema.names, frozenset(signed if is_as_read else ()))
+
+    @property
+    def _deciding(self) -> Route:
+        return Route(Route(self.steps, []).at_last_filter()[0].steps, [])
+
+    @property
+    def _counted(self) -> list[int]:
+        """Each piece's rows after the filters, once a pass has found them."""
+        return [kept.rows for kept in self._passes[-1].by_piece]
+
+    def _kept(
+        self, early: Route, pieces: range, found: dict[int, Kept] | None = None
+    ) -> Iterator[Chunk]:
+        every = self.source.pieces
+        streams = (zip(repeat(i), early.chunks(every[i])) for i in pieces)
+        chunks = parallel.flattened(streams, _weight, sizes.PIECE_BYTES)
+        return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
+
+    def _filtered(
+        self, early: Route, chunks: Iterator[tuple[int, Chunk]], found: dict[int, Kept] | None
+    ) -> Iterator[Chunk]:
+        chunks = parallel.ordered(lambda each: (each[0], early.apply(each[1])), chunks)
+        for earlier in self._passes:
+            if earlier.by_piece:
+                chunks = earlier.checked(chunks, self.miscounted)
+        for piece, chunk in chunks:
+            if found is not None:
+                found[piece] = found.get(piece, Kept()).plus(chunk, len(self._passes))
+            yield chunk
+
+    def _is_one_shot(self) -> bool:
+        return any(piece.rows == UNCOUNTED for piece in self.source.pieces[:1])
+
+    def _rows_of(self, piece: int) -> int:
+        if self.filters:
+            kept = self._passes[-1].by_piece
+            return kept[piece].rows if kept else UNCOUNTED
+        return self.source.pieces[piece].rows
+
+    def _known_counts(self) -> Sequence[int] | None:
+        if self._is_one_shot():
+            return None
+        if self.filters and self.source.pieces:
+            return self._counted or None
+        return self._piece_rows
+
+    @property
+    def _piece_rows(self) -> Sequence[int]:
+        return rows_of(self.source.pieces)
+
+    def _count(self, task: tasks.Task, advance: Advance) -> dict[int, Kept]:
+        route = self._deciding
+
+        def chunks() -> Iterator[tuple[int, Chunk]]:
+            for piece in task.pieces:
+                for chunk in route.chunks(self.source.pieces[piece]):
+                    advance(len(chunk))
+                    yield piece, chunk
+
+        found: dict[int, Kept] = {}
+        deque(self._filtered(route, chunks(), found), maxlen=0)
+        return found
+
+
+def _weight(numbered: tuple[int, Chunk]) -> int:
+    return int(numbered[1].batch.get_total_buffer_size())
+
+
+def _until_stopped(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        parallel.check()
+        yield chunk
+
+
+def _within(chunks: Iterable[Chunk], skip: int, rows: int | None) -> Iterator[Chunk]:
+    """The chunks that have rows, less the first `skip` rows, and up to `rows` more."""
+    for chunk in chunks if rows != 0 else ():
+        stop = len(chunk) if rows is None else min(len(chunk), skip + rows)
+        if skip < stop:
+            yield chunk if stop - skip == len(chunk) else chunk.between(skip, stop)
+            if rows is not None and not (rows := rows - (stop - skip)):
+                return
+        skip = max(0, skip - len(chunk))
+
+
+def _reported(results: Iterable[tuple[R, warning_counts.Tallies]]) -> Generator[R, None, None]:
+    """Passes tallies on to a task as they come, and else warns of them at the end."""
+    totals: warning_counts.Tallies = {}
+    try:
+        for result, found in results:
+            if warning_counts.is_collecting():
+                warning_counts.report(found)
+            else:
+                warning_counts.merge(totals, found)
+            yield result
+    finally:
+        if isinstance(results, Generator):
+            results.close()
+    warning_counts.report(totals)

@@ -1,0 +1,109 @@
+"""A batch's way through the steps, and the way back from its rows to the file's."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.columns import invalid, picking
+from feedmill.columns.nested import Offsets
+from feedmill.errors import RowError
+from feedmill.formats.contract import AnyWidth, Piece
+from feedmill.plan.step import Step
+from feedmill.runtime import warning_counts
+from feedmill.steps.filter import Filter
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: pa.RecordBatch
+    piece: Piece
+    first_row: int
+    kept: tuple[pa.Array | int, ...] = ()
+    """Each cut since it was read: a mask, or how many rows were taken off the front."""
+    tallies: warning_counts.Tallies = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def run(self, work: Callable[[pa.RecordBatch], R]) -> R:
+        try:
+            with warning_counts.collected() as found, invalid.named(self.batch):
+                result = work(self.batch)
+        except RowError as error:
+            raise error.at(*self.locate(error.row)) from error.__cause__
+        warning_counts.merge(self.tallies, found)
+        return result
+
+    def locate(self, row: int) -> tuple[str, int]:
+        rows: Offsets = np.array([row])
+        for cut in reversed(self.kept):
+            rows = rows + cut if isinstance(cut, int) else np.flatnonzero(cut)[rows]
+        row = self.first_row + int(rows[0])
+        return self.piece.origin(row) if self.piece.origin else (self.piece.name, row)
+
+    def rows_kept_by(self, filters: int) -> Offsets:
+        """The numbers of the rows that the first `filters` filters kept. It must not be cut."""
+        first, *later = self.kept[:filters] or [np.ones(len(self), bool)]
+        rows = np.flatnonzero(first)
+        for mask in later:
+            rows = rows[np.asarray(mask)]
+        return rows + self.first_row
+
+    def where(self, mask: pa.Array) -> "Chunk":
+        return replace(self, batch=picking.where(self.batch, mask), kept=(*self.kept, mask))
+
+    def between(self, start: int, stop: int) -> "Chunk":
+        return replace(self, batch=self.batch[start:stop], kept=(*self.kept, start))
+
+
+@dataclass(frozen=True)
+class Route:
+    """The steps, with the columns that must be read for the ones that are wanted."""
+
+    steps: Sequence[Step | Filter]
+    wanted: list[str]
+    narrow: frozenset[str] = frozenset()
+    """The source's signed integers that may be read in a narrower type."""
+
+    @cached_property
+    def needed(self) -> list[list[str]]:
+        """The columns that go into each step, and last, those that are wanted."""
+        needed = [self.wanted]
+        for step in reversed(self.steps):
+            needed.insert(0, step.needs(needed[0]))
+        return needed
+
+    def at_last_filter(self) -> tuple["Route", "Route"]:
+        """The steps that decide which rows there are, and the rest."""
+        ends = [i + 1 for i, step in enumerate(self.steps) if isinstance(step, Filter)]
+        end = max(ends, default=0)
+        return Route(self.steps[:end], self.needed[end]), Route(self.steps[end:], self.wanted)
+
+    def chunks(self, piece: Piece) -> Generator[Chunk, None, None]:
+        columns = AnyWidth(self.needed[0], self.narrow) if self.narrow else self.needed[0]
+        row, batches = piece.first_row, piece.read(columns)
+        while True:
+            # A stage's piece may run steps of its own.
+            with warning_counts.collected() as found:
+                if (batch := next(batches, None)) is None:
+                    return
+            yield Chunk(batch, piece, row, tallies=found)
+            row += len(batch)
+
+    def apply(self, chunk: Chunk) -> Chunk:
+        for step, wanted in zip(self.steps, self.needed[1:], strict=True):
+            if not len(chunk):
+                return chunk
+            if isinstance(step, Filter):
+                chunk = chunk.where(chunk.run(step.mask))
+            else:
+                chunk = replace(chunk, batch=chunk.run(partial(step.apply, wanted=wanted)))
+        if self.steps and len(chunk) and chunk.batch.schema.names != self.wanted:
+            chunk = replace(chunk, batch=chunk.batch.select(self.wanted))
+        return chunk

@@ -1,0 +1,170 @@
+"""Rows that tasks leave in scratch files for a later pass: one file for each task."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedmill import _native
+from feedmill.columns import nested, picking
+from feedmill.columns.nested import Offsets
+from feedmill.engines import engine, receipts
+from feedmill.engines.engine import Heavy, Scratch, Workspace
+from feedmill.errors import FeedmillError
+from feedmill.formats.checksums import checksum_text
+from feedmill.runtime import warning_counts
+from feedmill.runtime.progress import Advance
+from feedmill.storage import reason
+
+T = TypeVar("T")
+
+_SHORT_DICTIONARY = 1024
+
+Segments = Callable[[T, Advance, dict[str, Any]], Iterable[pa.RecordBatch]]
+"""Yields a task's batches, of any schemas, and may put JSON in the dict. It must pickle."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spilled:
+    """One task's batches, each of which can be read alone."""
+
+    scratch: Scratch
+    name: str
+    offsets: Offsets
+    rows: Offsets
+    """Each batch's."""
+    note: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def sizes(self) -> Offsets:
+        return np.diff(self.offsets)
+
+    def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        """Those of the batches from `start` to `stop` that have rows."""
+        first, size = int(self.offsets[start]), int(self.offsets[stop] - self.offsets[start])
+        if not size:
+            return []
+        path = f"{self.scratch.folder}/{self.name}"
+        try:
+            content = self.scratch.storage.read(path, first, size)
+            if content.size != size:
+                raise OSError("it is cut short")
+        except OSError as error:
+            raise FeedmillError(
+                f"the spill file {path} cannot be read: {reason(error)}.\nRun the same call again."
+            ) from error
+        places = self.offsets[start:stop][self.rows[start:stop] > 0] - first
+        return [decode(content[place:]) for place in places.tolist()]
+
+
+def spill(
+    workspace: Workspace,
+    segments: Segments[T],
+    tasks: Sequence[T],
+    title: str,
+    rows: int | None,
+    heavy: Heavy = None,
+) -> list[Spilled]:
+    """Runs the tasks that an earlier write did not finish. They must be the same every time."""
+    scratch = workspace.scratch()
+    work = partial(_spill_task, scratch, workspace.name, segments)
+    try:
+        done = engine.run(workspace.engine, work, list(enumerate(tasks)), title, rows, heavy)
+    except OSError as error:
+        if workspace.staging:
+            raise
+        raise FeedmillError(
+            f"rows cannot be set aside in {scratch.folder}: {reason(error)}.\n"
+            "Set TMPDIR to a larger disk."
+        ) from error
+    return [Spilled(scratch, *each) for each in done]
+
+
+def encode(batch: pa.RecordBatch, *, trim: bool = True) -> pa.Buffer:
+    if trim and any(map(pa.types.is_dictionary, batch.schema.types)):
+        batch = pa.RecordBatch.from_arrays(list(map(_trimmed, batch.columns)), schema=batch.schema)
+    # Measured first, since a buffer that grows copies everything several times.
+    _write_stream(measure := pa.MockOutputStream(), batch)
+    _write_stream(pa.FixedSizeBufferWriter(content := pa.allocate_buffer(measure.size())), batch)
+    return content
+
+
+def decode(content: pa.Buffer | bytes) -> pa.RecordBatch:
+    return pa.ipc.open_stream(content).read_next_batch()
+
+
+def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+
+
+def _trimmed(array: pa.Array) -> pa.Array:
+    """Or every short batch would carry the whole of a long dictionary."""
+    kind = array.type
+    if not pa.types.is_dictionary(kind) or kind.ordered or len(array.dictionary) <= len(array):
+        return array
+    if len(array.dictionary) <= _SHORT_DICTIONARY:
+        return array
+    used = array.indices.drop_null().unique().sort()
+    indices = pc.index_in(array.indices, used).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(indices, picking.take(array.dictionary, used))
+
+
+def _spill_task(
+    scratch: Scratch, prefix: str, segments: Segments[T], numbered: tuple[int, T], advance: Advance
+) -> tuple[str, Offsets, Offsets, dict[str, Any]]:
+    stem = f"{prefix}-{numbered[0]}"
+    place = scratch.storage, scratch.folder, f"{stem}.json"
+    if receipt := receipts.verified(*place):
+        advance(receipt["advanced"])
+    else:
+        receipt = _written(scratch, stem, partial(segments, numbered[1]), advance)
+        receipts.put(*place, receipt)
+    warning_counts.report(receipt["tallies"])
+    offsets = nested.offsets_of(np.array(receipt["sizes"], np.int64))
+    return receipt["name"], offsets, np.array(receipt["rows"], np.int64), receipt["note"]
+
+
+def _written(
+    scratch: Scratch,
+    stem: str,
+    segments: Callable[[Advance, dict[str, Any]], Iterable[pa.RecordBatch]],
+    advance: Advance,
+) -> dict[str, Any]:
+    # A name for each attempt, so that two attempts at one task cannot harm each other.
+    name = f"{stem}-{secrets.token_hex(4)}.spill"
+    note: dict[str, Any] = {}
+    sizes, rows, crc, advanced = [], [], 0, []
+
+    def advance_and_note(amount: int) -> None:
+        advanced.append(amount)
+        advance(amount)
+
+    # Not synced: a write that resumes checks the file first.
+    path = f"{scratch.folder}/{name}"
+    with warning_counts.collected() as tallies, scratch.storage.create(path) as sink:
+        for batch in segments(advance_and_note, note):
+            content = encode(batch) if len(batch) else b""
+            crc = _native.crc32c(content, crc)
+            sink.write([memoryview(content)])
+            sizes.append(len(content))
+            rows.append(len(batch))
+    return {
+        "name": name,
+        "bytes": sum(sizes),
+        "checksum": checksum_text(crc),
+        "sizes": sizes,
+        "rows": rows,
+        "note": json.loads(json.dumps(note)),
+        "tallies": tallies,
+        "advanced": sum(advanced),
+    }

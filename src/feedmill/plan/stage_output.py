@@ -1,0 +1,49 @@
+"""A stage's output as the source of the steps that follow."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import pyarrow as pa
+
+from feedmill.columns import nested, sizes
+from feedmill.columns.nested import Offsets
+from feedmill.formats.contract import Piece
+from feedmill.plan.spill import Spilled
+from feedmill.sources.source import ReadySource
+
+Origin = Callable[[int], tuple[str, int]]
+
+
+@dataclass(frozen=True, eq=False)
+class StageOutput(ReadySource):
+    schema: pa.Schema
+    pieces: Sequence[Piece]
+    vocab_sizes: Mapping[str, int]
+    ranks: int | None = None
+
+
+def spilled_pieces(
+    parts: Sequence[tuple[Spilled, range]],
+    name: str,
+    origin: Origin | None = None,
+    weights: Callable[[Spilled], Offsets] = lambda file: file.sizes,
+) -> list[Piece]:
+    """The given batches of each file, in order. `origin` takes a row's number among them all."""
+    pieces, first_row = [], 0
+    for file, batches in parts:
+        running = nested.offsets_of(weights(file)[batches.start : batches.stop])
+        for start, stop in pairwise(sizes.cuts(running, sizes.PIECE_BYTES)):
+            span = batches[start:stop]
+            if rows := int(file.rows[span.start : span.stop].sum()):
+                nbytes = int(running[stop] - running[start])
+                read = partial(_read, file, span)
+                pieces.append(Piece(name, first_row, rows, nbytes, read, origin))
+                first_row += rows
+    return pieces
+
+
+def _read(file: Spilled, batches: range, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    for batch in file.read(batches.start, batches.stop):
+        yield batch.select(columns)

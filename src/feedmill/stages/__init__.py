@@ -1,1 +1,0 @@
-"""Steps that need a pass over their whole input before they can give a row."""

@@ -1,0 +1,178 @@
+"""pack: packs fixed runs of rows into whole steps, and what they leave over in one last task."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from feedmill.columns import nested, sizes
+from feedmill.columns.nested import Offsets
+from feedmill.engines.engine import Workspace
+from feedmill.formats.options import whole_number
+from feedmill.packing import plan
+from feedmill.packing.oversize import check_oversize, fitted
+from feedmill.packing.plan import Plan, arrays_of
+from feedmill.packing.rows import SOURCE_ROWS, Layout
+from feedmill.packing.sample_buffer import Pile
+from feedmill.packing.samples import MOST, check_capacity
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.spill import Spilled, spill
+from feedmill.plan.stage import Stage
+from feedmill.plan.stage_output import StageOutput, spilled_pieces
+from feedmill.runtime import parallel, randomness
+from feedmill.runtime.progress import Advance
+
+# Steps are the more even, the more of them a run holds. This makes about 1,000 steps of int32.
+_RUN_BYTES_A_TOKEN = 4 << 10
+_LEAST_RUN_BYTES = 128 << 20
+_MOST_RUN_BYTES = 512 << 20
+_SEGMENT_BYTES = 4 << 20
+
+
+class Pack(Stage):
+    spills = True
+
+    def __init__(
+        self,
+        schema: pa.Schema,
+        capacity: Mapping[str, int],
+        *,
+        ranks: int = 1,
+        seed: int = 0,
+        oversize: str = "error",
+    ) -> None:
+        layout = Layout.of(schema, check_capacity(capacity))
+        check_oversize(oversize, layout)
+        ranks, seed = whole_number("ranks", ranks, most=MOST), whole_number("seed", seed, least=0)
+        wanted = ranks * max(layout.capacity.values()) * _RUN_BYTES_A_TOKEN
+        run_bytes = min(max(_LEAST_RUN_BYTES, wanted), _MOST_RUN_BYTES)
+        self._packer = _Packer(layout, ranks, seed, oversize, run_bytes)
+        self.schema = layout.schema
+        self.description = {
+            "step": "pack",
+            "capacity": dict(layout.capacity),
+            "summed": layout.summed,
+            "seq_lens": layout.measured,
+            "ranks": ranks,
+            "seed": seed,
+            "oversize": oversize,
+            "version": plan.VERSION,
+            "generator": randomness.VERSION,
+        }
+
+    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+        packer = self._packer
+        starts = rows.starts(workspace.engine)
+        pieces = len(starts) - 1
+        count = max(1, min(pieces, -(-sum(rows.piece_bytes) // packer.run_bytes)))
+        # Each task takes pieces from all over, since a sorted input has few good fits in one place.
+        planned = [range(number, pieces, count) for number in range(count)]
+        work = partial(packer.pack_pieces, rows, starts)
+        files = spill(workspace, work, planned, "packing", int(starts[-1]), heavy="cpu")
+        if left := [file for file in files if file.note["packed"] < len(file)]:
+            last = workspace.named(f"{workspace.name}-rest")
+            files += spill(last, packer.pack_leftovers, [left], "packing the rest", None)
+        packed = spilled_pieces([(file, range(file.note["packed"])) for file in files], "the packs")
+        return Pipeline(StageOutput(self.schema, packed, rows.vocab_sizes, packer.ranks))
+
+
+@dataclass(frozen=True)
+class _Packer:
+    """A task spills its packs, as many batches as its note says, and then its leftover samples."""
+
+    layout: Layout
+    ranks: int
+    seed: int
+    oversize: str
+    run_bytes: int
+
+    def pack_pieces(
+        self, rows: Pipeline, starts: Offsets, pieces: range, advance: Advance, note: dict[str, Any]
+    ) -> Iterator[pa.RecordBatch]:
+        samples = self._numbered(rows, starts, pieces, advance)
+        return self._runs(samples, pieces.start, note, is_last=pieces.step == 1)
+
+    def pack_leftovers(
+        self, files: Sequence[Spilled], advance: Advance, note: dict[str, Any]
+    ) -> Iterator[pa.RecordBatch]:
+        samples = (batch for file in files for batch in file.read(file.note["packed"], len(file)))
+        return self._runs(samples, -1, note, is_last=True)
+
+    def _numbered(
+        self, rows: Pipeline, starts: Offsets, pieces: range, advance: Advance
+    ) -> Iterator[pa.RecordBatch]:
+        def fit(batch: pa.RecordBatch) -> tuple[int, pa.RecordBatch, Offsets]:
+            return len(batch), *fitted(self.layout.plain(batch), self.layout, self.oversize)
+
+        mine = np.array(pieces, np.int64)
+        running = nested.offsets_of(np.diff(starts)[mine])
+        ahead, done = starts[mine] - running[:-1], 0
+        for count, batch, origins in rows.stream(fit, pieces):
+            first = done + ahead[np.searchsorted(running, done, side="right") - 1]
+            yield batch.append_column(SOURCE_ROWS, pa.array(first + origins, pa.int64()))
+            done += count
+            advance(count)
+
+    def _runs(
+        self, samples: Iterable[pa.RecordBatch], task: int, note: dict[str, Any], is_last: bool
+    ) -> Iterator[pa.RecordBatch]:
+        note["packed"] = 0
+        pile, carried, draw = Pile(self.layout), 0, task << 32
+        for batch in samples:
+            # A task is about one run. It may run over by a little, as short runs are less even.
+            if pile.nbytes - carried > self.run_bytes * 5 // 4:
+                left = yield from self._packs(pile, draw, note, whole=False)
+                pile, draw = Pile(self.layout), draw + 1
+                for each in left:
+                    pile.add(each)
+                carried = pile.nbytes
+            pile.add(batch)
+        if pile.nbytes:
+            yield from (yield from self._packs(pile, draw, note, whole=is_last))
+
+    def _packs(
+        self, pile: Pile, draw: int, note: dict[str, Any], whole: bool
+    ) -> Generator[pa.RecordBatch, None, list[pa.RecordBatch]]:
+        """Yields the pile's packs, or unless `whole`, most of its steps. Returns the rest."""
+        samples = pile.samples()
+        members, starts = arrays_of(
+            Plan(
+                samples, self.ranks, self.seed, count_draw=draw, order_draw=draw, whole_steps=whole
+            )
+        )
+        counts = np.diff(starts)
+        later = np.zeros(len(counts), np.bool_) if whole else _held_back(counts, self.ranks)
+        is_left = np.repeat(later, counts)
+        left, members, starts = (
+            members[is_left],
+            members[~is_left],
+            nested.offsets_of(counts[~later]),
+        )
+
+        def segment(span: tuple[int, int]) -> pa.RecordBatch:
+            own = starts[span[0] : span[1] + 1]
+            return self.layout.join(pile.take(members[own[0] : own[-1]]), own - own[0])
+
+        at_once = max(1, _SEGMENT_BYTES * samples.given // pile.nbytes)
+        for packs in parallel.ordered(segment, pairwise(sizes.cuts(starts, at_once))):
+            note["packed"] += 1
+            yield packs
+        return [pile.take(left[at : at + at_once]) for at in range(0, len(left), at_once)]
+
+
+def _held_back(counts: Offsets, ranks: int) -> npt.NDArray[np.bool_]:
+    """Which packs wait for later, given each one's samples: those of a short step, and enough
+    whole steps that the very last step can be filled by splitting packs."""
+    steps, short = divmod(len(counts), ranks)
+    splits = (counts[: steps * ranks] - 1).reshape(steps, ranks).sum(axis=1)
+    lacking = ranks - 1 - int((counts[steps * ranks :] - 1).sum())
+    held = np.zeros(steps, np.bool_)
+    if lacking > 0:
+        richest = np.argsort(-splits, kind="stable")[: np.count_nonzero(splits)]
+        held[richest[: np.searchsorted(np.cumsum(splits[richest]), lacking) + 1]] = True
+    return np.concatenate([np.repeat(held, ranks), np.ones(short, np.bool_)])

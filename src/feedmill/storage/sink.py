@@ -1,0 +1,152 @@
+"""A new local file, written once from start to end, with the disk kept busy all along."""
+
+import ctypes
+import errno
+import fcntl
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from feedmill.runtime import parallel
+from feedmill.runtime.io_threads import IoThreads
+
+_BLOCK_BYTES = 4 << 20
+_MOST_BLOCKS = 4
+_LEAST_SYNCED_BYTES = 8 << 20
+_ALIGNMENT = 4096
+_O_DIRECT: int = getattr(os, "O_DIRECT", 0)
+_SYNC_FILE_RANGE_WRITE = 2
+
+_Block = npt.NDArray[np.uint8]
+
+_sync_file_range: Callable[..., int] | None = getattr(ctypes.CDLL(None), "sync_file_range", None)
+
+
+class Sink:
+    """Gathers bytes into one block while a thread of its own waits for the disk to take others.
+
+    On a block device they bypass the page cache, which would cost as much CPU as encoding does,
+    and push the input out. Elsewhere, the kernel is asked to start writing them back.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._block = _aligned(_BLOCK_BYTES)
+        self._filled = self._written = self._queued = self._synced = 0
+        self._direct = self._syncs_early = False
+        self._sender = IoThreads(1)
+        self._sending: deque[Future[_Block]] = deque()
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._flush()
+        finally:
+            self._sender.close()
+            os.close(self._fd)
+
+    def write(self, buffers: Sequence[bytes | memoryview]) -> None:
+        for buffer in buffers:
+            rest = np.frombuffer(buffer, np.uint8)
+            while count := min(len(rest), _BLOCK_BYTES - self._filled):
+                self._block[self._filled : self._filled + count] = rest[:count]
+                self._filled, rest = self._filled + count, rest[count:]
+                if self._filled == _BLOCK_BYTES:
+                    self._queued += _BLOCK_BYTES
+                    self._sending.append(self._sender.submit(self._send, self._block))
+                    is_due = self._sending[0].done() or len(self._sending) >= _MOST_BLOCKS
+                    self._block = self._oldest() if is_due else _aligned(_BLOCK_BYTES)
+                    self._filled = 0
+
+    def expect_sync(self) -> None:
+        self._syncs_early = True
+
+    def sync(self) -> None:
+        self._flush()
+        with parallel.waiting():
+            os.fsync(self._fd)
+
+    def _oldest(self) -> _Block:
+        """Once it is sent. One that failed stays, so that every later call fails too."""
+        with nullcontext() if self._sending[0].done() else parallel.waiting():
+            block = self._sending[0].result()
+        self._sending.popleft()
+        return block
+
+    def _send(self, block: _Block) -> _Block:
+        start = self._written
+        if not start and _is_on_block_device(os.fstat(self._fd)):
+            self._set_direct(True)
+        self._put(block.data)
+        if _sync_file_range and not self._direct:
+            place = map(ctypes.c_int64, (start, len(block)))
+            _sync_file_range(self._fd, *place, _SYNC_FILE_RANGE_WRITE)
+        # A device has a cache of its own. Emptied while it idles, that leaves the last sync little.
+        is_idle = self._direct and self._written == self._queued
+        if self._syncs_early and is_idle and self._written - self._synced >= _LEAST_SYNCED_BYTES:
+            os.fdatasync(self._fd)
+            self._synced = self._written
+        return block
+
+    def _flush(self) -> None:
+        while self._sending:
+            self._oldest()
+        self._queued += self._filled
+        # A direct write must be a whole number of the device's sectors.
+        self._set_direct(False)
+        self._put(self._block[: self._filled].data)
+        self._filled = 0
+
+    def _put(self, data: memoryview) -> None:
+        self._written += len(data)
+        while data:
+            try:
+                data = data[os.write(self._fd, data) :]
+            except OSError as error:
+                if error.errno != errno.EINVAL or not self._direct:
+                    raise
+                self._set_direct(False)
+
+    def _set_direct(self, direct: bool) -> None:
+        if _O_DIRECT and direct != self._direct:
+            self._direct = False
+            with suppress(OSError):  # Not every file system can.
+                fcntl.fcntl(self._fd, fcntl.F_SETFL, _O_DIRECT if direct else 0)
+                self._direct = direct
+
+
+def read_back(path: str, offset: int, length: int) -> pa.Buffer | None:
+    """A part of a file that a Sink sent past the page cache, the same way. None if it did not."""
+    status = os.stat(path)
+    if not _O_DIRECT or status.st_size < _BLOCK_BYTES or not _is_on_block_device(status):
+        return None
+    before = offset % _ALIGNMENT
+    block = _aligned(before + length + -(before + length) % _ALIGNMENT)
+    try:
+        with open(os.open(path, os.O_RDONLY | _O_DIRECT), "rb", 0) as file, parallel.waiting():
+            count = os.preadv(file.fileno(), [block.data], offset - before)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return None
+    return pa.py_buffer(block[before : before + length]) if count >= before + length else None
+
+
+def _is_on_block_device(status: os.stat_result) -> bool:
+    """Network and layered file systems have device number 0, and going direct slows them."""
+    return bool(os.major(status.st_dev))
+
+
+def _aligned(size: int) -> _Block:
+    memory = pa.allocate_buffer(size + _ALIGNMENT)
+    return np.frombuffer(memory, np.uint8, size, -memory.address % _ALIGNMENT)

@@ -1,0 +1,1 @@
+"""A write: its shards, their staging, and the commit."""

@@ -1,0 +1,222 @@
+"""The commit protocol. docs/stored-formats.md gives its steps and what each leaves behind.
+
+The invariant: every file that a write has put in the folder, or has yet to delete from it, is
+named in the manifest or the marker. So whoever comes next can always tidy up, and needs to delete
+nothing else.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from feedmill.errors import FeedmillError, listed, warn
+from feedmill.formats import detect
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
+from feedmill.storage import Storage, is_folder
+from feedmill.writing.shard_files import is_sound
+from feedmill.writing.staging import Staging
+
+STAGING = "_staging"
+LOCK = "_lock"
+# In STAGING, beside the folders that ids name.
+_NAMING = "naming"
+_OWN_NAME = re.compile(rf"(?:part-\d+|{VOCAB}/.+)-([0-9a-f]{{16}})\.[a-z0-9.]+")
+
+
+@dataclass(frozen=True)
+class _Marker:
+    id: str
+    files: frozenset[str]
+    """To be deleted at the end, unless the new manifest names them."""
+    moves: Mapping[str, str] = field(default_factory=dict)
+    """Staged name to final name, once publishing has begun."""
+
+
+@dataclass
+class Destination:
+    storage: Storage
+    path: str
+    name: str
+
+    def finished(self, write_id: str, *, overwrite: bool) -> Manifest | None:
+        """The manifest, if this very write has been committed and its shards are in place.
+
+        `overwrite` is the way to mend a dataset, so with it they must also match their checksums.
+        """
+        found, _ = self._old(write_id, overwrite)
+        if not found or found._id != write_id or self._lacking(found):
+            return None
+        return found if not overwrite or is_sound(self.storage, self.path, found) else None
+
+    def is_untidy(self) -> bool:
+        return any(info.base_name in (MARKER, LOCK) for info in self.storage.children(self.path))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Within it, `storage` changes nothing once the lock has been lost."""
+        if self.storage.info(self.path).is_file:
+            raise FeedmillError(
+                f"{self.name} is a file, and a dataset is a folder.\nChoose another destination."
+            )
+        self.storage.make_folder(self.path)
+        with ExitStack() as stack:
+            try:
+                guarded = stack.enter_context(self.storage.lock(self._at(LOCK)))
+            except BlockingIOError:
+                raise FeedmillError(
+                    f"another write to {self.name} is running.\n"
+                    "Wait for it to end, or choose another destination."
+                ) from None
+            stack.callback(setattr, self, "storage", self.storage)
+            self.storage = guarded
+            yield
+
+    @contextmanager
+    def folder_for_naming(self) -> Iterator[str]:
+        """For the spill files of a pass that finds a write's id. Needs the lock."""
+        # A killed write's may be of other rows.
+        self.storage.delete_folder(folder := self._at(f"{STAGING}/{_NAMING}"))
+        self.storage.make_folder(folder)
+        try:
+            yield folder
+        finally:
+            self._delete_leftovers()
+
+    def begin(self, write_id: str, *, overwrite: bool) -> Staging:
+        """Needs the lock, as do `publish` and `tidy`."""
+        (old, live), marker = self._old(write_id, overwrite), self._marker()
+        owned = live | (marker.files if marker else set())
+        foreign = detect.data_files(self.storage, self.path, owned)
+        if foreign and overwrite:
+            owned |= self._known_by_id(write_id)
+            foreign = detect.data_files(self.storage, self.path, owned)
+        if foreign:
+            raise FeedmillError(
+                f"{self.name} holds other data files, which readers would mix in with the new "
+                f"ones: {listed(foreign)}.\nMove them away, or choose another destination."
+            )
+        if old and old._id != write_id and not overwrite:
+            raise FeedmillError(
+                f"{self.name} already holds another dataset, of {old.rows:,} rows.\n"
+                "Replace it with overwrite=True or --overwrite, or choose another destination."
+            )
+
+        staging = Staging(self.storage, self._at(f"{STAGING}/{write_id}"))
+        if marker and marker.id == write_id:
+            self.storage.make_folder(staging.folder)
+            self._take_back(marker, staging, keep=live)
+            staging.sweep()
+        elif marker:
+            self._discard(marker, keep=live)
+        self._mark(_Marker(write_id, frozenset(owned)))
+        self.storage.make_folder(staging.folder)
+        return staging
+
+    def publish(self, manifest: Manifest, staging: Staging, moves: Mapping[str, str]) -> None:
+        marker = self._marker()
+        owned = frozenset(moves.values()) | (marker.files if marker else frozenset())
+        self._mark(_Marker(manifest._id, owned, moves))
+        if manifest._vocabularies:
+            self.storage.make_folder(self._at(VOCAB))
+        self.storage.move_all(staging.folder, self.path, moves)
+        if manifest._vocabularies:
+            self.storage.sync_folder(self._at(VOCAB))
+        self.storage.sync_folder(self.path)
+        if lacking := self._lacking(manifest):
+            raise FeedmillError(
+                f"{self.name} does not hold {listed(lacking)} as written.\n"
+                "Make sure that nothing else changes the folder, then run the same call again."
+            )
+        # The manifest goes last: a reader that finds it may trust every shard it names.
+        self.storage.replace(self._at(MANIFEST), manifests.encode(manifest))
+        self.tidy(manifest)
+
+    def tidy(self, manifest: Manifest) -> None:
+        """Leaves `manifest`'s dataset in the folder, and nothing else that a write put there."""
+        if marker := self._marker():
+            self._delete_all_but(marker, set(manifests.sizes_of_files(manifest)))
+            # The deletions must last before the only record of them goes.
+            self.storage.sync_folder(self.path)
+            self.storage.delete(self._at(MARKER))
+
+    def _at(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def _old(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
+        """The manifest in the folder, and its dataset's files."""
+        try:
+            old = manifests.load(self.storage, self.path, self.name)
+        except DamagedManifest:
+            if not overwrite or not (files := self._known_by_id(write_id)):
+                raise
+            return None, files
+        return old, set(manifests.sizes_of_files(old)) if old else set()
+
+    def _known_by_id(self, write_id: str) -> set[str]:
+        """For a manifest that is lost or damaged: this write's files, and those of its own id."""
+        text = (self.storage.read_if_present(self._at(MANIFEST)) or b"").decode("latin-1")
+        names = filter(None, map(_OWN_NAME.fullmatch, self._sizes(True)))
+        return {name[0] for name in names if name[1] == write_id or name[1] in text}
+
+    def _sizes(self, with_vocabularies: bool) -> dict[str, int]:
+        sizes = {info.base_name: info.size for info in self.storage.children(self.path)}
+        for info in self.storage.children(self._at(VOCAB)) if with_vocabularies else ():
+            sizes[f"{VOCAB}/{info.base_name}"] = info.size
+        return sizes
+
+    def _lacking(self, manifest: Manifest) -> list[str]:
+        found = self._sizes(bool(manifest._vocabularies))
+        wanted = manifests.sizes_of_files(manifest)
+        return [name for name, size in wanted.items() if found.get(name) != size]
+
+    def _take_back(self, marker: _Marker, staging: Staging, keep: set[str]) -> None:
+        """Undoes a publication that was cut short, so that its shards are found and reused."""
+        if not marker.moves:
+            return
+        published = self._sizes(True).keys() - keep
+        left = {info.base_name for info in self.storage.children(staging.folder)}
+        moves = marker.moves.items()
+        back = {final: name for name, final in moves if final in published and name not in left}
+        self.storage.move_all(self.path, staging.folder, back)
+
+    def _discard(self, marker: _Marker, keep: set[str]) -> None:
+        staged = self.storage.children(self._at(f"{STAGING}/{marker.id}"))
+        committed = bool(marker.moves) and keep >= set(marker.moves.values())
+        if not committed and any(info.base_name.endswith(".json") for info in staged):
+            warn(f"{self.name} held an unfinished write of other data or options: starting over.")
+        self._delete_all_but(marker, keep)
+
+    def _delete_all_but(self, marker: _Marker, keep: set[str]) -> None:
+        self.storage.each(self.storage.delete, map(self._at, sorted(marker.files - keep)))
+        self.storage.delete_folder(self._at(f"{STAGING}/{marker.id}"))
+        self._delete_leftovers()
+
+    def _delete_leftovers(self) -> None:
+        for info in filter(is_folder, self.storage.children(self.path)):
+            if info.base_name not in (STAGING, VOCAB):
+                continue
+            inside = {each.path for each in self.storage.children(info.path)}
+            if (naming := self._at(f"{STAGING}/{_NAMING}")) in inside:
+                self.storage.delete_folder(naming)
+            if inside <= {naming}:
+                self.storage.delete_folder(info.path)
+
+    def _mark(self, marker: _Marker) -> None:
+        content = {"id": marker.id, "files": sorted(marker.files), "moves": marker.moves}
+        self.storage.replace(self._at(MARKER), json.dumps(content).encode())
+
+    def _marker(self) -> _Marker | None:
+        content = self.storage.read_if_present(self._at(MARKER))
+        if content is None:
+            return None
+        plain, owned = manifests.plain_name, manifests.owned_name
+        try:
+            found = json.loads(content)
+            moves = {plain(staged): owned(final) for staged, final in found["moves"].items()}
+            return _Marker(plain(found["id"]), frozenset(map(owned, found["files"])), moves)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            # Markers are written whole, so someone else made this one. It vouches for no file.
+            return _Marker("unknown", frozenset())

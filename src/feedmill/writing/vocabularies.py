@@ -1,0 +1,72 @@
+"""Vocabularies as Parquet files under a dataset's `_vocab/`: value, id and count, in id order."""
+
+import re
+from collections.abc import Mapping
+from itertools import repeat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedmill import _native
+from feedmill.columns import nested, sizes
+from feedmill.errors import FeedmillError
+from feedmill.formats import parquet
+from feedmill.formats.checksums import RESTORE, checksum_text
+from feedmill.formats.options import WriteOptions
+from feedmill.manifest.manifest import VOCAB, VocabFile
+from feedmill.storage import Storage, reason
+from feedmill.writing import cutting
+from feedmill.writing.shard_files import write_shards
+from feedmill.writing.staging import Staging
+
+_OPTIONS = WriteOptions("parquet", 1, None, "zstd", None, "auto")
+
+
+def as_table(values: pa.Array, counts: pa.Array) -> pa.Table:
+    ids = nested.array_of(np.arange(1, len(values) + 1))
+    return pa.table({"value": values, "id": ids, "count": counts})
+
+
+def stage(
+    tables: Mapping[str, pa.Table], staging: Staging, write_id: str
+) -> tuple[dict[str, VocabFile], dict[str, str]]:
+    """Gives each column's file, and the moves that publish them."""
+    assert parquet.FORMAT.writer is not None
+    files: dict[str, VocabFile] = {}
+    moves: dict[str, str] = {}
+    taken: set[str] = set()
+    for number, (column, table) in enumerate(tables.items()):
+        writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
+        rows = (
+            writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch)
+        )
+        blocks = cutting.cut(rows, [cutting.Limit(rows=len(table))], writer.block_bytes)
+        staged = repeat(f"vocab-{number}.parquet")
+        (done,) = write_shards(
+            blocks, writer, staging.storage, staging.folder, staged, lambda _: None
+        )
+        # A column may be called anything, and some file systems ignore case.
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", column)[:100].strip("_") or "column"
+        stem = f"{stem}.{number}" if stem.lower() in taken else stem
+        taken.add(stem.lower())
+        name = moves[done.shard.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
+        files[column] = VocabFile(name, done.shard.bytes, done.shard.checksum)
+    return files, moves
+
+
+def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
+    """From the dataset in `folder`, which messages call `name`."""
+    try:
+        with storage.open(f"{folder}/{file.name}") as opened:
+            content = opened.read_buffer()
+    except OSError as error:
+        raise FeedmillError(
+            f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
+        ) from error
+    if (found := checksum_text(_native.crc32c(content))) != file.checksum:
+        raise FeedmillError(
+            f"{name}/{file.name} has the checksum {found}, and the manifest says "
+            f"{file.checksum}.\n{RESTORE}"
+        )
+    return pq.ParquetFile(pa.BufferReader(content)).read()

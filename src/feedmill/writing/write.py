@@ -1,0 +1,207 @@
+"""A write from end to end: name it, plan its tasks, run them, commit."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import repeat
+
+from feedmill.engines import engine, scanning, tasks
+from feedmill.engines.engine import Engine, Scratch, Workspace
+from feedmill.engines.tasks import Task
+from feedmill.engines.versions import library_versions
+from feedmill.errors import FeedmillError, UsageError, warn
+from feedmill.formats import table
+from feedmill.formats.contract import Writer
+from feedmill.formats.options import WriteOptions
+from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard
+from feedmill.runtime import parallel, progress, warning_counts
+from feedmill.storage import locate, public_name, reason
+from feedmill.writing import cutting, vocabularies
+from feedmill.writing.commit import Destination
+from feedmill.writing.feed import Feed, Job, Lender
+from feedmill.writing.shard_files import Finished, write_shards
+from feedmill.writing.staging import Staging
+
+
+def write(
+    job: Job,
+    dest: str,
+    options: WriteOptions,
+    *,
+    overwrite: bool,
+    workers: int | None,
+    on: str,
+    filesystem: object = None,
+) -> Manifest:
+    destination = find_destination(dest, filesystem)
+    runner = engine.THREADS if on == "local" else join_ray(workers)
+    cluster = None if on == "local" else lambda: runner
+    with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as tallies:
+        job.check_destination(destination.storage.resolve(destination.path), destination.name)
+        writer = make_writer(job, options)
+        try:
+            write_id = _write_id(job, options, runner, partial(_lent, destination, runner))
+            written = partial(destination.finished, write_id, overwrite=overwrite)
+            # Before the lock, so that a finished dataset may be read-only.
+            if not destination.is_untidy() and (manifest := written()):
+                return _already_written(manifest)
+            with destination.locked():
+                if manifest := written():
+                    destination.tidy(manifest)
+                    return _already_written(manifest)
+                runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
+                staging = destination.begin(write_id, overwrite=overwrite)
+                workspace = Workspace(runner, Scratch(staging.storage, staging.folder))
+                feed = job.prepared(workspace)
+                finished = _run(runner, feed, writer, options, staging)
+                saved, moves = vocabularies.stage(workspace.vocabularies, staging, write_id)
+                manifest = Manifest(
+                    format=options.format,
+                    schema=job.schema,
+                    shards=_named(finished, f"{write_id}{writer.suffix}"),
+                    vocab_sizes=feed.vocab_sizes,
+                    _id=write_id,
+                    _compression=options.compression,
+                    _settings=dict(writer.settings),
+                    _steps=job.describe_steps(),
+                    _ranks=feed.ranks,
+                    _vocabularies=saved,
+                )
+                pairs = zip(finished, manifest.shards, strict=True)
+                moves |= {staged.shard.name: final.name for staged, final in pairs}
+                destination.publish(manifest, staging, moves)
+        except OSError as error:
+            raise cannot_write(destination, error) from error
+    warning_counts.report(tallies)
+    warn_of(writer, finished)
+    return manifest
+
+
+def find_destination(dest: str, filesystem: object = None) -> Destination:
+    if not dest:
+        raise UsageError('the destination is empty. Name a folder, or "." for the current one.')
+    return Destination(*locate(dest, filesystem), name=public_name(dest))
+
+
+def local_destination(dest: str) -> Destination:
+    if "://" in dest and not dest.startswith("file://"):
+        raise UsageError(
+            f"{public_name(dest)} is not on this machine's file system.\n"
+            "Write to a local or mounted folder, then upload it."
+        )
+    return find_destination(dest)
+
+
+def cannot_write(destination: Destination, error: OSError) -> FeedmillError:
+    return FeedmillError(
+        f"cannot write to {destination.name}: {reason(error)}.\n"
+        "Mend that, then run the same call again."
+    )
+
+
+def make_writer(job: Job, options: WriteOptions) -> Writer:
+    make = table.named(options.format).writer
+    assert make is not None
+    if not len(job.schema) and not job.is_empty():
+        raise UsageError("there are no columns to write. Keep at least one.")
+    return make(job.schema, options)
+
+
+def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:
+    if notices := frozenset().union(*(each.notices for each in finished)):
+        warn(writer.warning(notices))
+
+
+def run_task(
+    feed: Feed,
+    writer: Writer,
+    shard_size: int | None,
+    staging: Staging,
+    task: Task,
+    advance: progress.Advance,
+) -> tuple[list[Finished], int]:
+    """Writes those of the task's shards that are missing. Also gives the rows that were not."""
+    finished, tallies = staging.recover(task.number)
+    written = reused_rows = sum(each.shard.rows for each in finished)
+    advance(reused_rows)
+    if tallies is None:
+        rest = task.after(len(finished), reused_rows)
+        limits: Iterable[cutting.Limit] = (
+            [cutting.Limit(rows=rows) for rows in rest.quotas or ()]
+            if shard_size is None
+            else repeat(cutting.Limit(bytes=shard_size - writer.header_bytes))
+        )
+        rows = feed.stream(writer.prepare, rest.pieces, rest.skip, rest.rows)
+        blocks = cutting.cut(rows, limits, writer.block_bytes)
+        names = staging.names(task.number, len(finished))
+        storage, folder = staging.storage, staging.folder
+        with warning_counts.collected() as tallies:
+            for shard in write_shards(blocks, writer, storage, folder, names, advance):
+                staging.record(task.number, len(finished), written, shard)
+                finished.append(shard)
+                written += shard.shard.rows
+        if task.quotas is not None and tuple(each.shard.rows for each in finished) != task.quotas:
+            raise FeedmillError(
+                "fewer rows came than were counted.\nMake sure that the input does not change, "
+                "and that any map before a filter gives the same result every time."
+            )
+        staging.record_end(task.number, len(finished), written, tallies)
+    warning_counts.report(tallies)
+    return finished, reused_rows
+
+
+def join_ray(workers: int | None = None) -> Engine:
+    from feedmill.engines.ray_engine import RayEngine
+
+    return RayEngine(workers)
+
+
+def _already_written(manifest: Manifest) -> Manifest:
+    progress.reused(manifest.rows)
+    return manifest
+
+
+def _run(
+    runner: Engine, feed: Feed, writer: Writer, options: WriteOptions, staging: Staging
+) -> list[Finished]:
+    if options.shard_size is not None:
+        planned = tasks.by_size(feed.piece_bytes, options.shard_size)
+    else:
+        planned = tasks.by_count(feed.counts(runner), options.shards or 1)
+    work = partial(run_task, feed, writer, options.shard_size, staging)
+    results = engine.run(runner, work, planned, "writing", feed.known_rows())
+    if not any(shards for shards, _ in results):
+        # One empty shard, so that other tools find the columns.
+        no_rows = Task(len(planned), range(0), quotas=(0,))
+        results = [run_task(feed, writer, None, staging, no_rows, lambda _: None)]
+    progress.reused(sum(rows for _, rows in results))
+    return [shard for shards, _ in results for shard in shards]
+
+
+def _named(finished: list[Finished], ending: str) -> list[Shard]:
+    # One width for all, so that name order is row order past 100,000 shards too.
+    digits = max(5, len(str(len(finished) - 1)))
+    return [
+        replace(each.shard, name=f"part-{number:0{digits}}-{ending}")
+        for number, each in enumerate(finished)
+    ]
+
+
+@contextmanager
+def _lent(destination: Destination, runner: Engine) -> Iterator[Scratch]:
+    with destination.locked():
+        runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
+        with destination.folder_for_naming() as folder:
+            yield Scratch(destination.storage, folder)
+
+
+def _write_id(job: Job, options: WriteOptions, runner: Engine, lend: Lender) -> str:
+    identity = job.identity(runner, lend)
+    if identity is None:
+        return secrets.token_hex(8)
+    everything = [FORMAT_VERSION, library_versions(), identity, asdict(options)]
+    return hashlib.sha256(json.dumps(everything).encode()).hexdigest()[:16]

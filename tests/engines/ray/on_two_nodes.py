@@ -1,0 +1,432 @@
+"""The Ray engine on a real cluster. test_ray.py runs this file; pytest does not collect it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import feedmill as fm
+from feedmill import _native, cli
+from feedmill.engines import tasks
+from feedmill.steps import shuffle
+from feedmill.storage import LOCAL
+from feedmill.writing import write
+from feedmill.writing.staging import Staging
+from tests.engines.ray import offline
+from tests.storage import servers
+from tests.tables import contents, numbered, write_parquet
+
+ROWS = 8_000
+TABLE = numbered(ROWS).append_column("tokens", pa.array([[i] * (i % 9 + 1) for i in range(ROWS)]))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    assert os.environ.get("RAY_USAGE_STATS_ENABLED") == "0", "run this through test_ray.py"
+    import ray
+    from ray.cluster_utils import Cluster
+
+    # Workers take a store's keys from their own environment, and its address from the driver.
+    keys = servers.s3_environment(0)
+    os.environ.update({name: value for name, value in keys.items() if "ENDPOINT" not in name})
+    cluster = Cluster(True, head_node_args=offline.NODE)
+    cluster.add_node(**offline.NODE)
+    ray.init(cluster.address, log_to_driver=False)
+    cluster.wait_for_nodes()
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+@pytest.fixture
+def source(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "_LEAST_TASK_BYTES", 50_000)
+    monkeypatch.setattr(shuffle, "_LEAST_RUN_BYTES", 100_000)
+    monkeypatch.setattr(shuffle, "_SEGMENT_BYTES", 5_000)
+    monkeypatch.setattr(shuffle, "_LEAST_SEGMENT_BYTES_A_COLUMN", 1)
+    return write_parquet(tmp_path / "in.parquet", TABLE, 1_000)
+
+
+def mapped(dataset, function):
+    return dataset.map(function, schema=dataset.schema, version=1)
+
+
+def logging_to(log):
+    """A map that notes each batch's first id, process and node."""
+
+    def note(batch):
+        import ray
+
+        is_worker = (
+            ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+        )
+        node = ray.get_runtime_context().get_node_id() if is_worker else "driver"
+        with open(log, "a") as file:
+            file.write(f"{batch['id'][0]} {os.getpid()} {node}\n")
+        return batch
+
+    return note
+
+
+def logged(log):
+    return [line.split() for line in log.read_text().splitlines()]
+
+
+def same_on_both(dataset, folder, **options):
+    for engine in ("local", "ray"):
+        dataset.write(folder / engine, engine=engine, **options)
+    assert contents(folder / "ray") == contents(folder / "local")
+
+
+def test_every_format_has_the_local_engines_bytes(source, tmp_path):
+    dataset = fm.read(source).drop("tokens").hash("text")
+    for name in ("tfrecord", "parquet", "csv", "jsonl", "arrow", "hdf5"):
+        same_on_both(dataset, tmp_path / name, format=name, shards=3)
+        same_on_both(fm.read(tmp_path / name / "ray"), tmp_path / f"{name}2", shard_size="10kB")
+    (part, *_) = (tmp_path / "csv/ray").glob("part-*")
+    same_on_both(fm.read(part.rename(tmp_path / "plain.csv")), tmp_path / "scanned")
+    same_on_both(fm.read(TABLE), tmp_path / "memory", format="tfrecord", compression="gzip")
+
+
+def test_every_step_runs_on_the_workers_and_no_row_on_the_driver(source, tmp_path):
+    (tmp_path / "blob").write_bytes(b"blob")
+    log = tmp_path / "log"
+    dataset = mapped(fm.read(source), logging_to(log)).filter(pc.field("id") != 17)
+    dataset = dataset.split({"train": 0.9, "val": 0.1}, by="id")["train"].vocab("tokens", "text")
+    dataset = dataset.shuffle(2).pack({"tokens": 64}, ranks=4)
+    dataset.write(tmp_path / "ray", shards=4, engine="ray")
+    assert len({node for *_, node in logged(log)} - {"driver"}) == 2
+    assert not [node for *_, node in logged(log) if node == "driver"]
+    dataset.write(tmp_path / "local", shards=4)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+
+    log.unlink()
+    paths = mapped(fm.read(numbered(50).append_column("path", [["blob"] * 50])), logging_to(log))
+    blobs = paths.split({"a": 0.5, "b": 0.5})["a"].vocab("text").read_files("path", root=tmp_path)
+    manifest = blobs.write(tmp_path / "files", engine="ray")
+    assert "driver" not in {node for *_, node in logged(log)}
+    assert blobs.write(tmp_path / "local-files").shards == manifest.shards
+
+
+def test_the_steps_between_a_shuffle_and_read_files_run_on_the_workers(source, tmp_path):
+    (tmp_path / "blob").write_bytes(b"blob")
+    log, out = tmp_path / "log", tmp_path / "out"
+    paths = mapped(fm.read(numbered(50).append_column("path", [["blob"] * 50])), logging_to(log))
+    blobs = paths.shuffle().drop("text").read_files("path", root=tmp_path)
+    (out / "_staging/naming").mkdir(parents=True)
+    (out / "_staging/naming/of-a-killed-write").touch()
+    manifest = blobs.write(out, engine="ray")
+    assert blobs.write(out, engine="ray").shards == manifest.shards
+    assert "driver" not in {node for *_, node in logged(log)}
+    assert {path.name for path in out.iterdir()} == {"_manifest.json", manifest.shards[0].name}
+    assert blobs.write(tmp_path / "local").shards == manifest.shards
+
+
+def test_files_with_no_schema_are_scanned_on_the_workers(source, tmp_path, monkeypatch):
+    def not_here(*_):
+        raise AssertionError("the driver scanned")
+
+    for name, written in {
+        "csv": "csv",
+        "jsonl": "jsonl",
+        "text": "csv",
+        "tfrecord": "tfrecord",
+    }.items():
+        files, out = tmp_path / name, tmp_path / f"{name}-out"
+        fm.read(source).drop("tokens").write(files, format=written, shards=3)
+        (files / "_manifest.json").unlink()
+        expected = fm.read(files, format=name).write(out / "local")
+        with monkeypatch.context() as patch:
+            patch.setattr(_native, "count_utf8", not_here)
+            patch.setattr(_native, "ExampleSurvey", not_here)
+            assert fm.read(files, format=name, engine="ray").schema == expected.schema
+            assert fm.read(files, format=name).write(out / "ray", engine="ray") == expected
+            flags = ["--from", name, "--drop", "id"] if name != "text" else ["--from", name]
+            assert (
+                cli.run(["convert", str(files), str(out / "cli"), *flags, "--engine", "ray"]) == 0
+            )
+
+
+def test_a_scan_reports_damage_as_it_does_locally(source, tmp_path):
+    fm.read(source).write(tmp_path / "in", format="tfrecord", shards=2)
+    (tmp_path / "in/_manifest.json").unlink()
+    os.truncate(last := max((tmp_path / "in").iterdir()), last.stat().st_size - 1)
+    (tmp_path / "bad.csv").write_text("a,b\n" + "1,2\n" * 100 + "1,2,3\n")
+    for path in (tmp_path / "in", tmp_path / "bad.csv"):
+        said = []
+        for engine in ("local", "ray"):
+            with pytest.raises(fm.FeedmillError, match="record 4,000|line 102") as caught:
+                fm.read(path, engine=engine).count()
+            with pytest.warns(fm.FeedmillWarning) as warned:
+                rows = fm.read(path, engine=engine, on_error="skip").count()
+            said.append((str(caught.value), str(warned.pop(fm.FeedmillWarning).message), rows))
+        assert said[0] == said[1]
+
+
+def test_warnings_come_back_as_they_do_locally(source, tmp_path):
+    fm.read(TABLE[:100]).vocab("text").write(tmp_path / "train")
+    dataset = fm.read(source).vocab("text", using=tmp_path / "train")
+    dataset = dataset.map(lambda b: b.append_column("x", pa.array(np.full(len(b), 0.1))), version=1)
+    found = []
+    for engine in ("local", "ray"):
+        with pytest.warns(fm.FeedmillWarning) as caught:
+            dataset.write(tmp_path / engine, format="tfrecord", shards=4, engine=engine)
+        found.append([str(each.message) for each in caught if each.category is fm.FeedmillWarning])
+    assert found[0] == found[1]
+    assert len(found[1]) == 2
+
+
+def test_a_data_error_has_the_local_engines_message(source, tmp_path):
+    table = TABLE.append_column("n", pa.array([300 if i == 6_500 else 1 for i in range(ROWS)]))
+    dataset = fm.read(write_parquet(tmp_path / "bad.parquet", table, 1_000)).shuffle()
+    messages = []
+    for engine in ("local", "ray"):
+        with pytest.raises(fm.FeedmillError, match="row 6,501") as caught:
+            dataset.cast({"n": "int8"}).write(tmp_path / engine, shards=4, engine=engine)
+        messages.append((type(caught.value), str(caught.value)))
+    assert messages[0] == messages[1]
+
+
+def test_a_job_begun_on_one_engine_resumes_on_the_other(source, tmp_path):
+    stop, log = tmp_path / "stop", tmp_path / "log"
+
+    def stopping(batch):
+        if stop.exists() and batch["id"][0].as_py() >= 7_000:
+            raise RuntimeError("stopped")
+        return batch
+
+    dataset = mapped(mapped(fm.read(source), logging_to(log)), stopping)
+    dataset.write(tmp_path / "clean", shards=8)
+    for first, second in [("local", "ray"), ("ray", "local")]:
+        stop.touch()
+        with pytest.raises(fm.FeedmillError, match="stopped"):
+            dataset.write(tmp_path / first, shards=8, engine=first, workers=1)
+        stop.unlink()
+        log.unlink()
+        dataset.write(tmp_path / first, shards=8, engine=second)
+        assert min(int(first_id) for first_id, *_ in logged(log)) >= 6_000
+        assert contents(tmp_path / first) == contents(tmp_path / "clean")
+
+
+def test_a_killed_worker_costs_a_retry_and_endless_deaths_an_error(source, tmp_path):
+    def dying(lives):
+        def die(batch):
+            deaths = list(tmp_path.glob("death-*"))
+            if batch["id"][0].as_py() == 3_000 and len(deaths) < lives:
+                (tmp_path / f"death-{len(deaths)}").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return batch
+
+        return mapped(fm.read(source), die)
+
+    dying(2).write(tmp_path / "out", shards=4, engine="ray")
+    assert len(list(tmp_path.glob("death-*"))) == 2
+    assert fm.read(tmp_path / "out").to_arrow().to_pydict() == TABLE.to_pydict()
+    with pytest.raises(fm.FeedmillError, match="lost the worker of one task 5 times"):
+        dying(100).write(tmp_path / "never", shards=4, engine="ray")
+
+
+def test_a_killed_node_costs_a_retry(cluster, source, tmp_path):
+    (doomed,) = cluster.worker_nodes
+    doomed_id, caught = doomed.node_id, tmp_path / "caught"
+
+    def hang_there(batch):
+        import ray
+
+        if ray.get_runtime_context().get_node_id() == doomed_id:
+            caught.touch()
+            time.sleep(600)
+        while not caught.exists():
+            time.sleep(0.05)
+        return batch
+
+    def kill():
+        while not caught.exists():
+            time.sleep(0.05)
+        cluster.remove_node(doomed, allow_graceful=False)
+
+    killer = threading.Thread(target=kill, daemon=True)
+    killer.start()
+    mapped(fm.read(source), hang_there).write(tmp_path / "out", shards=8, engine="ray")
+    killer.join()
+    cluster.add_node(**offline.NODE)
+    assert fm.read(tmp_path / "out").to_arrow().to_pydict() == TABLE.to_pydict()
+
+
+def test_two_attempts_at_one_task_do_not_harm_each_other(source, tmp_path):
+    from feedmill.formats.table import check_write_options
+
+    gate = threading.Barrier(2, timeout=60)
+    plan = mapped(fm.read(source), lambda batch: (gate.wait(), batch)[1])._plan
+    unset = dict.fromkeys(["format", "shard_size", "compression", "compression_level"])
+    writer = write.make_writer(plan, check_write_options("", shards=2, record="auto", **unset))
+    staging, task = Staging(LOCAL, str(tmp_path)), tasks.Task(0, range(2), quotas=(1_000, 1_000))
+    results = []
+
+    def attempt():
+        results.append(write.run_task(plan.pipeline, writer, None, staging, task, lambda _: None))
+
+    attempts = [threading.Thread(target=attempt) for _ in range(2)]
+    [thread.start() for thread in attempts]
+    [thread.join() for thread in attempts]
+    for finished in (results[0][0], results[1][0], staging.recover(0)[0]):
+        files = [tmp_path / each.shard.name for each in finished]
+        assert fm.read(files).to_arrow().to_pydict() == TABLE[:2_000].to_pydict()
+
+
+DRIVER = """
+import os, sys, time
+import feedmill as fm
+
+def slow(batch, hold=sys.argv[3]):
+    while batch["id"][0].as_py() >= 4_000 and os.path.exists(hold):
+        time.sleep(0.05)
+    return batch
+
+dataset = fm.read(sys.argv[1])
+dataset.map(slow, schema=dataset.schema, version=1).write(sys.argv[2], shards=8, engine="ray")
+"""
+
+
+def test_a_killed_driver_resumes_on_the_cluster_that_the_address_names(cluster, source, tmp_path):
+    (hold := tmp_path / "hold").touch()
+    command = [sys.executable, "-c", DRIVER, source, tmp_path / "out", hold]
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    with subprocess.Popen(command, env=environment) as driver:
+        while not list(tmp_path.glob("out/_staging/*/*.done")):
+            assert driver.poll() is None
+            time.sleep(0.05)
+        driver.kill()
+    done = [path.stem for path in tmp_path.glob("out/_staging/*/*.done")]
+    staged = {next(tmp_path.glob(f"out/_staging/*/{n}-0-*.shard")).stat().st_ino for n in done}
+    hold.unlink()
+    subprocess.run(command, env=environment, check=True)
+    assert staged <= {path.stat().st_ino for path in tmp_path.glob("out/part-*")}
+    assert fm.read(tmp_path / "out").to_arrow().to_pydict() == TABLE.to_pydict()
+
+
+def test_a_dest_that_workers_cannot_see_is_refused_at_the_start(source, tmp_path, monkeypatch):
+    if not os.path.isdir("/proc/self/cwd"):
+        pytest.skip("needs /proc, for a path that means another folder in each process")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(fm.FeedmillError, match="cannot see /proc/self/cwd/out"):
+        fm.read(source).write("/proc/self/cwd/out", engine="ray")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_node_with_another_version_is_refused_at_the_start(cluster, source, tmp_path):
+    other = tmp_path / "site" / "feedmill-99.0.dist-info"
+    other.mkdir(parents=True)
+    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: feedmill\nVersion: 99.0\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(other.parent))
+        node = cluster.add_node(**offline.NODE)
+    try:
+        with pytest.raises(fm.FeedmillError, match="node .* has feedmill 99.0, and the driver"):
+            fm.read(source).write(tmp_path / "out", engine="ray")
+    finally:
+        cluster.remove_node(node)
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_function_that_cannot_travel_says_so(source, tmp_path):
+    lock = threading.Lock()
+    with pytest.raises(fm.FeedmillError, match="cannot be sent to Ray's workers"):
+        mapped(fm.read(source), lambda batch: lock and batch).write(tmp_path / "o", engine="ray")
+
+
+def test_tasks_in_flight_are_bounded_and_results_keep_their_order(cluster, monkeypatch):
+    from feedmill.engines import ray_placement
+    from feedmill.engines.ray_engine import RayEngine
+
+    most, real = [], ray_placement.Tasks.start
+
+    def start(self, task, running):
+        ref = real(self, task, running)
+        most.append(running + bool(ref))
+        return ref
+
+    monkeypatch.setattr(ray_placement.Tasks, "start", start)
+    found = RayEngine(None).run(lambda task, _: -task, range(100), lambda _: None, None)
+    assert (found, max(most)) == ([-task for task in range(100)], 4)
+
+
+def test_model_tasks_keep_their_worker_and_get_a_gpu_where_the_cluster_has_one(cluster, tmp_path):
+    import ray
+
+    from feedmill.engines.ray_engine import RayEngine
+
+    def where(task, advance):
+        if task == 3 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid(), len(ray.get_gpu_ids())
+
+    found = RayEngine(None).run(where, range(20), lambda _: None, "gpu")
+    assert len(set(found)) <= 3
+    assert {gpus for _, gpus in found} == {0}
+    # Ray only counts GPUs, so a node may claim one that it lacks.
+    node = cluster.add_node(**offline.NODE | {"num_gpus": 1})
+    try:
+        ((_, gpus),) = set(RayEngine(None).run(where, range(5), lambda _: None, "gpu"))
+    finally:
+        cluster.remove_node(node)
+    assert gpus == 1
+
+
+def test_embed_loads_the_model_once_for_each_worker(source, tmp_path, monkeypatch):
+    from tests import encoders
+
+    def note_models(batch):
+        import gc
+
+        models = [id(each) for each in gc.get_objects() if type(each).__name__ == "BertModel"]
+        with open(tmp_path / "log", "a") as file:
+            file.writelines(f"{os.getpid()} {model}\n" for model in models)
+        return batch
+
+    monkeypatch.setattr(tasks, "by_rows", lambda rows, _, real=tasks.by_rows: real(rows, 10))
+    model, texts = encoders.save_encoder(tmp_path / "model"), encoders.texts(80, longest=10)
+    dataset = mapped(fm.read(pa.table({"text": texts})), note_models).embed("text", model)
+    dataset.write(tmp_path / "out", engine="ray")
+    loaded = set(map(tuple, logged(tmp_path / "log")))
+    assert 1 <= len(loaded) == len({pid for pid, _ in loaded}) <= 2
+    found = encoders.matrix(fm.read(tmp_path / "out").to_arrow()["embedding"])
+    encoders.assert_same_vectors(found, encoders.encoded(texts, model))
+
+
+def test_a_shuffle_goes_from_a_store_to_a_store(source, bucket):
+    fm.read(source).write(bucket / "in", shards=4)
+    dataset = fm.read(bucket / "in").vocab("text").shuffle()
+    on_ray, local = (dataset.write(bucket / on, shards=3, engine=on) for on in ("ray", "local"))
+    assert on_ray.shards == local.shards
+    assert fm.read(bucket / "ray").to_arrow().equals(dataset.to_arrow())
+
+
+def test_the_command_line_starts_a_cluster_where_there_is_none(source, tmp_path):
+    program = f"""
+import functools, sys, ray
+from feedmill import cli
+ray.init = functools.partial(ray.init, **{offline.NODE!r})
+sys.exit(cli.run(sys.argv[1:]))
+"""
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "convert",
+        source,
+        tmp_path / "out",
+        "--engine",
+        "ray",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("wrote 8,000 rows")

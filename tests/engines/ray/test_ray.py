@@ -1,0 +1,42 @@
+"""Runs the tests in on_two_nodes.py, all in one process that is kept off the network."""
+
+import ast
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pyarrow as pa
+import pytest
+
+import feedmill as fm
+from tests.engines.ray import offline
+
+INNER = Path(__file__).with_name("on_two_nodes.py")
+NAMES = [
+    node.name
+    for node in ast.parse(INNER.read_text()).body
+    if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ray")
+    flags = [f"--junitxml={folder}/report.xml", f"--basetemp={folder}/files", "--tb=short"]
+    done = offline.run(["-m", "pytest", INNER, *flags], capture_output=True, timeout=1200)
+    assert (folder / "report.xml").exists(), done.stdout + done.stderr
+    return {
+        case.get("name"): case for case in ElementTree.parse(folder / "report.xml").iter("testcase")
+    }
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_on_two_nodes(outcomes, name):
+    if (skipped := outcomes[name].find("skipped")) is not None:
+        pytest.skip(skipped.get("message"))
+    assert not "\n".join(each.text for each in outcomes[name] if each.tag in ("failure", "error"))
+
+
+def test_a_stream_is_refused_before_anything_is_started(tmp_path):
+    with pytest.raises(fm.FeedmillError, match="only in this process"):
+        fm.read(pa.table({"a": [1]}).to_reader()).write(tmp_path / "out", engine="ray")
+    assert not (tmp_path / "out").exists()

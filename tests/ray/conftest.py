@@ -1,3 +1,0 @@
-from tests.stores.fixtures import bucket, s3_port
-
-__all__ = ["bucket", "s3_port"]
