@@ -12,7 +12,7 @@ from feedmill.columns import invalid, nested, sizes
 from feedmill.columns.names import Names
 from feedmill.columns.types import TypeLike
 from feedmill.errors import RowError, UsageError, shown
-from feedmill.formats.options import ReadOptions, one_of, whole_number
+from feedmill.formats.options import ReadOptions
 from feedmill.formats.table import check_write_options
 from feedmill.formats.tfrecord.layout import lay_out
 from feedmill.formats.tfrecord.writer import Encoder, each_record
@@ -20,6 +20,7 @@ from feedmill.manifest.manifest import Manifest
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import AnyStep, Plan
 from feedmill.plan.step import runs_model
+from feedmill.runtime.arguments import one_of, whole_number
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource

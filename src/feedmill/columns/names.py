@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from feedmill.errors import UsageError, listed, nearest, quoted, shown
+from feedmill.runtime.arguments import by_column
 
 Names = str | Iterable[str]
 
@@ -52,3 +54,10 @@ def flatten(wanted: Iterable[Names]) -> list[str]:
 def repeated(names: Iterable[str]) -> str:
     """The names that come more than once, ready for a message. Empty if none does."""
     return listed(name for name, count in Counter(names).items() if count > 1)
+
+
+def per_column(step: str, given: object, columns: list[str]) -> dict[str, Any]:
+    """A dict by name or pattern, as a dict by column. A column's own name beats a pattern."""
+    values = by_column(step, given)
+    matched = {name: value for key, value in values.items() for name in match([key], columns)}
+    return {name: values.get(name, value) for name, value in matched.items()}

@@ -65,6 +65,12 @@ class Threads:
 THREADS = Threads()
 
 
+def join_ray(workers: int | None = None) -> Engine:
+    from feedmill.engines.ray_engine import RayEngine
+
+    return RayEngine(workers)
+
+
 def run(
     engine: Engine,
     work: Callable[[T, Advance], R],

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedmill import _native
-from feedmill.manifest.manifest import plain_name
 from feedmill.storage import Storage
-from feedmill.writing.shard_files import checksum_of
+from feedmill.storage.checksums import checksum_of
+from feedmill.storage.names import plain_name
 
 Receipt = dict[str, Any]
 

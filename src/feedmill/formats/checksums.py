@@ -16,16 +16,13 @@ from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Stored
 from feedmill.storage import File, ranges, reason
+from feedmill.storage.checksums import checksum_text
 
 RESTORE = "Copy the dataset again, or write it again with overwrite=True or --overwrite."
 
 
 class Mismatch(FeedmillError):
     """Bytes differ from those that were written."""
-
-
-def checksum_text(crc: int) -> str:
-    return f"crc32c:{crc:08x}"
 
 
 class CheckedFile:

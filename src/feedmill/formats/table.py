@@ -4,13 +4,8 @@ from feedmill.errors import UsageError, listed, nearest, shown
 from feedmill.formats import arrow, csv, hdf5, jsonl, parquet, text, tfrecord
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import COMPRESSED_SUFFIXES
-from feedmill.formats.options import (
-    DEFAULT_SHARD_SIZE,
-    WriteOptions,
-    one_of,
-    parse_size,
-    whole_number,
-)
+from feedmill.formats.options import DEFAULT_SHARD_SIZE, WriteOptions
+from feedmill.runtime.arguments import one_of, parse_size, whole_number
 from feedmill.storage import public_name
 
 # In the order in which a file's content is tried, surest first.

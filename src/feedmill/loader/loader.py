@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from feedmill.columns.names import Names
 from feedmill.errors import UsageError, warn
-from feedmill.formats.options import flag, whole_number
 from feedmill.loader import settings, state
 from feedmill.loader.feed import feed
 from feedmill.loader.order import MOST_LANES, Order, Steps
@@ -16,6 +15,7 @@ from feedmill.loader.pieces import Pieces
 from feedmill.loader.settings import Delivery, optional_count
 from feedmill.loader.state import Place
 from feedmill.runtime import ranks
+from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
 from feedmill.tensors.blocks import Packer
 from feedmill.tensors.layout import lay_out

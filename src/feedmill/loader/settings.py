@@ -8,13 +8,13 @@ from typing import Any
 from feedmill.columns import names
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, nearest, quoted, shown, warn
-from feedmill.formats.options import whole_number
 from feedmill.loader import packed
 from feedmill.loader.order import Order
 from feedmill.loader.pieces import Pieces
 from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import randomness
+from feedmill.runtime.arguments import whole_number
 from feedmill.steps.split import Part
 from feedmill.storage import StoreError
 

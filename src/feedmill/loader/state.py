@@ -12,10 +12,10 @@ import pyarrow as pa
 from feedmill.columns import nested, picking
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
-from feedmill.formats.options import whole_number
 from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import parallel, randomness
+from feedmill.runtime.arguments import whole_number
 from feedmill.steps.filter import Filter
 
 VERSION = 1

@@ -11,10 +11,11 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.errors import FeedmillError, shown
 from feedmill.formats import table
-from feedmill.formats.checksums import checksum_text
 from feedmill.formats.contract import Stored
 from feedmill.runtime.pickling import ByColumn
 from feedmill.storage import Storage, reason
+from feedmill.storage.checksums import checksum_text
+from feedmill.storage.names import ForeignName, plain_name
 
 MANIFEST = "_manifest.json"
 MARKER = "_unfinished"
@@ -24,10 +25,6 @@ FORMAT_VERSION = 1
 
 class DamagedManifest(FeedmillError):
     """One that an overwrite may replace."""
-
-
-class _ForeignName(ValueError):
-    """Someone has put it there, so no write acts on that manifest."""
 
 
 @dataclass(frozen=True)
@@ -103,13 +100,6 @@ def shard_from_json(entry: Mapping[str, Any]) -> Shard:
 
 def _pairs(found: Any) -> tuple[tuple[int, int], ...]:
     return tuple([(int(first), int(second)) for first, second in found])
-
-
-def plain_name(name: object) -> str:
-    """Names in a manifest or marker get read and deleted, so none may lead out of the folder."""
-    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name or "\0" in name:
-        raise _ForeignName(f"{shown(name)} is not the name of a file in this folder")
-    return name
 
 
 def owned_name(name: object) -> str:
@@ -188,7 +178,7 @@ def _decoded(content: bytes, name: str) -> Manifest:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
         fault = f"{name}/{MANIFEST} is damaged, or is not Feedmill's: {problem}.\n"
         fault += "Restore it, or delete it to read the files beside it unchecked."
-        if isinstance(error, _ForeignName):
+        if isinstance(error, ForeignName):
             raise FeedmillError(fault) from error
         raise DamagedManifest(f"{fault} The same write with overwrite=True mends it.") from error
     return manifest

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, quoted
-from feedmill.formats.options import one_of
 from feedmill.packing.rows import Layout, lengths_of
 from feedmill.packing.samples import excess, too_large
 from feedmill.runtime import warning_counts
+from feedmill.runtime.arguments import one_of
 
 _CUTS = ("split", "truncate")
 

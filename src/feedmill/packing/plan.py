@@ -10,10 +10,10 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill import _native
-from feedmill.formats.options import whole_number
 from feedmill.packing import statistics
 from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
+from feedmill.runtime.arguments import whole_number
 
 VERSION = 1
 """Stored beside whatever rests on a plan. Any change to a plan needs a new one."""

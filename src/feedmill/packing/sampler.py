@@ -8,11 +8,11 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown, warn
-from feedmill.formats.options import flag, whole_number
 from feedmill.packing import plan
 from feedmill.packing.plan import Homes, Plan
 from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
+from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.ranks import rank_and_world
 
 _TRIES = 3

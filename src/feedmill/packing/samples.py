@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill.errors import FeedmillError, RowError, UsageError, listed, quoted, shown, warn
-from feedmill.formats.options import by_column, one_of, whole_number
+from feedmill.runtime.arguments import by_column, one_of, whole_number
 
 MOST = 2**31 - 1
 """Of samples in one plan, of ranks, and for a size or a capacity."""

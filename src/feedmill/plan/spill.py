@@ -17,10 +17,10 @@ from feedmill.columns.nested import Offsets
 from feedmill.engines import engine, receipts
 from feedmill.engines.engine import Heavy, Scratch, Workspace
 from feedmill.errors import FeedmillError
-from feedmill.formats.checksums import checksum_text
 from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
 from feedmill.storage import reason
+from feedmill.storage.checksums import checksum_text
 
 T = TypeVar("T")
 

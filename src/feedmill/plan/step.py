@@ -9,7 +9,6 @@ import pyarrow as pa
 from feedmill.columns import names, nested
 from feedmill.columns.nested import Convert
 from feedmill.errors import UsageError, quoted, shown
-from feedmill.formats.options import by_column
 
 
 class Step(Protocol):
@@ -97,10 +96,3 @@ def check_text_and_new_column(schema: pa.Schema, column: str, holds: str, into: 
 
 def with_types(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
     return pa.schema((field.name, types.get(field.name, field.type)) for field in schema)
-
-
-def per_column(step: str, given: object, columns: list[str]) -> dict[str, Any]:
-    """A dict by name or pattern, as a dict by column. A column's own name beats a pattern."""
-    values = by_column(step, given)
-    matched = {name: value for key, value in values.items() for name in names.match([key], columns)}
-    return {name: values.get(name, value) for name, value in matched.items()}

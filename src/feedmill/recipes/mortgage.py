@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from feedmill.dataset import read
 from feedmill.errors import FeedmillError, warn
 from feedmill.formats.detect import natural_order
-from feedmill.formats.options import whole_number
 from feedmill.plan.pipeline import Pipeline
+from feedmill.runtime.arguments import whole_number
 from feedmill.tensors.blocks import Packer, Picks
 from feedmill.tensors.for_torch import as_tensors, torch
 from feedmill.tensors.layout import Layout, lay_out

@@ -4,8 +4,8 @@ import os
 import sys
 
 from feedmill.errors import UsageError, shown
-from feedmill.formats.options import whole_number
 from feedmill.runtime import parallel
+from feedmill.runtime.arguments import whole_number
 
 # Past this, the threads spend their time waiting for Python's lock.
 _MOST_DEFAULT_WORKERS = 16

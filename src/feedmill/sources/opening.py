@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedmill.engines.engine import join_ray
 from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
@@ -21,7 +22,6 @@ from feedmill.sources.source import InputSource
 from feedmill.sources.stream import StreamSource
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import StoreError
-from feedmill.writing.write import join_ray
 
 
 def open_source(

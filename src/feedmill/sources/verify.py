@@ -9,13 +9,13 @@ from feedmill.errors import FeedmillError, FeedmillWarning, UsageError
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece
 from feedmill.formats.options import ReadOptions
+from feedmill.manifest import vocabularies
 from feedmill.runtime import parallel, progress
 from feedmill.sources import listing
 from feedmill.sources.files import FileSource
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import StoreError
-from feedmill.writing import vocabularies
-from feedmill.writing.shard_files import checksum_of
+from feedmill.storage.checksums import checksum_of
 
 # Threads that may work while others wait for a store.
 _SPARE = 8

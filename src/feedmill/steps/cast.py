@@ -6,8 +6,9 @@ from functools import partial
 import pyarrow as pa
 
 from feedmill.columns import casting
+from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
-from feedmill.plan.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, with_types
 
 
 def cast(schema: pa.Schema, given: Mapping[str, TypeLike]) -> ColumnStep:

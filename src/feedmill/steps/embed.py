@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from feedmill.columns import casting, nested
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
-from feedmill.formats.options import flag, one_of
 from feedmill.plan.step import check_text_and_new_column
 from feedmill.runtime import warning_counts
+from feedmill.runtime.arguments import flag, one_of
 
 if TYPE_CHECKING:
     from feedmill.models.text import TextEncoder

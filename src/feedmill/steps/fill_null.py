@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, hidden, nested, picking
+from feedmill.columns.names import per_column
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
-from feedmill.formats.options import by_column
-from feedmill.plan.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, with_types
+from feedmill.runtime.arguments import by_column
 
 Path = tuple[str, ...]
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.columns import names, nested, picking
 from feedmill.columns.buffers import validity
+from feedmill.columns.names import per_column
 from feedmill.errors import UsageError, how_to_set, listed, quoted
-from feedmill.formats.options import whole_number
-from feedmill.plan.step import ColumnStep, per_column, with_types
+from feedmill.plan.step import ColumnStep, with_types
+from feedmill.runtime.arguments import whole_number
 
 ALL_BUCKETS = 2**63 - 1
 

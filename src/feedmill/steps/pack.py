@@ -13,7 +13,6 @@ import pyarrow as pa
 from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
 from feedmill.engines.engine import Workspace
-from feedmill.formats.options import whole_number
 from feedmill.packing import plan
 from feedmill.packing.oversize import check_oversize, fitted
 from feedmill.packing.plan import Plan, arrays_of
@@ -25,6 +24,7 @@ from feedmill.plan.spill import Spilled, spill
 from feedmill.plan.stage import Stage
 from feedmill.plan.stage_output import StageOutput, spilled_pieces
 from feedmill.runtime import parallel, randomness
+from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance
 
 # Steps are the more even, the more of them a run holds. This makes about 1,000 steps of int32.

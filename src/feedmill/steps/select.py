@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from feedmill.columns import names
 from feedmill.errors import UsageError, quoted
-from feedmill.formats.options import by_column
+from feedmill.runtime.arguments import by_column
 
 
 @dataclass(frozen=True)

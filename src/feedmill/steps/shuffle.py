@@ -23,12 +23,12 @@ from feedmill.engines import tasks
 from feedmill.engines.engine import Workspace
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
-from feedmill.formats.options import whole_number
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
 from feedmill.plan.stage import Stage
 from feedmill.plan.stage_output import StageOutput
 from feedmill.runtime import parallel, randomness
+from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance, in_bytes
 
 MOST_BYTES = 4 << 40

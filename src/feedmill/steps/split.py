@@ -20,12 +20,12 @@ from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine, Workspace
 from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
 from feedmill.formats.contract import Piece
-from feedmill.formats.options import by_column, whole_number
 from feedmill.plan import spill
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.stage import Stage
 from feedmill.plan.stage_output import StageOutput
 from feedmill.runtime import randomness, warning_counts
+from feedmill.runtime.arguments import by_column, whole_number
 from feedmill.runtime.progress import Advance
 from feedmill.steps import hash as hashing
 

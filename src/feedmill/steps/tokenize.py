@@ -14,12 +14,12 @@ import pyarrow as pa
 from feedmill.columns import casting, names, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
-from feedmill.formats.options import flag
 from feedmill.models import encoding, saved_tokenizer, turns, words
 from feedmill.models.chat_template import ChatTemplate, Span
 from feedmill.models.encoding import Encoded, Ids
 from feedmill.packing.collate import IGNORED, LABELS
 from feedmill.runtime import warning_counts
+from feedmill.runtime.arguments import flag
 from feedmill.storage import reason
 
 _IDS = pa.list_(pa.int32())

@@ -12,17 +12,17 @@ from feedmill.columns import names, nested, picking
 from feedmill.engines import tasks
 from feedmill.engines.engine import Workspace
 from feedmill.errors import FeedmillError, UsageError, how_to_set, listed, nearest, quoted, shown
-from feedmill.formats.options import whole_number
 from feedmill.manifest import manifest as manifests
+from feedmill.manifest import vocabularies
 from feedmill.plan.kept_rows import Kept
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.stage import Stage
 from feedmill.runtime import parallel, progress, warning_counts
+from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance
 from feedmill.steps import lookup
 from feedmill.steps.hash import check_ids
 from feedmill.storage import locate, public_name
-from feedmill.writing import vocabularies
 
 # Each task's counts must be merged, so tasks are as large as keeps every slot busy.
 _MOST_TASK_BYTES = 1 << 30

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import names, nested
+from feedmill.columns.names import per_column
 from feedmill.errors import UsageError, how_to_drop, listed, quoted, shown
-from feedmill.formats.options import by_column
-from feedmill.plan.step import per_column
+from feedmill.runtime.arguments import by_column
 from feedmill.tensors import numbers
 from feedmill.tensors.forms import Form, form_of
 from feedmill.tensors.numbers import DType

@@ -16,6 +16,7 @@ from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
 from feedmill.storage import Storage, is_folder
+from feedmill.storage.names import plain_name
 from feedmill.writing.shard_files import is_sound
 from feedmill.writing.staging import Staging
 
@@ -212,7 +213,7 @@ class Destination:
         content = self.storage.read_if_present(self._at(MARKER))
         if content is None:
             return None
-        plain, owned = manifests.plain_name, manifests.owned_name
+        plain, owned = plain_name, manifests.owned_name
         try:
             found = json.loads(content)
             moves = {plain(staged): owned(final) for staged, final in found["moves"].items()}

@@ -8,12 +8,13 @@ from itertools import chain
 
 from feedmill import _native
 from feedmill.errors import FeedmillError
-from feedmill.formats.checksums import CheckedFile, checksum_text
+from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.contract import CUT, Notices, Writer
 from feedmill.manifest.manifest import Manifest, Shard, VocabFile, stored
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError
+from feedmill.storage.checksums import checksum_of, checksum_text
 from feedmill.writing.cutting import Block
 
 
@@ -121,12 +122,3 @@ def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
     files: list[Shard | VocabFile] = [*manifest._vocabularies.values(), *manifest.shards]
     with closing(parallel.ordered(matches, files)) as verdicts:
         return all(verdicts)
-
-
-def checksum_of(storage: Storage, path: str) -> str:
-    crc = 0
-    with storage.open(path) as file:
-        while block := file.read_buffer(1 << 20):
-            parallel.check()
-            crc = _native.crc32c(block, crc)
-    return checksum_text(crc)

@@ -1,31 +1,20 @@
-"""Vocabularies as Parquet files under a dataset's `_vocab/`: value, id and count, in id order."""
+"""Writes a dataset's vocabularies into its staging folder."""
 
 import re
 from collections.abc import Mapping
 from itertools import repeat
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from feedmill import _native
-from feedmill.columns import nested, sizes
-from feedmill.errors import FeedmillError
+from feedmill.columns import sizes
 from feedmill.formats import parquet
-from feedmill.formats.checksums import RESTORE, checksum_text
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import VOCAB, VocabFile
-from feedmill.storage import Storage, reason
 from feedmill.writing import cutting
 from feedmill.writing.shard_files import write_shards
 from feedmill.writing.staging import Staging
 
 _OPTIONS = WriteOptions("parquet", 1, None, "zstd", None, "auto")
-
-
-def as_table(values: pa.Array, counts: pa.Array) -> pa.Table:
-    ids = nested.array_of(np.arange(1, len(values) + 1))
-    return pa.table({"value": values, "id": ids, "count": counts})
 
 
 def stage(
@@ -53,20 +42,3 @@ def stage(
         name = moves[done.shard.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
         files[column] = VocabFile(name, done.shard.bytes, done.shard.checksum)
     return files, moves
-
-
-def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
-    """From the dataset in `folder`, which messages call `name`."""
-    try:
-        with storage.open(f"{folder}/{file.name}") as opened:
-            content = opened.read_buffer()
-    except OSError as error:
-        raise FeedmillError(
-            f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
-        ) from error
-    if (found := checksum_text(_native.crc32c(content))) != file.checksum:
-        raise FeedmillError(
-            f"{name}/{file.name} has the checksum {found}, and the manifest says "
-            f"{file.checksum}.\n{RESTORE}"
-        )
-    return pq.ParquetFile(pa.BufferReader(content)).read()

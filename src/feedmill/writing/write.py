@@ -38,7 +38,7 @@ def write(
     filesystem: object = None,
 ) -> Manifest:
     destination = find_destination(dest, filesystem)
-    runner = engine.THREADS if on == "local" else join_ray(workers)
+    runner = engine.THREADS if on == "local" else engine.join_ray(workers)
     cluster = None if on == "local" else lambda: runner
     with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as tallies:
         job.check_destination(destination.storage.resolve(destination.path), destination.name)
@@ -152,12 +152,6 @@ def run_task(
         staging.record_end(task.number, len(finished), written, tallies)
     warning_counts.report(tallies)
     return finished, reused_rows
-
-
-def join_ray(workers: int | None = None) -> Engine:
-    from feedmill.engines.ray_engine import RayEngine
-
-    return RayEngine(workers)
 
 
 def _already_written(manifest: Manifest) -> Manifest:

@@ -4,10 +4,10 @@ import os
 
 from feedmill.dataset import Dataset
 from feedmill.errors import UsageError, shown
-from feedmill.formats.options import one_of
 from feedmill.plan.plan import Plan
 from feedmill.recipes.movielens.layouts import find_release
 from feedmill.recipes.movielens.source import RatingSource
+from feedmill.runtime.arguments import one_of
 
 __all__ = ["ratings"]
 

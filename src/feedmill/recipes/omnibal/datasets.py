@@ -9,13 +9,13 @@ import numpy as np
 
 from feedmill.columns.nested import Offsets, offsets_of
 from feedmill.errors import UsageError, warn
-from feedmill.formats.options import one_of, whole_number
 from feedmill.packing.plan import Plan, arrays_of
 from feedmill.packing.samples import MOST, Samples, Sizes, too_large
 from feedmill.recipes.omnibal import summary
 from feedmill.recipes.omnibal.groups import SEEDS, Groups, Limits, for_sequence_parallel, isf
 from feedmill.recipes.omnibal.reading import Path, read_sizes, side_by_side
 from feedmill.runtime import collector
+from feedmill.runtime.arguments import one_of, whole_number
 
 T = TypeVar("T")
 

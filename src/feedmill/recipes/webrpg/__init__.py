@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from feedmill.errors import UsageError, import_extra, shown
-from feedmill.formats.options import one_of, whole_number
 from feedmill.recipes.webrpg import output, pages
 from feedmill.runtime import parallel, progress
+from feedmill.runtime.arguments import one_of, whole_number
 
 if TYPE_CHECKING:
     from feedmill.models.batching import Integers

@@ -20,7 +20,7 @@ from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, write_chunk
 from feedmill.runtime import parallel
 from feedmill.storage import LOCAL, reason
-from feedmill.writing.shard_files import checksum_of
+from feedmill.storage.checksums import checksum_of
 
 Layout = Mapping[str, tuple[tuple[int, ...], str]]
 """Each dataset's shape and type."""
