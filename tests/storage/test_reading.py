@@ -166,7 +166,7 @@ def test_a_dataset_is_looked_at_listed_and_its_manifest_read_side_by_side(bucket
 
 
 def test_the_footers_of_closed_datasets_push_out_none_in_use(bucket, monkeypatch):
-    monkeypatch.setattr(footers, "_kept", footers._Kept())
+    monkeypatch.setattr(footers, "_kept", footers._FooterCache())
     monkeypatch.setattr(footers, "_FEWEST_FOOTERS", 2)
     monkeypatch.setattr(footers, "_MOST_CHUNKS", 0)
     uri = bucket.put_parquet("in.parquet", numbered(10))

@@ -11,7 +11,7 @@ from feedmill.errors import counted, printable
 from feedmill.runtime import progress
 
 if TYPE_CHECKING:
-    from feedmill.packing.survey import Survey
+    from feedmill.packing.survey import PackUsage
 
 
 @click.command()
@@ -52,7 +52,7 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     settings = {name: flags.pop(name) for name in ("ranks", "seed", "oversize")}
     writing = Writing(dest, flags)
 
-    from feedmill.packing.survey import Survey
+    from feedmill.packing.survey import PackUsage
 
     with progress.shown():
         dataset = options.open_dataset(sources, flags)
@@ -60,7 +60,7 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
             dataset = dataset.tokenize(text, model, eos=eos)
         manifest = writing.write(dataset.pack(capacity, **settings))
         # Measured on the shards, so that it is also there when they were up to date.
-        survey = Survey(manifest._steps[-1])
+        survey = PackUsage(manifest._steps[-1])
         with progress.bar("measuring", manifest.rows) as advance:
             for batch in options.open_dataset([dest], {"columns": survey.columns}).batches():
                 survey.add(batch)
@@ -78,7 +78,7 @@ def _numbers(given: dict[str, str] | None) -> dict[str, int]:
         raise click.UsageError("--capacity takes whole numbers, as in input_ids=4096.") from None
 
 
-def _report(survey: "Survey") -> Iterator[str]:
+def _report(survey: "PackUsage") -> Iterator[str]:
     packs, bound, ranks = survey.packs, survey.lower_bound(), survey.ranks
     steps = f", {counted(-(-packs // ranks), 'step')} on {ranks:,} ranks" if ranks > 1 else ""
     yield f"{counted(survey.samples, 'sample')} in {counted(packs, 'pack')}{steps}"

@@ -79,19 +79,19 @@ def run(
     rows: int | None,
     heavy: Heavy = None,
 ) -> list[R]:
-    """Runs tasks under a progress bar, and passes on what they tallied."""
+    """Runs tasks under a progress bar, and passes on their warning counts."""
     with progress.bar(title, rows) as advance:
-        results = engine.run(partial(_tallied, work), tasks, advance, heavy)
-    totals: warning_counts.Tallies = {}
+        results = engine.run(partial(_with_warnings, work), tasks, advance, heavy)
+    totals: warning_counts.WarningCounts = {}
     for _, found in results:
         warning_counts.merge(totals, found)
     warning_counts.report(totals)
     return [result for result, _ in results]
 
 
-def _tallied(
+def _with_warnings(
     work: Callable[[T, Advance], R], task: T, advance: Advance
-) -> tuple[R, warning_counts.Tallies]:
+) -> tuple[R, warning_counts.WarningCounts]:
     with warning_counts.collected() as found:
         return work(task, advance), found
 

@@ -58,20 +58,24 @@ class RayEngine:
     ) -> list[R]:
         if not tasks:
             return []
-        job = ray_worker.Job(secrets.token_hex(8), library_versions(), self._put(work))
+        job = ray_worker.SharedWork(secrets.token_hex(8), library_versions(), self._put(work))
         gpus = int(self._ray.cluster_resources().get("GPU", 0)) if heavy == "gpu" else 0
         # With few tasks, each takes several cores, as it would on one machine.
         smallest = min((int(node["Resources"]["CPU"]) for node in self._nodes()), default=1)
         cpus = 1 if gpus else max(1, min(smallest, self.slots // len(tasks)))
-        crew: Tasks | Actors
+        placement: Tasks | Actors
         if heavy is None:
-            crew = Tasks(self._ray, job, cpus, lambda: self._workers or _TASKS_A_CPU * self.slots)
+            placement = Tasks(
+                self._ray, job, cpus, lambda: self._workers or _TASKS_A_CPU * self.slots
+            )
         else:
             size = min(gpus or self.slots // cpus, self.slots, len(tasks))
-            crew = Actors(self._ray, job, cpus, size, bool(gpus))
-        return self._gather(crew, tasks, advance)
+            placement = Actors(self._ray, job, cpus, size, bool(gpus))
+        return self._gather(placement, tasks, advance)
 
-    def _gather(self, crew: Tasks | Actors, tasks: Sequence[Any], advance: Advance) -> list[Any]:
+    def _gather(
+        self, placement: Tasks | Actors, tasks: Sequence[Any], advance: Advance
+    ) -> list[Any]:
         pending = deque(range(len(tasks)))
         results: dict[int, Any] = {}
         running: dict[Any, int] = {}
@@ -79,9 +83,9 @@ class RayEngine:
         notices: dict[str, None] = {}
         try:
             while len(results) < len(tasks):
-                while pending and (ref := crew.start(tasks[pending[0]], len(running))):
+                while pending and (ref := placement.start(tasks[pending[0]], len(running))):
                     running[ref] = pending.popleft()
-                for ref in self._ray.wait([*running, *crew.starting], timeout=1)[0]:
+                for ref in self._ray.wait([*running, *placement.starting], timeout=1)[0]:
                     number = running.pop(ref, -1)
                     try:
                         outcome = self._ray.get(ref)
@@ -92,16 +96,16 @@ class RayEngine:
                         if losses[number] >= _ATTEMPTS * (1 if number >= 0 else len(tasks)):
                             raise _given_up(error) from error
                         pending.extendleft([number] if number >= 0 else [])
-                        crew.ended(ref, lost=True)
+                        placement.ended(ref, lost=True)
                         continue
-                    crew.ended(ref, lost=False)
+                    placement.ended(ref, lost=False)
                     if outcome:
                         results[number] = outcome.result
                         advance(outcome.advanced)
                         notices |= dict.fromkeys(outcome.warnings)
         finally:
             # No task may still be writing when the caller goes on to release its lock.
-            crew.stop(list(running))
+            placement.stop(list(running))
             if running:
                 self._ray.wait(list(running), num_returns=len(running), timeout=_SECONDS_TO_STOP)
         for notice in notices:

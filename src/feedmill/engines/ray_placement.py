@@ -11,7 +11,9 @@ class Tasks:
 
     starting = ()
 
-    def __init__(self, ray: Any, job: ray_worker.Job, cpus: int, most: Callable[[], int]) -> None:
+    def __init__(
+        self, ray: Any, job: ray_worker.SharedWork, cpus: int, most: Callable[[], int]
+    ) -> None:
         self._ray, self._job, self._cpus, self._most = ray, job, cpus, most
         self._remote = ray.remote(num_cpus=cpus, max_retries=0)(ray_worker.execute)
 
@@ -30,7 +32,9 @@ class Tasks:
 class Actors:
     """For heavy tasks: each worker keeps its GPU and any loaded weights until the end."""
 
-    def __init__(self, ray: Any, job: ray_worker.Job, cpus: int, size: int, gpu: bool) -> None:
+    def __init__(
+        self, ray: Any, job: ray_worker.SharedWork, cpus: int, size: int, gpu: bool
+    ) -> None:
         self._ray, self._job, self._cpus = ray, job, cpus
         self._remote = ray.remote(num_cpus=cpus, num_gpus=int(gpu))(ray_worker.Actor)
         self._idle: list[Any] = []

@@ -15,7 +15,7 @@ _SECONDS_KEPT = 20
 
 
 @dataclass(frozen=True)
-class Job:
+class SharedWork:
     id: str
     versions: Versions
     work: Any
@@ -29,7 +29,7 @@ class Outcome:
     warnings: list[str]
 
 
-class _Kept(threading.Timer):
+class _CachedWork(threading.Timer):
     """The last job's function, since a plan of many files or a vocabulary is slow to unpickle."""
 
     def __init__(self, job: str, work: Any) -> None:
@@ -37,10 +37,10 @@ class _Kept(threading.Timer):
         self.job, self.work, self.daemon = job, work, True
 
 
-_kept: list[_Kept] = []
+_kept: list[_CachedWork] = []
 
 
-def execute(job: Job, task: object, threads: int) -> Outcome:
+def execute(job: SharedWork, task: object, threads: int) -> Outcome:
     # Again, for a node that joined after the start.
     check_versions(job.versions, library_versions(), "a Ray worker")
     work = _work_of(job)
@@ -50,7 +50,7 @@ def execute(job: Job, task: object, threads: int) -> Outcome:
         parallel.limited_to(threads),
     ):
         (result,) = parallel.run_tasks(lambda _: work(task, advanced.append), [None])
-    _kept[:] = [kept := _Kept(job.id, work)]
+    _kept[:] = [kept := _CachedWork(job.id, work)]
     try:
         kept.start()
     except RuntimeError:  # No thread is left to drop it later.
@@ -63,11 +63,11 @@ class Actor:
     def ready(self) -> None:
         pass
 
-    def execute(self, job: Job, task: object, threads: int) -> Outcome:
+    def execute(self, job: SharedWork, task: object, threads: int) -> Outcome:
         return execute(job, task, threads)
 
 
-def _work_of(job: Job) -> Any:
+def _work_of(job: SharedWork) -> Any:
     for kept in _kept[:]:
         kept.cancel()
         if kept.job == job.id:

@@ -19,7 +19,7 @@ _SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib"}
 
 
 @dataclass(frozen=True)
-class _Block:
+class _EncodedBlock:
     stored: Sequence[Bytes]
     uncompressed: Bytes = b""
 
@@ -42,14 +42,14 @@ class ByteRowWriter:
     def header_bytes(self) -> int:
         return len(self.header)
 
-    def seal(self, parts: Sequence[Rows]) -> _Block:
+    def seal(self, parts: Sequence[Rows]) -> _EncodedBlock:
         return self.block_of([part.encoded() for part in parts])
 
-    def block_of(self, buffers: Sequence[Bytes]) -> _Block:
+    def block_of(self, buffers: Sequence[Bytes]) -> _EncodedBlock:
         if self.options.compression is None:
-            return _Block(buffers)
+            return _EncodedBlock(buffers)
         data = b"".join(buffers)
-        return _Block([deflate.compress_block(data, self.options.compression_level)], data)
+        return _EncodedBlock([deflate.compress_block(data, self.options.compression_level)], data)
 
     def new_shard(self, scratch_folder: str) -> "_Shard":
         return _Shard(self)
@@ -67,7 +67,7 @@ class _Shard:
         return [*start, *(self.append(self._writer.block_of([header])) if header else ())]
 
     def append(self, block: object) -> Sequence[Bytes]:
-        sealed = cast(_Block, block)
+        sealed = cast(_EncodedBlock, block)
         if self._container:
             self._container.include(sealed.uncompressed)
         return sealed.stored

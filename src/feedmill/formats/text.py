@@ -35,7 +35,7 @@ def warn_of_table(source: Input, options: ReadOptions) -> None:
         )
 
 
-def _survey(survey: blocks.Survey) -> blocks.Survey:
+def _survey(survey: blocks.TextSurvey) -> blocks.TextSurvey:
     for offset, length, (rows, bad, first_bad) in survey.run(0, blocks.whole_lines, _count):
         if bad:
             survey.encoding_fault(bad, offset + first_bad)
@@ -52,7 +52,7 @@ def _count(data: pa.Buffer, is_utf8: bool) -> tuple[int, int, int]:
     return sum(good), good.count(False), sum(map(len, lines[: good.index(False)]))
 
 
-def _parse(data: pa.Buffer, block: blocks.Block, _: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def _parse(data: pa.Buffer, block: blocks.TextBlock, _: Sequence[str]) -> Iterator[pa.RecordBatch]:
     text = bytes(data)
     if block.is_plain:
         if b"\r" in text:

@@ -14,7 +14,7 @@ from feedmill.loader.settings import Delivery
 from feedmill.loader.whole_steps import EpochOfSteps
 from feedmill.loader.window import Lane
 from feedmill.runtime import parallel, ranks
-from feedmill.tensors.blocks import Packer, Picks
+from feedmill.tensors.blocks import BlockPacker, Picks
 
 # Batches are made several to a job, since passing one between threads costs as much as making it.
 _JOB_BYTES = 16 << 20
@@ -88,7 +88,9 @@ def _apart(transform: Callable[[Any], Any], batch: Any) -> Any:
         return transform(batch)
 
 
-def _make(packer: Packer, stages: Sequence[Callable[[Any], Any]], plans: list[_Plan]) -> list[Any]:
+def _make(
+    packer: BlockPacker, stages: Sequence[Callable[[Any], Any]], plans: list[_Plan]
+) -> list[Any]:
     batches = []
     for count, picks in plans:
         batch = packer.gather([pick() for pick in picks], count)

@@ -17,7 +17,7 @@ from feedmill.loader.state import Place
 from feedmill.runtime import ranks
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
-from feedmill.tensors.blocks import Packer
+from feedmill.tensors.blocks import BlockPacker
 from feedmill.tensors.layout import lay_out
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Loader:
             check_arguments(pipeline.schema, layout, pad)
         self._lanes = settings.lanes_of(lanes, world_size, pipeline.ranks)
         settings.announce_count(pipeline)
-        packer = Packer(pipeline.schema, layout)
+        packer = BlockPacker(pipeline.schema, layout)
         self._pieces = Pieces(pipeline, packer, cache=cache, is_packed=packed)
         self._length = len(self._steps(Place()))
 

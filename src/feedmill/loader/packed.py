@@ -8,7 +8,7 @@ import pyarrow as pa
 from feedmill.columns import nested
 from feedmill.errors import RowError, UsageError, listed, nearest, quoted
 from feedmill.packing.collate import INPUT_IDS, LABELS, SEQ_LENS, mismatch, model_arguments
-from feedmill.tensors.layout import Layout
+from feedmill.tensors.layout import BatchLayout
 
 COLUMNS = (INPUT_IDS, LABELS, SEQ_LENS)
 
@@ -16,7 +16,7 @@ COLUMNS = (INPUT_IDS, LABELS, SEQ_LENS)
 _TAKEN = ("attention_mask", "position_ids", "use_cache", "cu_seq_lens_q", "cu_seq_lens_k")
 
 
-def check_arguments(schema: pa.Schema, layout: Layout, padded: Any) -> None:
+def check_arguments(schema: pa.Schema, layout: BatchLayout, padded: Any) -> None:
     if INPUT_IDS not in schema.names:
         raise UsageError(
             f"packed=True needs a column {quoted(INPUT_IDS)}. {nearest(INPUT_IDS, schema.names)}\n"

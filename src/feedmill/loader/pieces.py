@@ -15,7 +15,7 @@ from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
 from feedmill.steps.select import Projection
 from feedmill.tensors import blocks
-from feedmill.tensors.blocks import Packer, Run
+from feedmill.tensors.blocks import BlockPacker, Run
 
 Decoding = Callable[[], list[Run]]
 """Waits for rows that the pool is decoding."""
@@ -25,7 +25,9 @@ _PERMUTATION_BYTES = 4
 
 
 class Pieces:
-    def __init__(self, pipeline: Pipeline, packer: Packer, *, cache: bool, is_packed: bool) -> None:
+    def __init__(
+        self, pipeline: Pipeline, packer: BlockPacker, *, cache: bool, is_packed: bool
+    ) -> None:
         self.pipeline = pipeline
         self.packer = packer
         self.is_packed = is_packed
@@ -35,7 +37,7 @@ class Pieces:
         self.rows = sum(self.counts)
         self._cache: dict[int, list[Run]] | None = {} if cache else None
         # By piece, so that one which is decoded twice counts once. None after the warning.
-        self._tallies: dict[int, warning_counts.Tallies] | None = {}
+        self._warnings: dict[int, warning_counts.WarningCounts] | None = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cache": None if self._cache is None else {}}
@@ -80,14 +82,14 @@ class Pieces:
 
     def warn_once(self) -> None:
         """Of what the steps have counted, such as values that a vocabulary lacks."""
-        found, self._tallies, totals = self._tallies or {}, None, warning_counts.Tallies()
+        found, self._warnings, totals = self._warnings or {}, None, warning_counts.WarningCounts()
         for each in list(found.values()):
             warning_counts.merge(totals, each)
         warning_counts.report(totals)
 
     def _decoded(self, piece: int, skip: int) -> Iterator[Run]:
         """Checks the count, since the whole order was planned from it."""
-        left, totals = self.counts[piece] - skip, warning_counts.Tallies()
+        left, totals = self.counts[piece] - skip, warning_counts.WarningCounts()
         if all(isinstance(step, Projection | ColumnStep) for step in self.pipeline.steps):
             runs = self.pipeline.on_this_thread(self._pack, piece, skip)
         else:
@@ -96,9 +98,9 @@ class Pieces:
             while True:
                 with warning_counts.collected() as found:
                     run = next(runs, None)
-                if found and (tallies := self._tallies) is not None:
+                if found and (warnings := self._warnings) is not None:
                     warning_counts.merge(totals, found)
-                    tallies[piece] = totals
+                    warnings[piece] = totals
                 if run is None or (left := left - run.rows) < 0:
                     break
                 yield run

@@ -12,7 +12,7 @@ from feedmill import _native
 from feedmill.loader.order import Share, Window
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import parallel
-from feedmill.tensors.blocks import Packer, Picks, Run
+from feedmill.tensors.blocks import BlockPacker, Picks, Run
 
 # Rows decoded ahead for each row handed over. Spread so, decoding never crowds out the batches.
 _PACE_SHUFFLED = 2
@@ -100,7 +100,7 @@ class Lane:
         return True
 
 
-def _fill(packer: Packer, opened: _Opening) -> _Filled:
+def _fill(packer: BlockPacker, opened: _Opening) -> _Filled:
     return packer.joined([run for part in opened.started for run in part()]), opened.permutation()
 
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, quoted
-from feedmill.packing.rows import Layout, lengths_of
+from feedmill.packing.rows import PackLayout, lengths_of
 from feedmill.packing.samples import excess, too_large
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import one_of
@@ -16,7 +16,7 @@ from feedmill.runtime.arguments import one_of
 _CUTS = ("split", "truncate")
 
 
-def check_oversize(oversize: str, layout: Layout) -> None:
+def check_oversize(oversize: str, layout: PackLayout) -> None:
     one_of("oversize", oversize, ["error", "drop", "alone", *_CUTS])
     if oversize in _CUTS and not _can_cut(layout):
         raise UsageError(
@@ -25,8 +25,10 @@ def check_oversize(oversize: str, layout: Layout) -> None:
         )
 
 
-def fitted(batch: pa.RecordBatch, layout: Layout, oversize: str) -> tuple[pa.RecordBatch, Offsets]:
-    """The samples to pack, and the row that each came from. It tallies what it drops or cuts."""
+def fitted(
+    batch: pa.RecordBatch, layout: PackLayout, oversize: str
+) -> tuple[pa.RecordBatch, Offsets]:
+    """The samples to pack, and the row that each came from. It counts what it drops or cuts."""
     over = too_large(layout.sizes(batch), layout.capacity)
     layout.check_alignment(batch)
     rows = np.arange(len(batch))
@@ -54,7 +56,7 @@ def fitted(batch: pa.RecordBatch, layout: Layout, oversize: str) -> tuple[pa.Rec
     return batch, rows
 
 
-def _can_cut(layout: Layout) -> bool:
+def _can_cut(layout: PackLayout) -> bool:
     return layout.measured in layout.joined and layout.measured in layout.capacity
 
 
@@ -62,7 +64,9 @@ def _count(chosen: npt.NDArray[np.bool_]) -> tuple[int, int]:
     return int(np.count_nonzero(chosen)), len(chosen)
 
 
-def _cut(batch: pa.RecordBatch, layout: Layout, keeps_all: bool) -> tuple[pa.RecordBatch, Offsets]:
+def _cut(
+    batch: pa.RecordBatch, layout: PackLayout, keeps_all: bool
+) -> tuple[pa.RecordBatch, Offsets]:
     """Cuts the tokens, and each list that is as long as they are in that row.
 
     Other lists, and other costs, stay with a sample's first part. Other columns are repeated.

@@ -29,7 +29,7 @@ _PER_TOKEN = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class PackLayout:
     """What becomes of each column."""
 
     capacity: Mapping[str, int]

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from feedmill.columns import nested, picking, sizes
 from feedmill.columns.nested import Offsets
-from feedmill.packing.rows import Layout
+from feedmill.packing.rows import PackLayout
 from feedmill.packing.samples import Samples, Sizes
 
 # Joining all the rows would take twice their memory, and joining none, a call for each few rows.
@@ -14,8 +14,8 @@ _BLOCK_BYTES = 16 << 20
 _PLAN_BYTES = 64
 
 
-class Pile:
-    def __init__(self, layout: Layout) -> None:
+class SampleBuffer:
+    def __init__(self, layout: PackLayout) -> None:
         self._layout = layout
         self._blocks: list[pa.RecordBatch] = []
         self._loose: list[pa.RecordBatch] = []

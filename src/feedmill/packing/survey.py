@@ -18,7 +18,7 @@ _MOST_SAMPLES_TRIED = 1 << 17
 _WORTH_A_HINT = 0.1
 
 
-class Survey:
+class PackUsage:
     """Takes the pack step's description from the manifest, and then each batch in order."""
 
     def __init__(self, description: Mapping[str, Any]) -> None:

@@ -108,8 +108,8 @@ class Pipeline:
         while skip and chosen and skip >= (held := self._rows_of(chosen[0])) >= 0:
             chosen, skip = chosen[1:], skip - held
 
-        def finished(chunk: Chunk) -> tuple[R, warning_counts.Tallies]:
-            return late.apply(chunk).run(finish), chunk.tallies
+        def finished(chunk: Chunk) -> tuple[R, warning_counts.WarningCounts]:
+            return late.apply(chunk).run(finish), chunk.warnings
 
         chunks = _within(self._kept(early, chosen, found), skip, rows)
         return _reported(parallel.ordered(finished, chunks))
@@ -124,7 +124,7 @@ class Pipeline:
         route = self._narrowing
         for chunk in _within(_until_stopped(route.chunks(self.source.pieces[piece])), skip, None):
             result = route.apply(chunk).run(finish)
-            warning_counts.report(chunk.tallies)
+            warning_counts.report(chunk.warnings)
             yield result
 
     def locate(self, row: int) -> tuple[str, int]:
@@ -154,7 +154,7 @@ class Pipeline:
         pieces = (sample or self.source).pieces if rows else ()
         kept = (early.apply(chunk) for piece in pieces for chunk in early.chunks(piece))
         with closing(kept):
-            made = ((late.apply(each).batch, each.tallies) for each in _within(kept, 0, rows))
+            made = ((late.apply(each).batch, each.warnings) for each in _within(kept, 0, rows))
             batches = list(_reported(made))
         return pa.Table.from_batches(batches or [nested.empty_batch(schema)], schema)
 
@@ -248,9 +248,11 @@ def _within(chunks: Iterable[Chunk], skip: int, rows: int | None) -> Iterator[Ch
         skip = max(0, skip - len(chunk))
 
 
-def _reported(results: Iterable[tuple[R, warning_counts.Tallies]]) -> Generator[R, None, None]:
+def _reported(
+    results: Iterable[tuple[R, warning_counts.WarningCounts]],
+) -> Generator[R, None, None]:
     """Passes tallies on to a task as they come, and else warns of them at the end."""
-    totals: warning_counts.Tallies = {}
+    totals: warning_counts.WarningCounts = {}
     try:
         for result, found in results:
             if warning_counts.is_collecting():

@@ -26,7 +26,7 @@ class Chunk:
     first_row: int
     kept: tuple[pa.Array | int, ...] = ()
     """Each cut since it was read: a mask, or how many rows were taken off the front."""
-    tallies: warning_counts.Tallies = field(default_factory=dict)
+    warnings: warning_counts.WarningCounts = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -37,7 +37,7 @@ class Chunk:
                 result = work(self.batch)
         except RowError as error:
             raise error.at(*self.locate(error.row)) from error.__cause__
-        warning_counts.merge(self.tallies, found)
+        warning_counts.merge(self.warnings, found)
         return result
 
     def locate(self, row: int) -> tuple[str, int]:
@@ -93,7 +93,7 @@ class Route:
             with warning_counts.collected() as found:
                 if (batch := next(batches, None)) is None:
                     return
-            yield Chunk(batch, piece, row, tallies=found)
+            yield Chunk(batch, piece, row, warnings=found)
             row += len(batch)
 
     def apply(self, chunk: Chunk) -> Chunk:

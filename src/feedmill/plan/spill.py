@@ -151,7 +151,7 @@ def _written(
 
     # Not synced: a write that resumes checks the file first.
     path = f"{scratch.folder}/{name}"
-    with warning_counts.collected() as tallies, scratch.storage.create(path) as sink:
+    with warning_counts.collected() as warnings, scratch.storage.create(path) as sink:
         for batch in segments(advance_and_note, note):
             content = encode(batch) if len(batch) else b""
             crc = _native.crc32c(content, crc)
@@ -165,6 +165,6 @@ def _written(
         "sizes": sizes,
         "rows": rows,
         "note": json.loads(json.dumps(note)),
-        "tallies": tallies,
+        "tallies": warnings,
         "advanced": sum(advanced),
     }

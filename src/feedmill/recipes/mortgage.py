@@ -13,9 +13,9 @@ from feedmill.errors import FeedmillError, warn
 from feedmill.formats.detect import natural_order
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime.arguments import whole_number
-from feedmill.tensors.blocks import Packer, Picks
+from feedmill.tensors.blocks import BlockPacker, Picks
 from feedmill.tensors.for_torch import as_tensors, torch
-from feedmill.tensors.layout import Layout, lay_out
+from feedmill.tensors.layout import BatchLayout, lay_out
 from feedmill.tensors.mapped import MappedRows, checked_indices
 
 __all__ = ["MortgageParquetDataset", "dataset_from_parquet", "load_tensors_from_parquet"]
@@ -28,7 +28,7 @@ def load_tensors_from_parquet(path: Path, target_name: str = "delinquency_12") -
     """The other columns as an int64 matrix, then the target as float32 if the file has it."""
     files = [os.fspath(path)]
     pipeline, layout = _open(files, files, target_name)
-    packer = Packer(pipeline.schema, layout)
+    packer = BlockPacker(pipeline.schema, layout)
     runs = list(pipeline.stream(packer.pack))
     rows = np.arange(sum(run.rows for run in runs), dtype=np.int64)
     return _as_tuple(packer.gather([Picks(packer.joined(runs), rows)], len(rows)))
@@ -97,7 +97,7 @@ def dataset_from_parquet(
     return MortgageParquetDataset(root_path, num_samples, shuffle_files=shuffle_files)
 
 
-def _open(files: Sequence[str], order: Sequence[str], target: str) -> tuple[Pipeline, Layout]:
+def _open(files: Sequence[str], order: Sequence[str], target: str) -> tuple[Pipeline, BatchLayout]:
     """The rows follow `order` and the columns `files`, so that shuffling cannot move a column."""
     dataset = read(files, format="parquet")
     index = {name for file in files for name in _stored_index(file)} - {target}

@@ -31,7 +31,7 @@ class _Scanned(NamedTuple, Generic[R]):
     result: R
     rows: int
     first_rows: pa.RecordBatch | None
-    tallies: warning_counts.Tallies
+    warnings: warning_counts.WarningCounts
     weight: int
 
 
@@ -45,22 +45,22 @@ class Pass:
 
     def map(self, scan: Callable[[int, pa.RecordBatch], R]) -> Iterator[R]:
         """`scan` of each batch in order, and of a number that no other batch has."""
-        tallies: warning_counts.Tallies = {}
+        warnings: warning_counts.WarningCounts = {}
         for each in self._scanned(scan):
             if each.first_rows is not None and self.rows < _FIRST_ROWS:
                 self.first.append(each.first_rows[: _FIRST_ROWS - self.rows])
             self.rows += each.rows
             self._advance(each.rows)
-            warning_counts.merge(tallies, each.tallies)
+            warning_counts.merge(warnings, each.warnings)
             yield each.result
-        warning_counts.report(tallies)
+        warning_counts.report(warnings)
 
     def _scanned(self, scan: Callable[[int, pa.RecordBatch], R]) -> Iterator[_Scanned[R]]:
         def scanned(each: _Numbered) -> _Scanned[R]:
             batch = each.chunk.batch
             first = batch[:_FIRST_ROWS] if each.may_be_first else None
             result = scan(each.number, batch)
-            return _Scanned(result, len(batch), first, each.chunk.tallies, each.weight)
+            return _Scanned(result, len(batch), first, each.chunk.warnings, each.weight)
 
         pieces = self._source.pieces
         starts = accumulate((max(0, rows) for rows in rows_of(pieces)), initial=0)

@@ -43,7 +43,7 @@ class _Thread(threading.local):
 _this = _Thread()
 
 
-class _Job(Generic[R]):
+class _Call(Generic[R]):
     def __init__(self, work: Callable[[], R] | None) -> None:
         self.work = work
         self.done = False
@@ -71,7 +71,7 @@ class _Pool:
         self._work_ready = threading.Condition(self._lock)
         self._job_done = threading.Condition(self._lock)
         self._turn_free = threading.Condition(self._lock)
-        self._queue: dict[_Job[Any], None] = {}
+        self._queue: dict[_Call[Any], None] = {}
         self._threads: set[threading.Thread] = set()
         self._started = self._idle = self._computing = self._returning = 0
         self._process = os.getpid()
@@ -86,8 +86,8 @@ class _Pool:
     def free_turns(self) -> int:
         return max(0, self.workers - self._computing)
 
-    def submit(self, work: Callable[[], R]) -> _Job[R]:
-        job = _Job(work)
+    def submit(self, work: Callable[[], R]) -> _Call[R]:
+        job = _Call(work)
         with self._lock:
             if not self.stopped:
                 self._queue[job] = None
@@ -95,7 +95,7 @@ class _Pool:
         self.check()
         return job
 
-    def result(self, job: _Job[R], later: Iterable[_Job[Any]] = ()) -> R:
+    def result(self, job: _Call[R], later: Iterable[_Call[Any]] = ()) -> R:
         """Waits for `job`. A worker runs it, or else one of `later`, rather than wait."""
         while not job.done:
             self.check()
@@ -117,7 +117,7 @@ class _Pool:
             raise job.error
         return job.value
 
-    def cancel(self, jobs: Iterable[_Job[Any]]) -> None:
+    def cancel(self, jobs: Iterable[_Call[Any]]) -> None:
         if self._lock_may_be_stuck():
             return
         with self._lock:
@@ -209,13 +209,13 @@ class _Pool:
             self._idle += 1
         return thread is not None
 
-    def _run(self, job: _Job[Any]) -> None:
+    def _run(self, job: _Call[Any]) -> None:
         job.run()
         with self._lock:
             job.done = True
             self._job_done.notify_all()
 
-    def _next_job(self) -> _Job[Any] | None:
+    def _next_job(self) -> _Call[Any] | None:
         with self._lock:
             if job := next(iter(self._queue), None):
                 del self._queue[job]
@@ -355,7 +355,7 @@ def ordered(
     `spare` threads more may start, to take the turns of jobs that are `waiting`.
     """
     pending = iter(items)
-    jobs: deque[_Job[R]] = deque()
+    jobs: deque[_Call[R]] = deque()
     with _pool(workers, spare) as pool:
         try:
             while True:
@@ -388,7 +388,7 @@ def flattened(
         return taken, None
 
     pending = enumerate(streams)
-    jobs: deque[_Job[tuple[deque[T], Iterator[T] | None]]] = deque()
+    jobs: deque[_Call[tuple[deque[T], Iterator[T] | None]]] = deque()
     with _pool(None) as pool:
         try:
             while True:
@@ -415,7 +415,7 @@ def overlapped(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [result for future in started for result in future.result()]
 
 
-def _top_up(pool: _Pool, jobs: deque[_Job[R]], work: Iterator[Callable[[], R]]) -> None:
+def _top_up(pool: _Pool, jobs: deque[_Call[R]], work: Iterator[Callable[[], R]]) -> None:
     if jobs and jobs[-1].error is not None:
         return
     with pool.current():
@@ -424,7 +424,7 @@ def _top_up(pool: _Pool, jobs: deque[_Job[R]], work: Iterator[Callable[[], R]]) 
                 jobs.append(pool.submit(each))
         except Exception as error:
             # It waits its turn, so that the earliest fault in the data is the one reported.
-            failed: _Job[R] = _Job(None)
+            failed: _Call[R] = _Call(None)
             failed.error, failed.done = error, True
             jobs.append(failed)
 

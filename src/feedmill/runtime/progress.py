@@ -10,19 +10,19 @@ Advance = Callable[[int], None]
 
 
 @dataclass
-class Report:
+class WorkReport:
     """What a command learns of its work, besides the result."""
 
     reused_rows: int = 0
 
 
-_report: ContextVar[Report | None] = ContextVar("feedmill_report", default=None)
+_report: ContextVar[WorkReport | None] = ContextVar("feedmill_report", default=None)
 
 
 @contextmanager
-def shown() -> Iterator[Report]:
+def shown() -> Iterator[WorkReport]:
     """Shows the bars of the block's work, if stderr is a terminal."""
-    token = _report.set(report := Report())
+    token = _report.set(report := WorkReport())
     try:
         yield report
     finally:

@@ -6,10 +6,10 @@ from contextvars import ContextVar
 
 from feedmill.errors import warn
 
-Tallies = dict[str, tuple[int, int]]
+WarningCounts = dict[str, tuple[int, int]]
 """For each message, its count and what that is out of."""
 
-_current: ContextVar[Tallies | None] = ContextVar("feedmill_tallies", default=None)
+_current: ContextVar[WarningCounts | None] = ContextVar("feedmill_tallies", default=None)
 
 
 def add(message: str, count: int, of: int = 0) -> None:
@@ -25,7 +25,7 @@ def report(found: Mapping[str, Sequence[int]]) -> None:
         warn("\n".join(lines))
 
 
-def merge(totals: Tallies, found: Mapping[str, Sequence[int]]) -> None:
+def merge(totals: WarningCounts, found: Mapping[str, Sequence[int]]) -> None:
     for message, (count, of) in found.items():
         before = totals.get(message, (0, 0))
         totals[message] = (before[0] + int(count), before[1] + int(of))
@@ -36,9 +36,9 @@ def is_collecting() -> bool:
 
 
 @contextmanager
-def collected() -> Iterator[Tallies]:
+def collected() -> Iterator[WarningCounts]:
     """Keeps what this thread adds in the block. Do not yield inside it."""
-    totals: Tallies = {}
+    totals: WarningCounts = {}
     token = _current.set(totals)
     try:
         yield totals

@@ -16,8 +16,8 @@ from feedmill.engines.engine import Workspace
 from feedmill.packing import plan
 from feedmill.packing.oversize import check_oversize, fitted
 from feedmill.packing.plan import Plan, arrays_of
-from feedmill.packing.rows import SOURCE_ROWS, Layout
-from feedmill.packing.sample_buffer import Pile
+from feedmill.packing.rows import SOURCE_ROWS, PackLayout
+from feedmill.packing.sample_buffer import SampleBuffer
 from feedmill.packing.samples import MOST, check_capacity
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
@@ -46,7 +46,7 @@ class Pack(Stage):
         seed: int = 0,
         oversize: str = "error",
     ) -> None:
-        layout = Layout.of(schema, check_capacity(capacity))
+        layout = PackLayout.of(schema, check_capacity(capacity))
         check_oversize(oversize, layout)
         ranks, seed = whole_number("ranks", ranks, most=MOST), whole_number("seed", seed, least=0)
         wanted = ranks * max(layout.capacity.values()) * _RUN_BYTES_A_TOKEN
@@ -85,7 +85,7 @@ class Pack(Stage):
 class _Packer:
     """A task spills its packs, as many batches as its note says, and then its leftover samples."""
 
-    layout: Layout
+    layout: PackLayout
     ranks: int
     seed: int
     oversize: str
@@ -122,24 +122,24 @@ class _Packer:
         self, samples: Iterable[pa.RecordBatch], task: int, note: dict[str, Any], is_last: bool
     ) -> Iterator[pa.RecordBatch]:
         note["packed"] = 0
-        pile, carried, draw = Pile(self.layout), 0, task << 32
+        buffer, carried, draw = SampleBuffer(self.layout), 0, task << 32
         for batch in samples:
             # A task is about one run. It may run over by a little, as short runs are less even.
-            if pile.nbytes - carried > self.run_bytes * 5 // 4:
-                left = yield from self._packs(pile, draw, note, whole=False)
-                pile, draw = Pile(self.layout), draw + 1
+            if buffer.nbytes - carried > self.run_bytes * 5 // 4:
+                left = yield from self._packs(buffer, draw, note, whole=False)
+                buffer, draw = SampleBuffer(self.layout), draw + 1
                 for each in left:
-                    pile.add(each)
-                carried = pile.nbytes
-            pile.add(batch)
-        if pile.nbytes:
-            yield from (yield from self._packs(pile, draw, note, whole=is_last))
+                    buffer.add(each)
+                carried = buffer.nbytes
+            buffer.add(batch)
+        if buffer.nbytes:
+            yield from (yield from self._packs(buffer, draw, note, whole=is_last))
 
     def _packs(
-        self, pile: Pile, draw: int, note: dict[str, Any], whole: bool
+        self, buffer: SampleBuffer, draw: int, note: dict[str, Any], whole: bool
     ) -> Generator[pa.RecordBatch, None, list[pa.RecordBatch]]:
         """Yields the pile's packs, or unless `whole`, most of its steps. Returns the rest."""
-        samples = pile.samples()
+        samples = buffer.samples()
         members, starts = arrays_of(
             Plan(
                 samples, self.ranks, self.seed, count_draw=draw, order_draw=draw, whole_steps=whole
@@ -156,13 +156,13 @@ class _Packer:
 
         def segment(span: tuple[int, int]) -> pa.RecordBatch:
             own = starts[span[0] : span[1] + 1]
-            return self.layout.join(pile.take(members[own[0] : own[-1]]), own - own[0])
+            return self.layout.join(buffer.take(members[own[0] : own[-1]]), own - own[0])
 
-        at_once = max(1, _SEGMENT_BYTES * samples.given // pile.nbytes)
+        at_once = max(1, _SEGMENT_BYTES * samples.given // buffer.nbytes)
         for packs in parallel.ordered(segment, pairwise(sizes.cuts(starts, at_once))):
             note["packed"] += 1
             yield packs
-        return [pile.take(left[at : at + at_once]) for at in range(0, len(left), at_once)]
+        return [buffer.take(left[at : at + at_once]) for at in range(0, len(left), at_once)]
 
 
 def _held_back(counts: Offsets, ranks: int) -> npt.NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.tensors import forms, numbers
-from feedmill.tensors.layout import WHOLE, Layout, flattened
+from feedmill.tensors.layout import WHOLE, BatchLayout, flattened
 from feedmill.tensors.numbers import DType
 from feedmill.tensors.slabs import allocate
 
@@ -22,7 +22,7 @@ _ARROW_LETTERS = {
 }
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     records: pa.Buffer
     """The layout's groups, a row at a time."""
     widths: list[int]
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 class Run(NamedTuple):
     """Rows `start` up to `stop` of a block."""
 
-    block: Block
+    block: RowBlock
     start: int
     stop: int
 
@@ -51,10 +51,10 @@ class Picks(NamedTuple):
     step: int = 1
 
 
-class Packer:
+class BlockPacker:
     """Packs Arrow's batches into blocks, and gathers rows from them. It may run on many threads."""
 
-    def __init__(self, schema: pa.Schema, layout: Layout) -> None:
+    def __init__(self, schema: pa.Schema, layout: BatchLayout) -> None:
         self.layout = layout
         self._has_structs = schema.names != layout.schema.names
         self._shapes = [
@@ -86,7 +86,7 @@ class Packer:
             group, (column, row) = self.layout.groups[fault.args[0]], fault.args[1:]
             name = group.columns[column]
             raise numbers.fault(batch.column(name), row, name, group.dtype) from None
-        return Run(Block(records, widths, strands), 0, len(batch))
+        return Run(RowBlock(records, widths, strands), 0, len(batch))
 
     def joined(self, runs: Sequence[Run]) -> _native.Rows:
         """The runs' rows, numbered from 0. Nothing is copied."""

@@ -30,7 +30,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     schema: pa.Schema
     """Of the columns, with structs flattened."""
     groups: Sequence[Group]
@@ -43,7 +43,7 @@ class Layout:
 
 def lay_out(
     schema: pa.Schema, *, label: str | None = None, stack: Any = None, pad: Any = None
-) -> Layout:
+) -> BatchLayout:
     given, schema = schema, pa.schema(_flat_fields(list(schema)))
     if len(given) and not len(schema):
         raise UsageError("the columns are structs with no fields. Name one that holds values.")
@@ -73,7 +73,7 @@ def lay_out(
             by_dtype.setdefault(dtype, []).append(name)
     groups += [Group(tuple(columns), dtype) for dtype, columns in by_dtype.items()]
     is_whole = stack is not None and not isinstance(stack, Mapping)
-    return Layout(schema, groups, forms, None if is_whole else keys, label)
+    return BatchLayout(schema, groups, forms, None if is_whole else keys, label)
 
 
 def flattened(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -16,8 +16,8 @@ from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.plan.pipeline import Pipeline
 from feedmill.storage import reason
-from feedmill.tensors.blocks import Block, Packer, Picks, Run
-from feedmill.tensors.layout import Layout
+from feedmill.tensors.blocks import BlockPacker, Picks, RowBlock, Run
+from feedmill.tensors.layout import BatchLayout
 
 _ALIGNMENT = 64
 
@@ -25,8 +25,8 @@ _ALIGNMENT = 64
 class MappedRows:
     """Copies in other processes share the file, which lasts as long as the original does."""
 
-    def __init__(self, pipeline: Pipeline, layout: Layout) -> None:
-        self._packer = Packer(pipeline.schema, layout)
+    def __init__(self, pipeline: Pipeline, layout: BatchLayout) -> None:
+        self._packer = BlockPacker(pipeline.schema, layout)
         descriptor, self._path = tempfile.mkstemp(prefix="feedmill-", suffix=".rows")
         delete = weakref.finalize(self, _delete, self._path, os.getpid())
         try:
@@ -63,7 +63,7 @@ class MappedRows:
         for rows, widths, places in self._saved:
             records, *rest = (content.slice(*place) for place in places)
             strands = list(zip(rest[::2], rest[1::2], strict=True))
-            runs.append(Run(Block(records, widths, strands), 0, rows))
+            runs.append(Run(RowBlock(records, widths, strands), 0, rows))
         return self._packer.joined(runs)
 
 

@@ -15,7 +15,7 @@ _NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
-class Block:
+class ShardBlock:
     parts: Sequence[Rows]
     ends_shard: bool
 
@@ -39,7 +39,7 @@ class Limit:
         return min(max(fit, 0 if held_rows else 1), self.rows - held_rows)
 
 
-def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> Iterator[Block]:
+def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> Iterator[ShardBlock]:
     """Takes no rows past the last limit. A shard is empty only where its limit is 0 rows."""
     pending = filter(len, stream)
     rows: Rows | None = None
@@ -50,7 +50,7 @@ def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> It
             if not (fit := limit.room(rows, shard_rows, shard_bytes)):
                 break
             if filled >= block_bytes:
-                yield Block(parts, ends_shard=False)
+                yield ShardBlock(parts, ends_shard=False)
                 parts, filled = [], 0
             fills_block = int(np.searchsorted(rows.offsets, rows.offsets[0] + block_bytes - filled))
             count = min(fit, fills_block, len(rows))
@@ -61,4 +61,4 @@ def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> It
             filled += part.nbytes
         if not parts and limit.rows:
             return
-        yield Block(parts, ends_shard=True)
+        yield ShardBlock(parts, ends_shard=True)

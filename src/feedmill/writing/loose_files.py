@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from feedmill.formats.contract import Writer
 from feedmill.runtime import parallel
 from feedmill.writing import write
-from feedmill.writing.cutting import Block
+from feedmill.writing.cutting import ShardBlock
 from feedmill.writing.shard_files import write_shards
 
 
 def write_loose_files(
-    dest: str, blocks: Iterable[Block], writer: Writer, names: Iterable[str]
+    dest: str, blocks: Iterable[ShardBlock], writer: Writer, names: Iterable[str]
 ) -> list[str]:
     """No file appears until all are whole, and a failure leaves none. Returns the names used."""
     destination = write.find_destination(dest)

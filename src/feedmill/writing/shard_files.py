@@ -15,7 +15,7 @@ from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError
 from feedmill.storage.checksums import checksum_of, checksum_text
-from feedmill.writing.cutting import Block
+from feedmill.writing.cutting import ShardBlock
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class _Sealed:
 
 
 def write_shards(
-    blocks: Iterable[Block],
+    blocks: Iterable[ShardBlock],
     writer: Writer,
     storage: Storage,
     folder: str,
     names: Iterable[str],
     advance: Advance,
 ) -> Iterator[Finished]:
-    def seal(block: Block) -> _Sealed:
+    def seal(block: ShardBlock) -> _Sealed:
         return _Sealed(
             writer.seal(block.parts) if block.parts else None,
             sum(map(len, block.parts)),

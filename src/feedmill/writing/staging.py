@@ -7,7 +7,7 @@ from itertools import count
 
 from feedmill.engines import receipts
 from feedmill.manifest import manifest
-from feedmill.runtime.warning_counts import Tallies
+from feedmill.runtime.warning_counts import WarningCounts
 from feedmill.storage import Storage
 from feedmill.writing.shard_files import Finished
 
@@ -28,12 +28,12 @@ class Staging:
         extra = {"first_row": first_row, "notices": sorted(finished.notices)}
         receipts.put(self.storage, self.folder, f"{task}-{index}.json", receipt | extra)
 
-    def record_end(self, task: int, shards: int, rows: int, tallies: Tallies) -> None:
-        receipt = {"shards": shards, "rows": rows, "tallies": tallies}
+    def record_end(self, task: int, shards: int, rows: int, warnings: WarningCounts) -> None:
+        receipt = {"shards": shards, "rows": rows, "tallies": warnings}
         receipts.put(self.storage, self.folder, f"{task}.done", receipt)
 
-    def recover(self, task: int) -> tuple[list[Finished], Tallies | None]:
-        """The task's first shards that are still whole, and if they are all, what it tallied."""
+    def recover(self, task: int) -> tuple[list[Finished], WarningCounts | None]:
+        """The task's first shards that are still whole, and if they are all, its warning counts."""
         found: list[Finished] = []
         rows = 0
         while finished := self._recover_shard(f"{task}-{len(found)}.json", rows):

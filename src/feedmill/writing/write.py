@@ -40,7 +40,7 @@ def write(
     destination = find_destination(dest, filesystem)
     runner = engine.THREADS if on == "local" else engine.join_ray(workers)
     cluster = None if on == "local" else lambda: runner
-    with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as tallies:
+    with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as warnings:
         job.check_destination(destination.storage.resolve(destination.path), destination.name)
         writer = make_writer(job, options)
         try:
@@ -76,7 +76,7 @@ def write(
                 destination.publish(manifest, staging, moves)
         except OSError as error:
             raise cannot_write(destination, error) from error
-    warning_counts.report(tallies)
+    warning_counts.report(warnings)
     warn_of(writer, finished)
     return manifest
 
@@ -125,10 +125,10 @@ def run_task(
     advance: progress.Advance,
 ) -> tuple[list[Finished], int]:
     """Writes those of the task's shards that are missing. Also gives the rows that were not."""
-    finished, tallies = staging.recover(task.number)
+    finished, warnings = staging.recover(task.number)
     written = reused_rows = sum(each.shard.rows for each in finished)
     advance(reused_rows)
-    if tallies is None:
+    if warnings is None:
         rest = task.after(len(finished), reused_rows)
         limits: Iterable[cutting.Limit] = (
             [cutting.Limit(rows=rows) for rows in rest.quotas or ()]
@@ -139,7 +139,7 @@ def run_task(
         blocks = cutting.cut(rows, limits, writer.block_bytes)
         names = staging.names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
-        with warning_counts.collected() as tallies:
+        with warning_counts.collected() as warnings:
             for shard in write_shards(blocks, writer, storage, folder, names, advance):
                 staging.record(task.number, len(finished), written, shard)
                 finished.append(shard)
@@ -149,8 +149,8 @@ def run_task(
                 "fewer rows came than were counted.\nMake sure that the input does not change, "
                 "and that any map before a filter gives the same result every time."
             )
-        staging.record_end(task.number, len(finished), written, tallies)
-    warning_counts.report(tallies)
+        staging.record_end(task.number, len(finished), written, warnings)
+    warning_counts.report(warnings)
     return finished, reused_rows
 
 

@@ -159,7 +159,7 @@ def test_columns_left_to_pyarrow_stay_in_step_with_the_rest(tmp_path, monkeypatc
 @pytest.mark.parametrize("batches", [0, 1, 4])
 def test_pyarrow_goes_on_from_the_row_where_the_decoder_gave_up(tmp_path, monkeypatch, batches):
     monkeypatch.setattr(sizes, "MOST_BATCH_ROWS", 700)
-    calls, read = [], decoder.Decoder.read
+    calls, read = [], decoder.RowGroupDecoder.read
 
     def tiring(self, rows):
         calls.append(rows)
@@ -167,7 +167,7 @@ def test_pyarrow_goes_on_from_the_row_where_the_decoder_gave_up(tmp_path, monkey
             raise decoder.GaveUp
         return read(self, rows)
 
-    monkeypatch.setattr(decoder.Decoder, "read", tiring)
+    monkeypatch.setattr(decoder.RowGroupDecoder, "read", tiring)
     pq.write_table(pa.table({"id": range(3000)}), tmp_path / "t.parquet")
     assert fm.read(tmp_path / "t.parquet").to_arrow()["id"].to_pylist() == list(range(3000))
     assert len(calls) == batches + 1

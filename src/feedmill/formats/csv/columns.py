@@ -45,7 +45,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Column:
+class CsvColumn:
     type: pa.DataType
     role: str
     """As in native/csv_survey.h. Only "t" keeps its spaces, and NA."""
@@ -89,23 +89,26 @@ def find_decimal(
     return ".", unsure if ";" in delimiters or numbers & kinds.POINT_GROUPS else None
 
 
-def settle(name: str, seen: Seen, decimal: str, options: ReadOptions) -> Column:
+def settle(name: str, seen: Seen, decimal: str, options: ReadOptions) -> CsvColumn:
     asked = kinds.asked_for(name, options.types)
     if kinds.is_verbatim(asked):
-        return Column(pa.string(), "t")
+        return CsvColumn(pa.string(), "t")
     if options.date_format and _holds_dates(seen, asked, options.date_format):
-        return Column(_date_type(options.date_format), "v", options.date_format)
+        return CsvColumn(_date_type(options.date_format), "v", options.date_format)
     found = _type(seen, decimal, options)
     # Given as text, for the cast that follows to parse: 007 as an integer, 0.10 as a decimal.
     if asked is not None and (found == pa.string() or pa.types.is_decimal(asked)):
         is_float = pa.types.is_floating(asked)
         is_number = is_float or pa.types.is_decimal(asked)
-        return Column(pa.string(), "f" if is_float else "v", is_number=is_number)
-    return Column(found, {pa.string(): "t", pa.float64(): "f"}.get(found, "v"))
+        return CsvColumn(pa.string(), "f" if is_float else "v", is_number=is_number)
+    return CsvColumn(found, {pa.string(): "t", pa.float64(): "f"}.get(found, "v"))
 
 
 def doubts(
-    seen: Mapping[str, Seen], columns: Mapping[str, Column], options: ReadOptions, has_totals: bool
+    seen: Mapping[str, Seen],
+    columns: Mapping[str, CsvColumn],
+    options: ReadOptions,
+    has_totals: bool,
 ) -> list[str]:
     """Why each column is text that looks meant for numbers or dates."""
     return [

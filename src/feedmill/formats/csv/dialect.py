@@ -8,10 +8,10 @@ from itertools import takewhile
 from feedmill import _native
 from feedmill.errors import FeedmillError, UsageError, counted, listed, shown
 from feedmill.formats.csv import sniffing
-from feedmill.formats.csv.sniffing import ALIGNED, Row, Syntax, Table
+from feedmill.formats.csv.sniffing import ALIGNED, Row, SampleTable, Syntax
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext import blocks
-from feedmill.formats.plaintext.content import Content
+from feedmill.formats.plaintext.content import TextContent
 from feedmill.formats.plaintext.notices import Guesses, spellings
 
 MOST_COLUMNS = 100_000
@@ -46,7 +46,7 @@ class Dialect:
     guesses: Guesses
 
 
-def find_dialect(content: Content, options: ReadOptions) -> Dialect:
+def find_dialect(content: TextContent, options: ReadOptions) -> Dialect:
     if options.delimiter and not set(options.delimiter).isdisjoint('"\r\n'):
         raise UsageError(
             f"delimiter cannot hold a quote or a line break: {shown(options.delimiter)}."
@@ -107,14 +107,14 @@ def find_dialect(content: Content, options: ReadOptions) -> Dialect:
     )
 
 
-def plain_separator(content: Content) -> str | None:
+def plain_separator(content: TextContent) -> str | None:
     """The separator, spelled for a message, if the first rows are beyond doubt a table."""
     head = content.head(_HEAD_BYTES)
     table = _likeliest_table(head, len(head) < _HEAD_BYTES, None, "\t", ReadOptions())
     return table.syntax.spelled if sniffing.is_plain_table(table) else None
 
 
-def _after_lines(content: Content, lines: int) -> int:
+def _after_lines(content: TextContent, lines: int) -> int:
     offset, length = 0, _HEAD_BYTES
     if not lines:
         return 0
@@ -128,7 +128,7 @@ def _after_lines(content: Content, lines: int) -> int:
     return offset
 
 
-def _head(content: Content, start: int, quoting: str) -> tuple[bytes, bool]:
+def _head(content: TextContent, start: int, quoting: str) -> tuple[bytes, bool]:
     """Enough to judge by, and whether it is all there is."""
     length = _HEAD_BYTES
     while len(head := content.head(length, start)) == length:
@@ -143,7 +143,7 @@ def _head(content: Content, start: int, quoting: str) -> tuple[bytes, bool]:
 
 def _likeliest_table(
     head: bytes, is_whole: bool, given: str | None, usual: str, options: ReadOptions
-) -> Table:
+) -> SampleTable:
     others = [each for each in _DELIMITERS if each != usual and each.encode() in head]
     quotings = ["double", "backslash"] if b'\\"' in head else ["double"]
     if given == ALIGNED:
@@ -163,7 +163,7 @@ def _likeliest_table(
     return table
 
 
-def _may_be_aligned(head: bytes, is_whole: bool, table: Table, options: ReadOptions) -> bool:
+def _may_be_aligned(head: bytes, is_whole: bool, table: SampleTable, options: ReadOptions) -> bool:
     """Whether a lone column of text could be several that spaces line up, some of numbers."""
     if any(len(row.fields) > 1 for row in table.rows):
         return False
@@ -179,7 +179,7 @@ def _fields_from(head: bytes, start: int, syntax: Syntax) -> Iterator[Sequence[b
         yield fields
 
 
-def _table(head: bytes, is_whole: bool, syntax: Syntax, options: ReadOptions) -> Table:
+def _table(head: bytes, is_whole: bool, syntax: Syntax, options: ReadOptions) -> SampleTable:
     def split(syntax: Syntax) -> list[Row]:
         text = head if is_whole else head[: _native.whole_csv_rows(head, syntax)]
         start = len(text) - len(text.lstrip(b"\r\n"))
@@ -204,7 +204,7 @@ def _table(head: bytes, is_whole: bool, syntax: Syntax, options: ReadOptions) ->
         # numpy and gnuplot put comments above their numbers, and no header.
         comments = takewhile(lambda row: row.fields and row.fields[0].startswith(b"#"), rows[:-1])
         titles = max(titles, len([*comments]))
-    return Table(syntax, titles, rows[titles:])
+    return SampleTable(syntax, titles, rows[titles:])
 
 
 def _is_row(text: bytes, fields: Sequence[bytes], options: ReadOptions) -> bool:
@@ -213,7 +213,7 @@ def _is_row(text: bytes, fields: Sequence[bytes], options: ReadOptions) -> bool:
     return any(field.strip(b" \t") for field in fields) or b'"' in text
 
 
-def _check_first_row(content: Content, offset: int, row: Row, options: ReadOptions) -> None:
+def _check_first_row(content: TextContent, offset: int, row: Row, options: ReadOptions) -> None:
     if row.unclosed:
         raise content.error(
             offset,
@@ -235,7 +235,7 @@ def _check_first_row(content: Content, offset: int, row: Row, options: ReadOptio
         )
 
 
-def _cells(content: Content, start: int, header: Row) -> list[str]:
+def _cells(content: TextContent, start: int, header: Row) -> list[str]:
     try:
         return [field.decode().strip() for field in header.fields]
     except UnicodeDecodeError:

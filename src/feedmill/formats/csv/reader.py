@@ -11,7 +11,7 @@ from feedmill import _native
 from feedmill.errors import RowError, counted, listed, quoted, shown, warn
 from feedmill.formats.contract import Scan
 from feedmill.formats.csv import columns
-from feedmill.formats.csv.columns import Column, Seen
+from feedmill.formats.csv.columns import CsvColumn, Seen
 from feedmill.formats.csv.dialect import Dialect
 from feedmill.formats.csv.parsing import parse
 from feedmill.formats.csv.survey import SurveyedFile, survey_file
@@ -93,12 +93,12 @@ def _guesses(file: SurveyedFile, kept: Sequence[str], marks: notices.Guesses) ->
 @dataclass(frozen=True)
 class _Parser:
     dialect: Dialect
-    columns: Mapping[str, Column]
+    columns: Mapping[str, CsvColumn]
     seen: Mapping[str, Seen]
     decimal: str
 
     def __call__(
-        self, data: pa.Buffer, block: blocks.Block, wanted: Sequence[str]
+        self, data: pa.Buffer, block: blocks.TextBlock, wanted: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         dialect = self.dialect
         chosen = {name: self.columns[name] for name in wanted}
@@ -119,7 +119,7 @@ class _Parser:
                     batch = batch.set_column(index, name, self._finish(batch[index], name))
             yield batch
 
-    def _nulls_for_arrow(self, chosen: Mapping[str, Column]) -> Sequence[str] | None:
+    def _nulls_for_arrow(self, chosen: Mapping[str, CsvColumn]) -> Sequence[str] | None:
         """Arrow has one list for all columns, and trims none. None if that cannot serve."""
         held = dict.fromkeys("tfv", 0)
         for name, column in chosen.items():

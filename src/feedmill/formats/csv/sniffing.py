@@ -50,7 +50,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class SampleTable:
     """The first rows as one syntax splits them, less blank rows and titles."""
 
     syntax: Syntax
@@ -58,7 +58,7 @@ class Table:
     rows: Sequence[Row]
 
 
-def likeliest(tables: Sequence[Table]) -> Table:
+def likeliest(tables: Sequence[SampleTable]) -> SampleTable:
     """The one whose rows agree best in width, then the one with more numbers, then the first."""
     split = [table for table in tables if table.rows and len(table.rows[0].fields) > 1]
     if len(split) < 2:
@@ -67,7 +67,7 @@ def likeliest(tables: Sequence[Table]) -> Table:
     return max((table for table in split if _agreement(table) == best), key=_typed_share)
 
 
-def is_matrix(table: Table) -> bool:
+def is_matrix(table: SampleTable) -> bool:
     """Whether the rows are of one width, and below the first hold nothing but plain numbers."""
     if len(table.rows) < 2 or not _is_even(table):
         return False
@@ -78,12 +78,12 @@ def is_matrix(table: Table) -> bool:
     return True
 
 
-def has_value_column(table: Table) -> bool:
+def has_value_column(table: SampleTable) -> bool:
     """Whether the rows are of one width, and some column holds numbers, dates or such."""
     return _is_even(table) and any(_typed_columns(table.rows))
 
 
-def is_plain_table(table: Table) -> bool:
+def is_plain_table(table: SampleTable) -> bool:
     """Prose can have as many commas on each line, but a space follows those."""
     if len(table.rows) < 3 or not _is_even(table):
         return False
@@ -95,7 +95,7 @@ def is_plain_table(table: Table) -> bool:
     return is_tight or has_value_column(table)
 
 
-def _is_even(table: Table) -> bool:
+def _is_even(table: SampleTable) -> bool:
     widths = {len(row.fields) for row in table.rows}
     return len(widths) == 1 and min(widths) > 1
 
@@ -234,14 +234,14 @@ def _is_title(row: Row, width: int) -> bool:
     return is_phrase or (width > 2 and bool(row.fields[0].strip()))
 
 
-def _agreement(table: Table) -> float:
+def _agreement(table: SampleTable) -> float:
     width = len(table.rows[0].fields)
     sound = [row for row in table.rows if not row.unclosed and not row.backslashed]
     agreeing = sum(len(row.fields) == width for row in sound)
     return agreeing / (table.titles + len(table.rows))
 
 
-def _typed_share(table: Table) -> float:
+def _typed_share(table: SampleTable) -> float:
     fields = [field for row in table.rows for field in row.fields]
     # A quote that is left over shows that the split went through a quoted field.
     return sum(_is_value(field) - (b'"' in field) for field in fields) / len(fields)

@@ -22,7 +22,7 @@ _SHARD_NAME = re.compile(r"(^|/)part-\d{5,}-[0-9a-f]{16}\.csv(\.gz)?$")
 
 @dataclass
 class SurveyedFile:
-    survey: blocks.Survey
+    survey: blocks.TextSurvey
     dialect: Dialect
     seen: dict[str, Seen]
     guesses: dict[str, str] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class SurveyedFile:
     """The offset of a last row that seems to hold totals."""
 
 
-def survey_file(survey: blocks.Survey) -> SurveyedFile:
+def survey_file(survey: blocks.TextSurvey) -> SurveyedFile:
     options, name = survey.options, survey.content.name
     if is_ours := _SHARD_NAME.search(name):
         options = replace(options, header=options.header is not False)
@@ -88,11 +88,11 @@ def _swallows_rows(data: pa.Buffer, dialect: Dialect, rows: int, faults: int) ->
     return None if lines + bad_lines <= rows + faults else bad_lines <= faults
 
 
-def _without_quoting(survey: blocks.Survey) -> SurveyedFile | None:
+def _without_quoting(survey: blocks.TextSurvey) -> SurveyedFile | None:
     options = replace(survey.options, quoting="none")
     try:
         return survey_file(
-            blocks.Survey(survey.content, options, lambda _: None, survey.enough_rows)
+            blocks.TextSurvey(survey.content, options, lambda _: None, survey.enough_rows)
         )
     except StoreError:
         raise

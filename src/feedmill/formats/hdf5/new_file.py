@@ -11,7 +11,7 @@ from typing import Any
 from feedmill.formats.hdf5.values import h5py
 
 
-class NewFile:
+class NewHdf5File:
     """Use it on the pool, since Ctrl-C on the main thread would fail a write too."""
 
     def __init__(self, descriptor: int, **options: object) -> None:

@@ -85,7 +85,7 @@ def shaped(flat: pa.Array, kind: pa.DataType, rows: int) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class Column:
+class Hdf5Column:
     """How one column, or one field of a struct, is stored."""
 
     path: tuple[str, ...]
@@ -151,7 +151,7 @@ def _flat_to_numpy(array: pa.Array) -> Values:
     return values
 
 
-def columns_of(path: tuple[str, ...], kind: pa.DataType) -> list[Column]:
+def columns_of(path: tuple[str, ...], kind: pa.DataType) -> list[Hdf5Column]:
     """A struct becomes a group. Raises FeedmillError for a type that HDF5 lacks."""
     plain = nested.unwrapped_type(kind)
     if pa.types.is_struct(plain) and plain.num_fields:
@@ -176,7 +176,7 @@ def columns_of(path: tuple[str, ...], kind: pa.DataType) -> list[Column]:
             f"column {quoted('.'.join(path))} is {kind}, which HDF5 cannot store.\n"
             f"Reshape it with map(), or leave it out with {how_to_drop(path[0])}."
         )
-    return [Column(path, shape, dtype)]
+    return [Hdf5Column(path, shape, dtype)]
 
 
 def _number_dtype(kind: pa.DataType) -> np.dtype[Any] | None:

@@ -14,9 +14,9 @@ from feedmill.columns import nested
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats import columnar, deflate
 from feedmill.formats.contract import CUT, Rows
-from feedmill.formats.hdf5.new_file import NewFile
+from feedmill.formats.hdf5.new_file import NewHdf5File
 from feedmill.formats.hdf5.pages import PAGE_BYTES
-from feedmill.formats.hdf5.values import Column, Values, columns_of, h5py, write_chunk
+from feedmill.formats.hdf5.values import Hdf5Column, Values, columns_of, h5py, write_chunk
 from feedmill.formats.options import WriteOptions
 from feedmill.runtime import parallel
 from feedmill.storage import Bytes
@@ -68,10 +68,10 @@ def _check_names(keys: Sequence[str]) -> None:
 class _Shard:
     """HDF5 goes back to change what it wrote, so the file is built aside and then copied out."""
 
-    def __init__(self, columns: Sequence[Column], options: WriteOptions, folder: str) -> None:
+    def __init__(self, columns: Sequence[Hdf5Column], options: WriteOptions, folder: str) -> None:
         self._scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         # Tracking the columns' order would also stamp the time on the file.
-        self._file = NewFile(
+        self._file = NewHdf5File(
             self._scratch.fileno(), track_order=False, meta_block_size=_METADATA_BYTES
         )
         self._columns, self._options = columns, options
@@ -101,7 +101,7 @@ class _Shard:
 
 
 class _Dataset:
-    def __init__(self, file: Any, column: Column, options: WriteOptions) -> None:
+    def __init__(self, file: Any, column: Hdf5Column, options: WriteOptions) -> None:
         self._options = options
         self._chunk_rows = max(1, _CHUNK_BYTES // column.row_bytes)
         self._rows = 0

@@ -10,7 +10,7 @@ HEAD_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
-class Layout:
+class JsonLayout:
     """The native kernels read the first three fields by name."""
 
     by_line: bool
@@ -25,19 +25,19 @@ class Layout:
         return self.start > 0
 
 
-def find_layout(head: bytes) -> Layout:
+def find_layout(head: bytes) -> JsonLayout:
     if opening := re.match(rb"\s*\[(?=\s*([{\]]|\Z))", head):
-        return Layout(by_line=False, start=opening.end())
+        return JsonLayout(by_line=False, start=opening.end())
     # A first line that is cut short must not pass for the start of a longer object.
     first_line = re.match(rb"\s*[^\r\n]*", head)
     assert first_line is not None
-    _, _, _, (fault, at), _, _ = _native.survey_json(first_line[0], Layout(True), True)
+    _, _, _, (fault, at), _, _ = _native.survey_json(first_line[0], JsonLayout(True), True)
     if fault == "more" and head[at : at + 1] == b"{":
-        return Layout(by_line=False)
+        return JsonLayout(by_line=False)
     if fault == "unfinished" and first_line.end() < len(head):
         is_indented = re.match(rb'[\r\n]+([ \t]|[}"])', head[first_line.end() :])
-        return Layout(by_line=not is_indented)
-    return Layout(by_line=True)
+        return JsonLayout(by_line=not is_indented)
+    return JsonLayout(by_line=True)
 
 
 def recognises(head: bytes) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.json as pajson
 
 from feedmill import _native
 from feedmill.columns import nested, sizes
-from feedmill.formats.jsonl.layout import Layout
+from feedmill.formats.jsonl.layout import JsonLayout
 from feedmill.formats.jsonl.shapes import Path
 from feedmill.formats.plaintext import values
 
@@ -69,7 +69,7 @@ def _by_arrow(data: pa.Buffer, schema: pa.Schema) -> pa.Table:
     ).read_all()
 
 
-def tidied(data: pa.Buffer, layout: Layout, text_paths: Iterable[Path]) -> pa.Buffer:
+def tidied(data: pa.Buffer, layout: JsonLayout, text_paths: Iterable[Path]) -> pa.Buffer:
     """The good rows, one a line, with the values at `text_paths` made strings."""
     paths = []
     for path in text_paths:

@@ -11,7 +11,7 @@ from feedmill.errors import FeedmillError, warn
 from feedmill.formats.contract import Scan
 from feedmill.formats.inputs import Input
 from feedmill.formats.jsonl import parsing, shapes
-from feedmill.formats.jsonl.layout import HEAD_BYTES, Layout, find_layout
+from feedmill.formats.jsonl.layout import HEAD_BYTES, JsonLayout, find_layout
 from feedmill.formats.jsonl.shapes import Path, Shape
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext import blocks, kinds, notices
@@ -83,7 +83,7 @@ def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
     return blocks.first_rows(found.schema, found.pieces, rows)
 
 
-def _survey(survey: blocks.Survey) -> tuple[blocks.Survey, Layout, Shape]:
+def _survey(survey: blocks.TextSurvey) -> tuple[blocks.TextSurvey, JsonLayout, Shape]:
     content, options = survey.content, survey.options
     layout = replace(
         find_layout(content.head(HEAD_BYTES)),
@@ -118,7 +118,7 @@ def _survey(survey: blocks.Survey) -> tuple[blocks.Survey, Layout, Shape]:
     return survey, layout, row
 
 
-def _may_wrap_a_table(survey: blocks.Survey, layout: Layout, row: Shape) -> bool:
+def _may_wrap_a_table(survey: blocks.TextSurvey, layout: JsonLayout, row: Shape) -> bool:
     """Such as {"data": [{...}, {...}]}, or the object of columns that pandas writes by default."""
     is_document = re.search(r"\.json(\.\w+)?$", survey.content.name.lower())
     if not is_document or survey.rows != 1 or not survey.is_whole or layout.is_array:
@@ -128,7 +128,9 @@ def _may_wrap_a_table(survey: blocks.Survey, layout: Layout, row: Shape) -> bool
     return has_rows or (bool(columns) and all(each.fields or each.item for each in columns))
 
 
-def _report(survey: blocks.Survey, layout: Layout, fault: str, count: int, offset: int) -> None:
+def _report(
+    survey: blocks.TextSurvey, layout: JsonLayout, fault: str, count: int, offset: int
+) -> None:
     if fault == "keys":
         raise survey.content.error(offset, _TOO_MANY_KEYS)
     if not layout.by_line:
@@ -162,13 +164,13 @@ def _settle(name: str, shape: Shape, options: ReadOptions) -> _Column:
 
 @dataclass(frozen=True)
 class _Parser:
-    layout: Layout
+    layout: JsonLayout
     columns: Mapping[str, _Column]
     absent_leaves: int
     """Of the keys that only other files have, which this one's rows get as nulls."""
 
     def __call__(
-        self, data: pa.Buffer, block: blocks.Block, wanted: Sequence[str]
+        self, data: pa.Buffer, block: blocks.TextBlock, wanted: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         names = set(wanted)
         paths = [

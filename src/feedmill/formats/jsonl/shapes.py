@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats.plaintext import kinds
-from feedmill.formats.plaintext.content import Content
+from feedmill.formats.plaintext.content import TextContent
 from feedmill.formats.plaintext.notices import how_to_read_as_text
 
 MOST_NESTED_KEYS = 10_000
 
-Place = tuple[Content, int]
+Place = tuple[TextContent, int]
 Path = tuple[str | None, ...]
 """Keys from the row down, with None for a list's items."""
 
@@ -28,7 +28,7 @@ class Shape:
     item: "Shape | None" = None
     fields: dict[str, "Shape"] = field(default_factory=dict)
 
-    def add_found(self, found: tuple[Any, ...], content: Content, offset: int) -> None:
+    def add_found(self, found: tuple[Any, ...], content: TextContent, offset: int) -> None:
         """Adds what the native survey found in the block at `offset`."""
         bits, places, item, fields = found
         if bits & ~self.kinds:

@@ -15,7 +15,7 @@ from feedmill.formats.byte_rows import ByteRowWriter
 from feedmill.formats.contract import Notices, Piece, Rows, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.jsonl import parsing
-from feedmill.formats.jsonl.layout import Layout
+from feedmill.formats.jsonl.layout import JsonLayout
 from feedmill.formats.jsonl.shapes import Path
 from feedmill.formats.options import WriteOptions
 from feedmill.formats.plaintext import values
@@ -156,7 +156,7 @@ def _decode(whole: pa.Schema, data: pa.Buffer, schema: pa.Schema) -> pa.Table:
     except pa.ArrowInvalid:
         # Arrow refuses NaN and Infinity, but it does cast them from strings.
         paths = [path for c in whole for path in _float_paths(_written_type(c.type), (c.name,))]
-        table = parsing.parse(parsing.tidied(data, Layout(True), paths), parsed(True))
+        table = parsing.parse(parsing.tidied(data, JsonLayout(True), paths), parsed(True))
     return parsing.restored_table(table, schema)
 
 

@@ -16,7 +16,7 @@ from feedmill import _native
 from feedmill.columns import nested, sizes
 from feedmill.formats.deflate import fast_zlib
 from feedmill.formats.parquet import decoder
-from feedmill.formats.parquet.places import Place, Places
+from feedmill.formats.parquet.places import ChunkPlace, Places
 
 # Chunks that are streamed from a store would be fetched twice, so only the smallest are surveyed.
 _SHARE_FETCHED_TWICE = 1 / 8
@@ -64,7 +64,7 @@ def _size(leaf: pq.ColumnSchema) -> int:
     return _SIZES.get(leaf.physical_type, max(1, leaf.length))
 
 
-def _most_bytes(place: Place, leaf: pq.ColumnSchema) -> int:
+def _most_bytes(place: ChunkPlace, leaf: pq.ColumnSchema) -> int:
     if size := _size(leaf):
         return size * place.levels
     if not place.encodings & (_DICTIONARIES | _SHARED_PREFIXES):

@@ -27,7 +27,7 @@ class GaveUp(Exception):
     pass
 
 
-class Shape(NamedTuple):
+class ValueShape(NamedTuple):
     stored_size: int
     """The bytes of a value, or 0 for strings."""
     size: int
@@ -36,11 +36,11 @@ class Shape(NamedTuple):
     has_null_lists: bool
 
 
-class Column(NamedTuple):
+class ParquetColumn(NamedTuple):
     field: pa.Field
     decoded: pa.Field
     """As the kernel makes it. A cast does the rest."""
-    shape: Shape
+    shape: ValueShape
     descriptions: tuple[tuple[int, int, int], ...]
     """What its chunks may state: the physical type, and the highest of each level or -1."""
 
@@ -48,15 +48,15 @@ class Column(NamedTuple):
     def is_fixed(self) -> bool:
         return self.shape.size > 0 and not self.shape.is_list
 
-    def narrowed(self, size: int) -> "Column":
+    def narrowed(self, size: int) -> "ParquetColumn":
         """Of signed integers, which are thought to fit. The kernel gives up on any that do not."""
         if size >= self.shape.size or self.field.type != self.decoded.type:
             return self
         field = self.field.with_type(pa.int16() if size == 2 else pa.int32())
-        return Column(field, field, self.shape._replace(size=size), self.descriptions)
+        return ParquetColumn(field, field, self.shape._replace(size=size), self.descriptions)
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     source: int | pa.Buffer
     """A file's descriptor, or bytes."""
     start: int
@@ -97,7 +97,7 @@ SIZES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 0}
 _NUMBERS = {"INT32": 1, "INT64": 2, "FLOAT": 4, "DOUBLE": 5, "BYTE_ARRAY": 6}
 
 
-def column(field: pa.Field, leaf: pq.ColumnSchema) -> Column | None:
+def column(field: pa.Field, leaf: pq.ColumnSchema) -> ParquetColumn | None:
     """None for one that is left to pyarrow."""
     is_list = isinstance(field.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     value = field.type.value_field if is_list else field
@@ -107,10 +107,10 @@ def column(field: pa.Field, leaf: pq.ColumnSchema) -> Column | None:
         return None
     if (kind := _decoded_type(value.type, physical := leaf.physical_type)) is None:
         return None
-    return Column(
+    return ParquetColumn(
         pa.field(field.name, field.type),
         pa.field(field.name, pa.list_(value.with_type(kind)) if is_list else kind),
-        Shape(SIZES[physical], SIZES[physical], value.nullable, is_list, has_null_lists),
+        ValueShape(SIZES[physical], SIZES[physical], value.nullable, is_list, has_null_lists),
         tuple(product([_NUMBERS[physical]], [levels[0], -1], [levels[1], -1])),
     )
 
@@ -129,10 +129,12 @@ def _decoded_type(kind: pa.DataType, physical: str) -> pa.DataType | None:
     return kind if is_same else None
 
 
-class Decoder:
+class RowGroupDecoder:
     """Some columns of one row group. A batch's columns share one block of memory."""
 
-    def __init__(self, rows: int, columns: Sequence[Column], chunks: Sequence[Chunk]) -> None:
+    def __init__(
+        self, rows: int, columns: Sequence[ParquetColumn], chunks: Sequence[ColumnChunk]
+    ) -> None:
         self._schema = pa.schema([each.field for each in columns])
         self._decoded = pa.schema([each.decoded for each in columns])
         self._needs_cast = self._schema != self._decoded

@@ -31,7 +31,7 @@ class Footer:
         _kept.add(self, metadata.num_columns * (metadata.num_row_groups + 1) + 8)
 
 
-class _Kept:
+class _FooterCache:
     def __init__(self) -> None:
         self._footers: OrderedDict[weakref.ref[Footer], int] = OrderedDict()
         # Only noted, since a footer may die on a thread that holds the lock.
@@ -57,5 +57,5 @@ class _Kept:
                     alive.metadata = alive.places = None
 
 
-_kept = _Kept()
+_kept = _FooterCache()
 os.register_at_fork(after_in_child=_kept.unlock)

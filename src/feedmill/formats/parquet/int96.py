@@ -23,7 +23,7 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 @dataclass
-class Survey:
+class Int96Findings:
     beyond_nanoseconds: str | None = None
     """A file and column with a value outside the years 1678 to 2261."""
     finer_than_microseconds: str | None = None
@@ -32,8 +32,8 @@ class Survey:
 
 def survey(
     name: str, leaves: Sequence[int], read: Callable[[str, int], Iterator[pa.RecordBatch]]
-) -> Survey:
-    found = Survey()
+) -> Int96Findings:
+    found = Int96Findings()
     for leaf in leaves:
         for coarse, fine in zip(read("ms", leaf), read("ns", leaf), strict=True):
             column = coarse.schema.field(0)
@@ -57,7 +57,7 @@ def survey(
     return found
 
 
-def choose_unit(surveys: Sequence[Survey]) -> str:
+def choose_unit(surveys: Sequence[Int96Findings]) -> str:
     beyond = next(filter(None, (each.beyond_nanoseconds for each in surveys)), None)
     finer = next(filter(None, (each.finer_than_microseconds for each in surveys)), None)
     if beyond and finer:

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 from feedmill import _native
 from feedmill.formats.contract import AnyWidth
 from feedmill.formats.parquet import decoder
-from feedmill.formats.parquet.decoder import Chunk, Column, Expand
+from feedmill.formats.parquet.decoder import ColumnChunk, Expand, ParquetColumn
 
 # Arrow reads this far past each chunk in files of an old parquet-mr, which gave sizes too small.
 _PADDING = 100
 
 
-class Place(NamedTuple):
+class ChunkPlace(NamedTuple):
     """A column chunk, as `ChunkPlace` in parquet_footer.h describes it."""
 
     start: int
@@ -37,7 +37,7 @@ class Place(NamedTuple):
 
 
 _SIZE, _LEVELS, _WIDTH, _TEXT_BYTES, _TYPE = map(
-    Place._fields.index, ["size", "levels", "width", "text_bytes", "type"]
+    ChunkPlace._fields.index, ["size", "levels", "width", "text_bytes", "type"]
 )
 
 
@@ -50,11 +50,11 @@ class Places:
         found = _native.parquet_chunks(footer.getvalue()[len(b"PAR1") :], metadata.num_columns)
         if found is None:
             raise pa.ArrowInvalid("its row groups lack columns")
-        shape = metadata.num_row_groups, metadata.num_columns, len(Place._fields)
+        shape = metadata.num_row_groups, metadata.num_columns, len(ChunkPlace._fields)
         self._chunks = np.frombuffer(found, np.int64).reshape(shape)
         self.schema, self.stored = file.schema_arrow, pq.ParquetSchema(metadata)
         self._may_hide_compression = _is_old_arrow(metadata)
-        self._columns: dict[tuple[str, int | None], Column | None] = {}
+        self._columns: dict[tuple[str, int | None], ParquetColumn | None] = {}
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(file.column_paths):
             self._leaves.setdefault(path[0], []).append(leaf)
@@ -84,14 +84,14 @@ class Places:
 
     def usual(
         self, group: int, names: Sequence[str], file: pa.NativeFile
-    ) -> list[tuple[Column, Chunk]]:
+    ) -> list[tuple[ParquetColumn, ColumnChunk]]:
         """The columns that can be decoded natively. From a store, `file` should hold them."""
         found, chunks, file_size = [], self._chunks[group], file.size()
         widths = self._widths(group, names.narrow) if isinstance(names, AnyWidth) else {}
         for name in dict.fromkeys(names):
             if not (column := self._column(name, widths.get(name))):
                 continue
-            place = Place._make(chunks[self._leaves[name][0]].tolist())
+            place = ChunkPlace._make(chunks[self._leaves[name][0]].tolist())
             codec = decoder.CODECS.get(place.codec)
             if codec is None or place.encodings & ~decoder.ENCODINGS:
                 continue
@@ -100,17 +100,17 @@ class Places:
                 found.append((column, self.chunk(place, codec, file)))
         return found
 
-    def place(self, group: int, leaf: int) -> Place:
-        return Place._make(self._chunks[group, leaf].tolist())
+    def place(self, group: int, leaf: int) -> ChunkPlace:
+        return ChunkPlace._make(self._chunks[group, leaf].tolist())
 
-    def chunk(self, place: Place, codec: int | Expand, file: pa.NativeFile) -> Chunk:
+    def chunk(self, place: ChunkPlace, codec: int | Expand, file: pa.NativeFile) -> ColumnChunk:
         if isinstance(file, pa.OSFile):
             source, start = file.fileno(), place.start
         else:
             file.seek(place.start)
             source, start = file.read_buffer(place.size), 0
         stop = start + place.size
-        return Chunk(source, start, stop, place.levels, codec, self._may_hide_compression)
+        return ColumnChunk(source, start, stop, place.levels, codec, self._may_hide_compression)
 
     def _widths(self, group: int, names: frozenset[str]) -> dict[str, int]:
         """One for all, or the Loader would have to widen them again to lay them side by side."""
@@ -118,7 +118,7 @@ class Places:
         widths = self._chunks[group, self.leaves(signed), _WIDTH]
         return dict.fromkeys(signed, widths.max(initial=2))
 
-    def _column(self, name: str, width: int | None) -> Column | None:
+    def _column(self, name: str, width: int | None) -> ParquetColumn | None:
         if (name, width) not in self._columns:
             leaves, column = self._leaves.get(name, ()), None
             if len(leaves) == 1:

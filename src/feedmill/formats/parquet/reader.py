@@ -173,7 +173,7 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     return pieces
 
 
-class _Layout(NamedTuple):
+class _StoredSchema(NamedTuple):
     """A schema as a footer stores it, and what follows from that."""
 
     tree: str
@@ -188,10 +188,10 @@ class _Scanner:
 
     def __init__(self, keeps_footers: bool) -> None:
         self._keeps_footers = keeps_footers
-        self._layout: _Layout | None = None
+        self._layout: _StoredSchema | None = None
         self._schema = pa.schema([])
 
-    def scan(self, file: _File) -> tuple[Scan, int96.Survey | None]:
+    def scan(self, file: _File) -> tuple[Scan, int96.Int96Findings | None]:
         file.input.require_uncompressed("Parquet")
         with file.open(file.footer.metadata) as reader:
             metadata = reader.metadata
@@ -207,7 +207,7 @@ class _Scanner:
         survey = int96.survey(file.input.name, leaves, file.read_int96) if leaves else None
         return Scan(schema, found.pieces), survey
 
-    def _layout_of(self, reader: pq.ParquetReader, int96_unit: str) -> _Layout:
+    def _layout_of(self, reader: pq.ParquetReader, int96_unit: str) -> _StoredSchema:
         # Not metadata.schema, which makes a cycle that keeps the footer until a full collection.
         stored, notes = pq.ParquetSchema(reader.metadata), (reader.metadata.metadata, int96_unit)
         # By its text, since `equals` looks at the leaves alone. The first line is an address.
@@ -216,7 +216,7 @@ class _Scanner:
             leaves = last.int96_leaves if last and last.tree == tree else _int96_leaves(stored)
             schema = reader.schema_arrow
             has_index = b"pandas" in (schema.metadata or {})
-            last = self._layout = _Layout(tree, notes, schema, leaves, has_index)
+            last = self._layout = _StoredSchema(tree, notes, schema, leaves, has_index)
         return last
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from feedmill.columns import sizes
 from feedmill.formats.parquet.batch_stops import batch_stops
-from feedmill.formats.parquet.decoder import Chunk, Column, Decoder, GaveUp
+from feedmill.formats.parquet.decoder import ColumnChunk, GaveUp, ParquetColumn, RowGroupDecoder
 from feedmill.formats.parquet.places import Places
 from feedmill.runtime import parallel
 
@@ -58,14 +58,14 @@ class RowGroup:
             done = max(0, done - len(batch))
 
     def _mixed(
-        self, names: Sequence[str], usual: Sequence[tuple[Column, Chunk]]
+        self, names: Sequence[str], usual: Sequence[tuple[ParquetColumn, ColumnChunk]]
     ) -> Iterator[pa.RecordBatch]:
         fixed = [each for each in usual if each[0].is_fixed]
         # Apart, since the Loader copies numbers and keeps the rest.
         kinds = fixed, [each for each in usual if not each[0].is_fixed]
         shares = min(_MOST_SHARES, parallel.cores()) if self.is_large else 1
         decoders = [
-            Decoder(self._rows, *zip(*kind[share::shares], strict=True))
+            RowGroupDecoder(self._rows, *zip(*kind[share::shares], strict=True))
             for kind in kinds
             for share in range(min(shares, len(kind)))
         ]

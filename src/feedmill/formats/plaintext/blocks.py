@@ -16,7 +16,7 @@ from feedmill.errors import FeedmillError, RowError
 from feedmill.formats.contract import Piece
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
-from feedmill.formats.plaintext.content import Content, content_of
+from feedmill.formats.plaintext.content import TextContent, content_of
 from feedmill.runtime import parallel, progress
 
 R = TypeVar("R")
@@ -28,7 +28,7 @@ _FILES_A_JOB = 32
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     offset: int
     length: int
     first_row: int
@@ -37,18 +37,18 @@ class Block:
     """Arrow can parse it as it stands."""
 
 
-Parse = Callable[[pa.Buffer, Block, Sequence[str]], Iterable[pa.RecordBatch]]
+Parse = Callable[[pa.Buffer, TextBlock, Sequence[str]], Iterable[pa.RecordBatch]]
 
 
 @dataclass
-class Survey:
+class TextSurvey:
     """One file's blocks, and the rows that were left out of them."""
 
-    content: Content
+    content: TextContent
     options: ReadOptions
     advance: progress.Advance
     enough_rows: int | None
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[TextBlock] = field(default_factory=list)
     rows: int = 0
     skipped: int = 0
     first_skipped: tuple[int, str] = (0, "")
@@ -81,7 +81,7 @@ class Survey:
 
     def add(self, offset: int, length: int, rows: int, is_plain: bool) -> None:
         if rows:
-            self.blocks.append(Block(offset, length, self.rows, rows, is_plain))
+            self.blocks.append(TextBlock(offset, length, self.rows, rows, is_plain))
             self.rows += rows
 
     def fault(self, count: int, offset: int, problem: str, remedy: str) -> None:
@@ -130,7 +130,7 @@ class Survey:
             yield offset, data, self.content.is_undecided
 
 
-def longer(content: Content, offset: int, length: int) -> int:
+def longer(content: TextContent, offset: int, length: int) -> int:
     """The next length to try, where `length` bytes from `offset` hold no whole row."""
     if length >= MOST_ROW_BYTES:
         raise content.error(
@@ -153,17 +153,17 @@ def whole_lines(data: pa.Buffer) -> int:
 def survey_all(
     inputs: Sequence[Input],
     options: ReadOptions,
-    work: Callable[[Survey], R],
+    work: Callable[[TextSurvey], R],
     enough_rows: int | None = None,
 ) -> list[R]:
-    """`work` on a fresh Survey of each file. With `enough_rows`, each stops once it has them."""
+    """`work` on a new survey of each file. With `enough_rows`, each stops once it has them."""
     is_sized = all(source.compression is None for source in inputs)
     total = sum(source.file.size for source in inputs) if is_sized else None
 
     def each(sources: Sequence[Input], advance: progress.Advance) -> list[R]:
         def survey(source: Input) -> R:
             content = content_of(source, options.encoding)
-            found = work(Survey(content, options, advance, enough_rows))
+            found = work(TextSurvey(content, options, advance, enough_rows))
             content.is_undecided = False
             return found
 
@@ -196,9 +196,9 @@ def _in_jobs(inputs: Sequence[Input]) -> Iterator[list[Input]]:
 
 
 def _read(
-    content: Content, blocks: Sequence[Block], parse: Parse, columns: Sequence[str]
+    content: TextContent, blocks: Sequence[TextBlock], parse: Parse, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
-    def parsed(data: pa.Buffer, block: Block) -> Iterator[pa.RecordBatch]:
+    def parsed(data: pa.Buffer, block: TextBlock) -> Iterator[pa.RecordBatch]:
         try:
             yield from parse(data, block, columns)
         except RowError as error:
@@ -207,7 +207,7 @@ def _read(
             # The survey passed these bytes, so they are not what they were.
             raise content.input.damaged(error) from error
 
-    def work(item: tuple[pa.Buffer, Block]) -> Iterator[pa.RecordBatch]:
+    def work(item: tuple[pa.Buffer, TextBlock]) -> Iterator[pa.RecordBatch]:
         # One batch is the rule. Sparse rows make many, which could not all be held at once.
         batches = parsed(*item)
         return chain([*islice(batches, 1)], batches)

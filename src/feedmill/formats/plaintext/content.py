@@ -27,7 +27,7 @@ codecs.register_error(_AS_BAD_BYTE, lambda error: ("\udcff", getattr(error, "end
 
 
 @dataclass
-class Content:
+class TextContent:
     """Offsets count bytes of UTF-8, from after any byte order mark."""
 
     input: Input
@@ -131,13 +131,13 @@ class _Stream:
         return pa.py_buffer(self._held[:length])
 
 
-def content_of(source: Input, given: str | None) -> Content:
+def content_of(source: Input, given: str | None) -> TextContent:
     with source.open() as raw:
         head = raw.read(_HEAD_BYTES)
     if given:
         named = encodings.with_byte_order(codecs.lookup(given).name, head)
     elif head.isascii() and not encodings.has_zeros(head):
-        return Content(source, "utf-8", is_undecided=True)
+        return TextContent(source, "utf-8", is_undecided=True)
     else:
         named = encodings.encoding_of(source, head, is_start=True)
     encoding = named.removesuffix("-sig")
@@ -145,4 +145,4 @@ def content_of(source: Input, given: str | None) -> Content:
     takes_mark = encoding in ("utf-16", "utf-32")
     mark = b"" if takes_mark else "\ufeff".encode(encoding, "ignore")
     is_guess = not given and not takes_mark and encoding != "utf-8"
-    return Content(source, encoding, len(mark) if head.startswith(mark) else 0, is_guess)
+    return TextContent(source, encoding, len(mark) if head.startswith(mark) else 0, is_guess)

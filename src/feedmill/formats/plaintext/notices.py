@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
 from feedmill.errors import counted, quoted, warn
-from feedmill.formats.plaintext.blocks import Survey
+from feedmill.formats.plaintext.blocks import TextSurvey
 
 Guesses = Mapping[str, str]
 """What was guessed, by the option that overrides it."""
@@ -20,7 +20,7 @@ def how_to_read_as_text(column: str) -> str:
     return f'types={{{quoted(column)}: "string"}} or --types {shlex.quote(f"{column}=string")}'
 
 
-def warn_of_files(files: Iterable[tuple[Survey, Guesses]], *, advise: bool = True) -> None:
+def warn_of_files(files: Iterable[tuple[TextSurvey, Guesses]], *, advise: bool = True) -> None:
     """One line for all the unusual guesses, and one for all the skipped rows."""
     names: dict[str, None] = {}
     first: dict[str, tuple[str, str]] = {}

@@ -16,7 +16,7 @@ _STREAM_STEP_BYTES = 256 << 10
 _MOST_PEEK_BYTES = 64 << 20
 
 
-class Content(Protocol):
+class RecordContent(Protocol):
     def view(self, offset: int, least: int) -> memoryview:
         """The bytes from `offset`, which never goes back. Short of `least` only at an end."""
 
@@ -47,7 +47,7 @@ class Region:
         return f"byte {offset:,}{' once decompressed' if self.is_stream else ''}"
 
     @contextmanager
-    def open(self, ahead: int = 0) -> Iterator[Content]:
+    def open(self, ahead: int = 0) -> Iterator[RecordContent]:
         """`ahead` is the least that is read at a time."""
         if not self.is_stream:
             yield _Plain(self.input.file, ahead)
@@ -56,7 +56,7 @@ class Region:
             yield _Stream(parts, ahead)
 
     @contextmanager
-    def open_to_the_end(self, ahead: int) -> Iterator[Content]:
+    def open_to_the_end(self, ahead: int) -> Iterator[RecordContent]:
         """Like `open`, but another thread decompresses while the caller works."""
         if not self.is_stream or self.input.file.size < ahead or self.block is not None:
             with self.open(ahead) as content:

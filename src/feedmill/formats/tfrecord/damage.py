@@ -35,7 +35,7 @@ READ_RAW = 'Read the records as bytes with record="raw" or --record raw.'
 
 
 @dataclass(frozen=True)
-class Place:
+class RecordPlace:
     region: Region
     record: int
     """From 0. A damaged stretch counts as one."""
@@ -48,7 +48,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Damage:
-    place: Place
+    place: RecordPlace
     stop: Stop
     detail: str | None = None
     """What says more than `stop` does."""

@@ -10,8 +10,8 @@ from feedmill import _native
 from feedmill.columns import nested, sizes
 from feedmill.errors import FeedmillError, RowError, quoted
 from feedmill.formats.tfrecord import restore
-from feedmill.formats.tfrecord.damage import Damage, Place, Stop
-from feedmill.formats.tfrecord.layout import Feature, Layout
+from feedmill.formats.tfrecord.damage import Damage, RecordPlace, Stop
+from feedmill.formats.tfrecord.layout import ExampleLayout, Feature
 
 RAW_COLUMN = "record"
 
@@ -29,25 +29,25 @@ class Columns:
     schema: pa.Schema
     features: Mapping[str, Sequence[Feature]]
     raw: bool = False
-    _decoders: dict[tuple[str, ...], "Decoder"] = field(default_factory=dict, compare=False)
+    _decoders: dict[tuple[str, ...], "RecordDecoder"] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def laid_out(cls, schema: pa.Schema, layout: Layout, *, raw: bool = False) -> "Columns":
+    def laid_out(cls, schema: pa.Schema, layout: ExampleLayout, *, raw: bool = False) -> "Columns":
         features: dict[str, list[Feature]] = {}
         for feature in layout.features:
             features.setdefault(feature.path[0], []).append(feature)
         return cls(schema, features, raw)
 
-    def decoder(self, names: Sequence[str]) -> "Decoder":
+    def decoder(self, names: Sequence[str]) -> "RecordDecoder":
         key = tuple(dict.fromkeys(names))
         if key not in self._decoders:
             schema = pa.schema(self.schema.field(name) for name in key)
             features = [feature for name in key for feature in self.features[name]]
-            self._decoders[key] = Decoder(schema, features, self.raw)
+            self._decoders[key] = RecordDecoder(schema, features, self.raw)
         return self._decoders[key]
 
 
-class Decoder:
+class RecordDecoder:
     """Any number of threads may use one at once."""
 
     def __init__(self, schema: pa.Schema, features: Sequence[Feature], raw: bool) -> None:
@@ -60,7 +60,7 @@ class Decoder:
         self._most_rows = min(sizes.MOST_BATCH_ROWS, _MOST_BATCH_CELLS // max(1, len(features)))
 
     def batches(
-        self, frames: memoryview, rows: int, start: Place, *, is_checked: bool = False
+        self, frames: memoryview, rows: int, start: RecordPlace, *, is_checked: bool = False
     ) -> Iterator[pa.RecordBatch]:
         """`frames` should hold just `rows` records, of which the first is at `start`.
 
@@ -69,7 +69,7 @@ class Decoder:
         done = used = 0
         most = self._most_rows
         while done < rows:
-            place = Place(start.region, start.record + done, start.offset + used)
+            place = RecordPlace(start.region, start.record + done, start.offset + used)
             asked = min(most, rows - done)
             try:
                 batch, size = self._decode(frames[used:], asked, place, is_checked)
@@ -83,11 +83,11 @@ class Decoder:
             if done < rows or used == len(frames):
                 yield batch
         if used < len(frames):
-            place = Place(start.region, start.record + done, start.offset + used)
+            place = RecordPlace(start.region, start.record + done, start.offset + used)
             raise Damage(place, Stop.INCOMPLETE, "there are more records than expected").error()
 
     def _decode(
-        self, frames: memoryview, rows: int, place: Place, is_checked: bool
+        self, frames: memoryview, rows: int, place: RecordPlace, is_checked: bool
     ) -> tuple[pa.RecordBatch, int]:
         try:
             progress, parts, is_text = _native.decode_examples(
@@ -102,7 +102,7 @@ class Decoder:
             ) from None
         rows, used, stop = progress
         if stop != Stop.ENOUGH:
-            here = Place(place.region, place.record + rows, place.offset + used)
+            here = RecordPlace(place.region, place.record + rows, place.offset + used)
             raise Damage(here, Stop(stop)).error()
         arrays = [
             _array(rows, _TEXT if text else _DECODED[wanted[1]], *buffers)

@@ -30,13 +30,13 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExampleLayout:
     features: tuple[Feature, ...]
     sequence: bool
     """Whether records are SequenceExamples."""
 
 
-def lay_out(schema: pa.Schema, record: str) -> Layout:
+def lay_out(schema: pa.Schema, record: str) -> ExampleLayout:
     """`record` is the user's option, which the manifest keeps: "auto" is not "sequence"."""
     features = tuple(
         feature for field in schema for feature in _features((field.name,), field.type, record)
@@ -47,7 +47,7 @@ def lay_out(schema: pa.Schema, record: str) -> Layout:
             "Give one another name with rename() or --rename."
         )
     sequence = record == "sequence" or any(feature.shape == "steps" for feature in features)
-    return Layout(features, sequence)
+    return ExampleLayout(features, sequence)
 
 
 def is_fixed_size(kind: pa.DataType) -> bool:

@@ -13,13 +13,13 @@ from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
-from feedmill.formats.tfrecord.content import Content, Region
-from feedmill.formats.tfrecord.damage import Place, skipped
+from feedmill.formats.tfrecord.content import RecordContent, Region
+from feedmill.formats.tfrecord.damage import RecordPlace, skipped
 from feedmill.formats.tfrecord.decoder import Columns
 from feedmill.formats.tfrecord.inference import infer_columns
 from feedmill.formats.tfrecord.layout import lay_out
-from feedmill.formats.tfrecord.survey import Survey, survey
-from feedmill.formats.tfrecord.walk import UNLIMITED, Run, Walk
+from feedmill.formats.tfrecord.survey import RecordSurvey, survey
+from feedmill.formats.tfrecord.walk import UNLIMITED, RecordRun, RecordWalk
 from feedmill.runtime import parallel
 from feedmill.storage import StoreError
 from feedmill.storage.identical import Identical
@@ -38,14 +38,14 @@ def scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
 
 def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
     region, skip = Region(source), options.on_error == "skip"
-    walk = Walk(region, 0, raw=options.record == "raw", skip=skip)
+    walk = RecordWalk(region, 0, raw=options.record == "raw", skip=skip)
     with region.open(_SAMPLE_BYTES) as content:
         walk.advance(content, rows=rows)
         runs, damages = list(walk.runs), list(walk.damages)
         # A few more records give truer types. Damage among them is not the caller's concern.
         walk.advance(content, _SAMPLE_BYTES)
         walk.damages = damages
-    found = Survey()
+    found = RecordSurvey()
     found.add(region, [walk.found()], skip=skip)
     columns = infer_columns(found.keys, options)
     count = sum(run.rows for run in runs)
@@ -109,9 +109,9 @@ def _read_block(
     columns: Columns, block: StoredBlock, names: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     if block.input.compression:
-        start = Place(_region(block), block.first_row, 0)
+        start = RecordPlace(_region(block), block.first_row, 0)
     else:
-        start = Place(Region(block.input), block.first_row, block.offset)
+        start = RecordPlace(Region(block.input), block.first_row, block.offset)
     decoder = columns.decoder(names)
     try:
         frames = memoryview(block.read()).cast("B")
@@ -136,7 +136,7 @@ def _unchecked(block: StoredBlock, region: Region) -> memoryview:
     return frames
 
 
-def _pieces(columns: Columns, found: Survey, regions: Sequence[Region]) -> list[Piece]:
+def _pieces(columns: Columns, found: RecordSurvey, regions: Sequence[Region]) -> list[Piece]:
     """The regions are those of one file."""
     pieces, row = [], 0
     for region in regions:
@@ -148,8 +148,8 @@ def _pieces(columns: Columns, found: Survey, regions: Sequence[Region]) -> list[
     return pieces
 
 
-def _grouped(runs: Sequence[Run], *, whole: bool) -> list[list[Run]]:
-    groups: dict[int, list[Run]] = {}
+def _grouped(runs: Sequence[RecordRun], *, whole: bool) -> list[list[RecordRun]]:
+    groups: dict[int, list[RecordRun]] = {}
     for run in runs:
         groups.setdefault(0 if whole else run.offset // sizes.PIECE_BYTES, []).append(run)
     return list(groups.values())
@@ -166,14 +166,14 @@ class _Runs:
 
     columns: Columns
     region: Region
-    runs: Sequence[Run]
+    runs: Sequence[RecordRun]
 
     def __call__(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         decoder = self.columns.decoder(names)
 
-        def decode(job: tuple[memoryview, Run]) -> Iterator[pa.RecordBatch]:
+        def decode(job: tuple[memoryview, RecordRun]) -> Iterator[pa.RecordBatch]:
             frames, run = job
-            start = Place(self.region, run.first_record, run.offset)
+            start = RecordPlace(self.region, run.first_record, run.offset)
             return decoder.batches(frames, run.rows, start)
 
         with self.region.open() as content:
@@ -187,7 +187,7 @@ class _Runs:
                 yield from batches
 
 
-def _frames(content: Content, run: Run) -> memoryview:
+def _frames(content: RecordContent, run: RecordRun) -> memoryview:
     while len(frames := content.view(run.offset, run.nbytes)) < run.nbytes:
         if not content.pass_break():
             break

@@ -10,9 +10,9 @@ from feedmill.columns import sizes
 from feedmill.engines import scanning
 from feedmill.errors import FeedmillError
 from feedmill.formats.tfrecord.content import Region
-from feedmill.formats.tfrecord.damage import MOST_KEYS, READ_RAW, Damage, Place, Stop
+from feedmill.formats.tfrecord.damage import MOST_KEYS, READ_RAW, Damage, RecordPlace, Stop
 from feedmill.formats.tfrecord.layout import Kind
-from feedmill.formats.tfrecord.walk import UNLIMITED, Run, Walk, Walked, next_header
+from feedmill.formats.tfrecord.walk import UNLIMITED, RecordRun, RecordWalk, Walked, next_header
 from feedmill.runtime import progress
 from feedmill.runtime.progress import Advance
 
@@ -29,20 +29,20 @@ _Walker = Callable[[Region, range, int | None], Walked | None]
 class Sightings:
     """What a key held. Of a feature list, the counts of values are those of its steps."""
 
-    first: Place
+    first: RecordPlace
     fewest: int
     most: int
     rows: int = 0
     """In which it is not null."""
-    kinds: dict[Kind, Place] = field(default_factory=dict)
-    first_with_several: Place | None = None
+    kinds: dict[Kind, RecordPlace] = field(default_factory=dict)
+    first_with_several: RecordPlace | None = None
 
 
 @dataclass
-class Survey:
+class RecordSurvey:
     keys: dict[tuple[str, bool], Sightings] = field(default_factory=dict)
     """By the key, and whether it is a feature list's."""
-    runs: dict[Region, list[Run]] = field(default_factory=dict)
+    runs: dict[Region, list[RecordRun]] = field(default_factory=dict)
     damages: list[Damage] = field(default_factory=list)
     rows: int = 0
 
@@ -56,7 +56,7 @@ class Survey:
             # Before damage, since it tells more: such records soon pass the limit on keys.
             _refuse_nested_examples(region, walk, record)
             for damage in walk.damages:
-                place = Place(region, record + damage.place.record, damage.place.offset)
+                place = RecordPlace(region, record + damage.place.record, damage.place.offset)
                 self.damages.append(replace(damage, place=place))
                 if not skip or damage.stop is Stop.TOO_MANY_KEYS:
                     raise self.damages[-1].error()
@@ -65,7 +65,7 @@ class Survey:
             )
             has_keys |= self._add_sightings(region, walk, record)
             if walk.saw_unknown_field:
-                foreign = Damage(Place(region, 0, 0), Stop.MALFORMED)
+                foreign = Damage(RecordPlace(region, 0, 0), Stop.MALFORMED)
             self.rows += walk.rows
             record += walk.rows + len(walk.damages)
         # Any message at all can pass for an Example with unknown fields and no features.
@@ -79,9 +79,9 @@ class Survey:
         for name, steps, rows, fewest, most, firsts in walk.sightings:
             first, *of_kinds, several = firsts
 
-            def place(at: tuple[int, int] | None) -> Place:
+            def place(at: tuple[int, int] | None) -> RecordPlace:
                 within, offset = cast(tuple[int, int], at)
-                return Place(region, record + within, offset)
+                return RecordPlace(region, record + within, offset)
 
             try:
                 key = (name.decode(), steps)
@@ -107,8 +107,9 @@ class Survey:
 def _refuse_nested_examples(region: Region, walk: Walked, record: int) -> None:
     for key, *_, (first, *of_kinds) in walk.sightings:
         if not any(of_kinds) and _MAP_ENTRY.match(key):
+            place = RecordPlace(region, record + first[0], first[1])
             raise FeedmillError(
-                f"{Place(region, record + first[0], first[1])}: the record has Examples inside it, "
+                f"{place}: the record has Examples inside it, "
                 "so it is some other protocol buffer, such as TF-Ranking's "
                 f"ExampleListWithContext.\n{READ_RAW}"
             )
@@ -116,7 +117,7 @@ def _refuse_nested_examples(region: Region, walk: Walked, record: int) -> None:
 
 def survey(
     regions: Sequence[Region], *, raw: bool, skip: bool, first_records: Sequence[int] = ()
-) -> Survey:
+) -> RecordSurvey:
     """Raises at the first damage, unless it is to `skip`."""
     spans = [_spans(region) for region in regions]
     total = sum(len(span) for each in spans for span in each)
@@ -128,7 +129,7 @@ def survey(
             (region, span) for region, each in zip(regions, spans, strict=True) for span in each
         )
         guesses = scanning.each(partial(_guess, walk_from), jobs, advance, together=together)
-        found = Survey(runs={region: [] for region in regions})
+        found = RecordSurvey(runs={region: [] for region in regions})
         try:
             for index, region in enumerate(regions):
                 walks = _chained(region, zip(spans[index], guesses, strict=False), walk_from)
@@ -146,7 +147,7 @@ def _walk(
         start = next_header(content, span.start, span.stop) if start is None else start
         if start is None:
             return None
-        walk = Walk(region, start, raw=raw, skip=skip)
+        walk = RecordWalk(region, start, raw=raw, skip=skip)
         walk.advance(content, UNLIMITED if region.is_stream else span.stop)
         return walk.found()
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedmill import _native
-from feedmill.formats.tfrecord.content import Content, Region
-from feedmill.formats.tfrecord.damage import Damage, Place, Stop
+from feedmill.formats.tfrecord.content import RecordContent, Region
+from feedmill.formats.tfrecord.damage import Damage, RecordPlace, Stop
 from feedmill.formats.tfrecord.writer import FRAME_BYTES
 
 UNLIMITED = 1 << 62
@@ -18,7 +18,7 @@ _GZIP_OR_ZLIB = 32
 
 
 @dataclass(frozen=True)
-class Run:
+class RecordRun:
     """Whole frames, one after another."""
 
     offset: int
@@ -44,7 +44,7 @@ def deflated_records(head: bytes) -> str | None:
     return ("gzip" if head[0] == 0x1F else "zlib") if starts_with_header(inside) else None
 
 
-def next_header(content: Content, offset: int, stop: int = UNLIMITED) -> int | None:
+def next_header(content: RecordContent, offset: int, stop: int = UNLIMITED) -> int | None:
     """The first sound header from `offset` that starts before `stop` and before an end."""
     while offset < stop and len(data := content.view(offset, _HEADER.size)) >= _HEADER.size:
         if (found := _native.find_header(data)) >= 0:
@@ -60,19 +60,19 @@ class Walked:
     start: int
     stop: int
     rows: int
-    runs: Sequence[Run]
+    runs: Sequence[RecordRun]
     damages: Sequence[Damage]
     sightings: Sequence[Any]
     saw_unknown_field: bool
 
 
-class Walk:
+class RecordWalk:
     """Counts records from 0 at `start`. Unless it is to `skip`, it ends at the first damage."""
 
     def __init__(self, region: Region, start: int, *, raw: bool, skip: bool) -> None:
         self.region = region
         self.start = self.at = start
-        self.runs: list[Run] = []
+        self.runs: list[RecordRun] = []
         self.damages: list[Damage] = []
         self.rows = 0
         self._survey = _native.ExampleSurvey(raw)
@@ -87,7 +87,7 @@ class Walk:
         keys = self._survey.sightings(), self._survey.saw_unknown_field()
         return Walked(self.start, self.at, self.rows, self.runs, self.damages, *keys)
 
-    def advance(self, content: Content, stop: int = UNLIMITED, rows: int = UNLIMITED) -> None:
+    def advance(self, content: RecordContent, stop: int = UNLIMITED, rows: int = UNLIMITED) -> None:
         """Takes the records that start before `stop`, until it has `rows` in all."""
         needed = _HEADER.size
         while self.at < stop and self.rows < rows and not self._ended:
@@ -100,7 +100,7 @@ class Walk:
                 data, self.records, self.at, rows - self.rows, stop - self.at
             )
             if count:
-                self.runs.append(Run(self.at, used, self.records, count))
+                self.runs.append(RecordRun(self.at, used, self.records, count))
                 self.at, self.rows = self.at + used, self.rows + count
             needed = _HEADER.size
             if why == Stop.INCOMPLETE and len(data) - used >= _HEADER.size:
@@ -108,7 +108,7 @@ class Walk:
             elif why not in (Stop.ENOUGH, Stop.INCOMPLETE):
                 self._meet(content, Stop(why), *_HEADER.unpack_from(data, used))
 
-    def _reach_end(self, content: Content) -> None:
+    def _reach_end(self, content: RecordContent) -> None:
         left, broken = content.end() - self.at, content.pass_break()
         if broken:
             self._note(Stop.INCOMPLETE, left, broken.problem, broken.lost_bytes)
@@ -116,7 +116,7 @@ class Walk:
             self._note(Stop.INCOMPLETE, left)
         self._ended = not (broken and self._skip)
 
-    def _meet(self, content: Content, why: Stop, length: int, checksum: int) -> None:
+    def _meet(self, content: RecordContent, why: Stop, length: int, checksum: int) -> None:
         self._ended = not self._skip or why is Stop.TOO_MANY_KEYS
         if self._ended or why is Stop.MALFORMED:
             return self._note(why, length + FRAME_BYTES)
@@ -130,6 +130,6 @@ class Walk:
         return self._note(why, (content.end() if found is None else found) - self.at)
 
     def _note(self, why: Stop, size: int, detail: str | None = None, lost_bytes: int = 0) -> None:
-        place = Place(self.region, self.records, self.at)
+        place = RecordPlace(self.region, self.records, self.at)
         self.damages.append(Damage(place, why, detail, size + lost_bytes))
         self.at += size

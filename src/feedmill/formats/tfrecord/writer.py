@@ -24,7 +24,7 @@ from feedmill.errors import (
 from feedmill.formats.byte_rows import ByteRowWriter
 from feedmill.formats.contract import Notices, Rows
 from feedmill.formats.options import WriteOptions
-from feedmill.formats.tfrecord.layout import Feature, Layout, is_fixed_size, lay_out
+from feedmill.formats.tfrecord.layout import ExampleLayout, Feature, is_fixed_size, lay_out
 
 FRAME_BYTES = 16
 
@@ -42,7 +42,7 @@ def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
 
 @dataclass(frozen=True)
 class Encoder:
-    layout: Layout
+    layout: ExampleLayout
 
     def __post_init__(self) -> None:
         for feature in self.layout.features:

@@ -12,29 +12,29 @@ from feedmill.storage import File, Storage, is_folder, locate, public_name, reas
 
 
 @dataclass(frozen=True)
-class Table:
+class ReleaseFile:
     file: str
     delimiter: str | None = None
     """Given for the old files, which have no header and no quoting."""
 
 
 @dataclass(frozen=True)
-class Layout:
-    ratings: Table
-    movies: Table
+class ReleaseLayout:
+    ratings: ReleaseFile
+    movies: ReleaseFile
 
 
 _LAYOUTS = (
-    Layout(Table("u.data", "\t"), Table("u.item", "|")),
-    Layout(Table("ratings.dat", "::"), Table("movies.dat", "::")),
-    Layout(Table("ratings.csv"), Table("movies.csv")),
+    ReleaseLayout(ReleaseFile("u.data", "\t"), ReleaseFile("u.item", "|")),
+    ReleaseLayout(ReleaseFile("ratings.dat", "::"), ReleaseFile("movies.dat", "::")),
+    ReleaseLayout(ReleaseFile("ratings.csv"), ReleaseFile("movies.csv")),
 )
 _BY_RATINGS = {layout.ratings.file: layout for layout in _LAYOUTS}
 
 
 @dataclass(frozen=True)
 class Release:
-    layout: Layout
+    layout: ReleaseLayout
     ratings: Input
     movies: Input
 

@@ -16,7 +16,7 @@ from feedmill.formats.csv import reader
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext.encodings import encoding_of
-from feedmill.recipes.movielens.layouts import Release, Table
+from feedmill.recipes.movielens.layouts import Release, ReleaseFile
 from feedmill.sources.source import ReadySource
 from feedmill.storage import StoreError
 
@@ -39,7 +39,7 @@ class RatingSource(ReadySource):
         join = _titles(release).join
         self.pieces = _pieces(release.ratings, release.layout.ratings, _RATINGS, finish=join)
         if is_read_twice and sum(piece.rows for piece in self.pieces) <= _MOST_ROWS_KEPT:
-            self.pieces = [replace(piece, read=_Kept(piece)) for piece in self.pieces]
+            self.pieces = [replace(piece, read=_CachedPiece(piece)) for piece in self.pieces]
         self.vocab_sizes: Mapping[str, int] = {}
 
     def identity(self) -> object:
@@ -51,7 +51,7 @@ class RatingSource(ReadySource):
         """A write refuses a folder that holds a release, as it does any other data files."""
 
 
-class _Kept:
+class _CachedPiece:
     """Reads a piece, and parses it only the first time."""
 
     def __init__(self, piece: Piece) -> None:
@@ -103,7 +103,7 @@ def _titles(release: Release) -> _Titles:
 
 def _pieces(
     source: Input,
-    table: Table,
+    table: ReleaseFile,
     schema: pa.Schema,
     encoding: str | None = None,
     finish: _Finish | None = None,

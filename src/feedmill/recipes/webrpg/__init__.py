@@ -69,7 +69,7 @@ def embed_pages(
             identity = json.dumps([os.path.basename(file.path), file.stamp, settings])
             digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
             result = output.OutputFile(os.path.abspath(path), digest)
-            _Job(file, result, encoder, batch_size, dtype, advance).run()
+            _PendingFile(file, result, encoder, batch_size, dtype, advance).run()
     return paths
 
 
@@ -96,7 +96,7 @@ def _chosen(folder: str, start: int, end: int | None) -> list[tuple[int, str]]:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _PendingFile:
     file: pages.PageFile
     result: output.OutputFile
     encoder: Callable[[], "PageEncoder"]
@@ -156,7 +156,7 @@ class _Job:
         self.advance(len(batch))
         return window, chunks
 
-    def _layout(self) -> output.Layout:
+    def _layout(self) -> output.ArraySpecs:
         from feedmill.recipes.webrpg.markup import OUTPUTS
 
         count, elements = self.file.shapes["element_mask"]

@@ -15,14 +15,14 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.formats import deflate
-from feedmill.formats.hdf5.new_file import NewFile
+from feedmill.formats.hdf5.new_file import NewHdf5File
 from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, write_chunk
 from feedmill.runtime import parallel
 from feedmill.storage import LOCAL, reason
 from feedmill.storage.checksums import checksum_of
 
-Layout = Mapping[str, tuple[tuple[int, ...], str]]
+ArraySpecs = Mapping[str, tuple[tuple[int, ...], str]]
 """Each dataset's shape and type."""
 
 _ATTRIBUTE = "feedmill_id"
@@ -94,7 +94,7 @@ class OutputFile:
             sink.sync()
         LOCAL.move(unfinished, self._part(window))
 
-    def publish(self, layout: Layout, windows: Iterable[range]) -> None:
+    def publish(self, layout: ArraySpecs, windows: Iterable[range]) -> None:
         LOCAL.make_folder(self._hidden("parts"))
         unfinished = os.path.join(self._hidden("parts"), "whole.tmp")
         with open(unfinished, "w+b", buffering=0) as raw:
@@ -103,8 +103,8 @@ class OutputFile:
         LOCAL.move(unfinished, self.path)
         LOCAL.sync_folder(os.path.dirname(self.path))
 
-    def _fill(self, layout: Layout, windows: Iterable[range], descriptor: int) -> None:
-        with closing(NewFile(descriptor)) as file:
+    def _fill(self, layout: ArraySpecs, windows: Iterable[range], descriptor: int) -> None:
+        with closing(NewHdf5File(descriptor)) as file:
             file.root.attrs[_ATTRIBUTE] = self.id
             datasets = {
                 name: file.root.create_dataset(
