@@ -1,7 +1,10 @@
-"""A shuffled epoch through the Loader, beside its limit and what people use today.
+"""A shuffled epoch through the Loader, beside two baselines of ours, and tf.data.
 
 Everything reads the same files from the page cache and may use every core. The contenders take
 turns, and each one's quickest epoch counts. An epoch includes opening the files.
+
+One baseline only decodes. The other is a loop that also shuffles and converts. Targets, for the
+integers with stack="int64": 0.45 of decoding's speed (aim: 0.7), and 2.5 times the loop's.
 """
 
 import argparse
@@ -22,7 +25,7 @@ from feedmill.runtime import parallel
 
 TOKENS_BATCH = 256
 # The numpy loop shuffles this many row groups together. More would mix better, and slow it.
-PEER_GROUPS = 2
+LOOP_GROUPS = 2
 
 
 def row_groups(files):
@@ -40,11 +43,11 @@ def decode_only(files):
         return sum(threads.map(lambda place: len(read_group(place)), row_groups(files)))
 
 
-def peer_loop(files, prepare, batch_size):
+def baseline_loop(files, prepare, batch_size):
     """Threads decode, shuffle and convert a few row groups each, ahead of the consumer."""
     groups = row_groups(files)
     np.random.default_rng(0).shuffle(groups)
-    windows = [groups[i : i + PEER_GROUPS] for i in range(0, len(groups), PEER_GROUPS)]
+    windows = [groups[i : i + LOOP_GROUPS] for i in range(0, len(groups), LOOP_GROUPS)]
 
     def batches(window):
         table = pa.concat_tables(map(read_group, window))
@@ -90,12 +93,12 @@ def integers(rows, most):
     files = sorted(folder.glob("*.parquet"))
     cached = fm.Loader(folder, BATCH, label="label", shuffle=True, stack="int64", cache=True)
     return rows, {
-        "limit: pyarrow decodes": partial(decode_only, files),
+        "baseline: pyarrow decodes": partial(decode_only, files),
         'Loader, stack="int64"': partial(load, folder, stack="int64"),
         "Loader, stack, cached": partial(epoch, cached),
-        "numpy loop, a matrix": partial(peer_loop, files, as_matrix, BATCH),
+        "baseline: numpy, a matrix": partial(baseline_loop, files, as_matrix, BATCH),
         "Loader, dicts": partial(load, folder),
-        "numpy loop, columns": partial(peer_loop, files, as_columns, BATCH),
+        "baseline: numpy, columns": partial(baseline_loop, files, as_columns, BATCH),
     }
 
 
@@ -111,10 +114,10 @@ def tokens(rows):
         return sum(len(batch["input_ids"]) for batch in loader)
 
     return rows, {
-        "limit: pyarrow decodes": partial(decode_only, [path]),
+        "baseline: pyarrow decodes": partial(decode_only, [path]),
         "Loader, ragged": ragged,
         "Loader, padded": padded,
-        "pyarrow loop, ragged": partial(peer_loop, [path], as_ragged, TOKENS_BATCH),
+        "baseline: pyarrow, ragged": partial(baseline_loop, [path], as_ragged, TOKENS_BATCH),
     }
 
 
@@ -141,7 +144,7 @@ def tfrecord(rows):
         .prefetch(tf.data.AUTOTUNE)
     )
     return rows, {
-        "limit: Feedmill decodes": lambda: sum(map(len, fm.read(folder).batches())),
+        "baseline: Feedmill decodes": lambda: sum(map(len, fm.read(folder).batches())),
         "Loader, dicts": partial(load, folder),
         "tf.data, shuffle(100_000)": lambda: sum(len(batch["label"]) for batch in batches),
     }
@@ -163,12 +166,12 @@ def run(case, repeats):
             wall, cpu = time.perf_counter(), time.process_time()
             assert work() == rows
             times[name].append((time.perf_counter() - wall, time.process_time() - cpu))
-    limit, *_ = map(min, times.values())
+    decoding, *_ = map(min, times.values())
     print(f"\n{case}: {rows:,} rows, {parallel.cores()} cores")
-    print(f"  {'':28}{'rows/s':>12}{'of the limit':>14}{'CPU s':>8}")
+    print(f"  {'':28}{'rows/s':>12}{'of decoding':>14}{'CPU s':>8}")
     for name, runs in times.items():
         wall, cpu = min(runs)
-        print(f"  {name:28}{rows / wall:12,.0f}{limit[0] / wall:14.2f}{cpu:8.2f}")
+        print(f"  {name:28}{rows / wall:12,.0f}{decoding[0] / wall:14.2f}{cpu:8.2f}")
 
 
 if __name__ == "__main__":

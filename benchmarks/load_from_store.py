@@ -2,7 +2,7 @@
 
 The store is moto's server on loopback, behind a proxy in another process that adds the delay. A
 real store costs this machine no CPU, so the proxy answers repeated reads from its memory. The
-contenders take turns, and each one's quickest run counts.
+contenders take turns, and each one's quickest run counts. Target: 0.7 of the speed on disk.
 """
 
 import argparse
@@ -121,8 +121,8 @@ def loading(folder, repeats, **options):
         ours = found["disk, later epoch"].cpu
         limit = ours / (ours + bare.cpu + bare.proxy_cpu)
         print(
-            f"  a bare download takes {bare.cpu:.2f} s of CPU, and {bare.proxy_cpu:.2f} s in the "
-            f"proxy: with every core busy, that alone gives a ratio of {limit:.2f}"
+            f"  baseline: a download takes {bare.cpu:.2f} s of CPU, and {bare.proxy_cpu:.2f} s "
+            f"in the proxy: with every core busy, that alone gives a ratio of {limit:.2f}"
         )
 
 

@@ -1,6 +1,7 @@
 """How the Loader scales: memory, the cost of resuming and of planning, and how well it shuffles.
 
-Each peak of memory is that of a fresh process, as Linux reports it.
+Each peak of memory is that of a fresh process, as Linux reports it. The target for the means of
+sorted data's batches is at most 1.5 times their spread under a full shuffle.
 """
 
 import argparse
@@ -103,7 +104,7 @@ def quality():
     rows = np.arange(len(labels)).reshape(groups, -1)
     windows = np.concatenate([random.permutation(rows).reshape(8, -1) for _ in range(epochs)])
     batches = random.permuted(windows, axis=1).reshape(-1, BATCH)
-    report("row groups drawn at random", labels[batches].mean(axis=1))
+    report("baseline: random row groups", labels[batches].mean(axis=1))
 
 
 def made_up_rows(first, rows, columns):

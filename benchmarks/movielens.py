@@ -1,4 +1,7 @@
-"""Times `feedmill movielens` on a million made-up ratings in each layout, start-up included."""
+"""Times `feedmill movielens` on a million made-up ratings in each layout, start-up included.
+
+Target: under two seconds.
+"""
 
 import argparse
 import compileall

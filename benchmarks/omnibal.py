@@ -1,4 +1,6 @@
-"""The OmniBal recipe on InternVL's 70,706 samples, reading included, beside ISF in plain Python.
+"""The OmniBal recipe on InternVL's 70,706 samples, reading included, beside a baseline of ours.
+
+The baseline is OmniBal's method, ISF, rewritten in plain Python.
 
 python -m benchmarks.omnibal [--lengths FOLDER] [--original PATH/TO/OmniBal/dataset.py]
 """
@@ -39,7 +41,7 @@ def main():
         lengths, meta = Path(folder, "lengths.json"), Path(folder, "meta.json")
         lengths.write_text(json.dumps([{"vit_num": a, "token_num": b} for a, b in pairs]))
         meta.write_text(json.dumps({"internvl": {"token_lengths": str(lengths)}}))
-        theirs = {"ISF in plain Python": partial(in_plain_python, lengths)}
+        theirs = {"baseline: ISF in plain Python": partial(in_plain_python, lengths)}
         if arguments.original:
             original = runpy.run_path(arguments.original)["BalancedDataset"]
             theirs["OmniBal"] = partial(groups_of, original, [meta])

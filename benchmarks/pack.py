@@ -1,4 +1,6 @@
-"""The packer's quality and speed on real lengths, beside OmniBal's ISF and best-fit decreasing.
+"""The packer's quality and speed on real lengths, beside two baselines of ours.
+
+They are OmniBal's ISF and best-fit decreasing, both rewritten in plain Python.
 
 python -m benchmarks.pack [--lengths FOLDER] [quality] [speed] [shards]
 """
@@ -15,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import feedmill as fm
-from benchmarks import packing_peers as peers
+from benchmarks import packing_peers as baselines
 
 LENGTHS = Path(__file__).parents[2] / "shared" / "data" / "lengths"
 INTERNVL = "omnibal_internvl_4sets"
@@ -41,12 +43,12 @@ def timed(work, repeats=1):
 def with_isf(sizes, capacity):
     samples = np.column_stack([np.arange(len(sizes["tiles"])), *sizes.values()]).tolist()
     # OmniBal's default threshold is 46 tokens short of the limit.
-    groups = peers.isf(samples, *capacity.values(), capacity["tokens"] - 46)
+    groups = baselines.isf(samples, *capacity.values(), capacity["tokens"] - 46)
     return [[sample[0] for sample in group] for group in groups]
 
 
 def balance(loads):
-    return " / ".join(f"{peers.dist_ratio(each, RANKS):.4f}" for each in loads)
+    return " / ".join(f"{baselines.dist_ratio(each, RANKS):.4f}" for each in loads)
 
 
 def quality(folder):
@@ -56,21 +58,25 @@ def quality(folder):
         np.random.default_rng(0).shuffle(theirs)
         ours, bound = list(fm.pack(sizes, capacity, ranks=RANKS, seed=1)), plan.stats["lower_bound"]
         print(f"{capacity}: bound {bound:,}; dist ratios are at {RANKS} ranks")
-        for name, count, packs in [("ISF", len(theirs), theirs), ("Feedmill", len(plan), ours)]:
-            ratios = balance(peers.loads_of(packs, row) for row in sizes.values())
-            print(f"  {name:9} {count:,} packs (+{count / bound - 1:.2%}), dist ratios {ratios}")
-        print(f"  pairs that meet again: {peers.pairs_met_again(list(plan), ours):.2%}")
+        for name, count, packs in [
+            ("baseline: ISF", len(theirs), theirs),
+            ("Feedmill", len(plan), ours),
+        ]:
+            ratios = balance(baselines.loads_of(packs, row) for row in sizes.values())
+            print(f"  {name:13} {count:,} packs (+{count / bound - 1:.2%}), dist ratios {ratios}")
+        print(f"  pairs that meet again: {baselines.pairs_met_again(list(plan), ours):.2%}")
     single = [(INTERNVL, 4096), ("openchat_v1", 2048), ("openchat_v1", 32_768)]
     for name, most in [*single, ("wikipedia_512", 512)]:
         tokens = read_sizes(folder, name)["tokens"]
         ours = len(fm.pack({"tokens": tokens}, {"tokens": most}))
-        theirs = peers.best_fit_decreasing(tokens.tolist(), most)
-        print(f"{name} at {most}: {ours:,} packs, best-fit {theirs:,} ({ours / theirs - 1:+.3%})")
+        theirs = baselines.best_fit_decreasing(tokens.tolist(), most)
+        beside = f"baseline: best-fit {theirs:,} ({ours / theirs - 1:+.3%})"
+        print(f"{name} at {most}: {ours:,} packs; {beside}")
     tokens = read_sizes(folder, "openchat_v1")["tokens"]
     for most in (2048, 4096, 8192, 32_768):
         sampler = fm.PackSampler({"tokens": tokens}, {"tokens": most})
         epochs = pairwise(list(sampler) for _ in range(101))
-        again = [peers.pairs_met_again(*pair) for pair in epochs]
+        again = [baselines.pairs_met_again(*pair) for pair in epochs]
         print(
             f"openchat_v1 at {most}, pairs that meet again in the next of 100 epochs: "
             f"{np.mean(again):.2%}, at most {max(again):.2%}"
@@ -87,7 +93,7 @@ def speed(folder):
     for capacity in CAPACITIES:
         print(f"1,000,000 samples at {capacity}: {ours(million, capacity, 3):.2f} s")
     seconds = timed(lambda: with_isf(million, CAPACITIES[0]))[1]
-    print(f"  ISF in plain Python at {CAPACITIES[0]}: {seconds:.1f} s")
+    print(f"  baseline: ISF in plain Python at {CAPACITIES[0]}: {seconds:.1f} s")
     wikipedia = read_sizes(folder, "wikipedia_512")["tokens"]
     for stride in (16, 4, 1):
         seconds, count = ours({"t": wikipedia[::stride]}, {"t": 512}, 2), len(wikipedia[::stride])

@@ -1,4 +1,4 @@
-"""The published methods in plain Python, and measures of a plan. The tests use them too."""
+"""Our baselines, the published methods in plain Python, and measures of a plan. Tests use them."""
 
 from bisect import bisect_left, insort
 

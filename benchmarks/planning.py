@@ -1,8 +1,8 @@
 """What the driver spends on 100,000 Parquet files of a billion rows, before any row is read.
 
 The files are links to a hundred real ones. They are planned from a synthetic manifest, and then
-with none, so that every footer is read. Each is followed by its limit: the bare reading of what it
-must read. They take turns, and each one's quickest run counts.
+with none, so that every footer is read. Each is followed by our baseline: the bare reading of what
+it must read. They take turns, and each one's quickest run counts.
 """
 
 import argparse
@@ -108,9 +108,9 @@ def compare(cases, repeats):
 def main(repeats):
     schema = make_files()
     print(f"{FILES:,} files of {len(schema)} columns (target: seconds, and under 1 GB)")
-    compare({"from a manifest": plan, "  its JSON, and each size": bare_manifest}, repeats)
+    compare({"from a manifest": plan, "  baseline: JSON and sizes": bare_manifest}, repeats)
     (MANY / manifest.MANIFEST).unlink()
-    compare({"from every footer": plan, "  pyarrow's bare footers": bare_footers}, repeats)
+    compare({"from every footer": plan, "  baseline: bare footers": bare_footers}, repeats)
 
     starts = tuple((at // 600, at) for at in range(0, SHARD_BYTES, BLOCK_BYTES))
     sums = tuple((at, 2**32 - 1) for _, at in starts[1:])

@@ -1,5 +1,7 @@
 """Times each pass over a large CSV and JSON Lines file, beside pyarrow's own threaded read.
 
+Target: at most 1.3 times pyarrow's time for each pass.
+
 python -m benchmarks.read_csv [--megabytes 200] [--repeats 5]
 """
 

@@ -1,6 +1,7 @@
-"""Reads our own uncompressed TFRecord shards, beside TensorFlow, tfx-bsl and the limit.
+"""Reads our own uncompressed TFRecord shards, beside TensorFlow, tfx-bsl and a baseline of ours.
 
 Every reader takes the same files from the page cache, may use every core, and decodes every column.
+The baseline only reads and checksums them.
 """
 
 import argparse
@@ -83,7 +84,7 @@ def run(shape, rows, peer_python, repeats):
     times = {
         "Feedmill": best_seconds(lambda: read_all(folder, rows), repeats),
         "Feedmill, no manifest (scan + read)": best_seconds(lambda: read_all(bare, rows), repeats),
-        "limit: read and checksum the files": best_seconds(lambda: checksum_all(files), repeats),
+        "baseline: read and checksum": best_seconds(lambda: checksum_all(files), repeats),
     }
     peers = peer_seconds(peer_python, files, manifest.schema, rows) if peer_python else {}
     ours = times["Feedmill"][0]
@@ -96,7 +97,7 @@ def run(shape, rows, peer_python, repeats):
     if peers:
         ratio = min(wall for wall, _ in peers.values()) / ours
         verdict = "reaches" if ratio >= FLOOR else "MISSES"
-        print(f"  {ratio:.1f}x the fastest peer, which {verdict} the floor of {FLOOR}x")
+        print(f"  {ratio:.1f}x the faster peer, which {verdict} the floor of {FLOOR}x")
 
 
 def main():

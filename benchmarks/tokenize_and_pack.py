@@ -1,6 +1,6 @@
 """From text files to packed shards, beside datasets.map with TRL's pack_dataset.
 
-The texts are blocks of Python's own library. The limit is the tokenizer alone, on texts that are
+The texts are blocks of Python's own library. Our baseline is the tokenizer alone, on texts that are
 in memory already, with its results dropped. The peer's shards are the Arrow files of its cache.
 Each contender loads its tokenizer afresh from a folder within its time, and imports outside it.
 Needs `pip install datasets trl`.
@@ -102,14 +102,14 @@ def timed(work):
 
 
 def compare(files, column, texts, repeats):
-    def limit():
+    def baseline():
         started = time.perf_counter()
         tokens = tokenizer_alone(texts, special=column == "text")
         return time.perf_counter() - started, tokens, 0
 
     cores, peer = parallel.cores(), partial(with_peer, files, column)
     contenders = {
-        "limit: the tokenizer alone": limit,
+        "baseline: the tokenizer alone": baseline,
         "Feedmill": partial(timed, partial(with_feedmill, files, column)),
         "datasets + TRL": partial(timed, partial(peer, None)),
         f"datasets + TRL, {cores} processes": partial(timed, partial(peer, cores)),
@@ -118,7 +118,7 @@ def compare(files, column, texts, repeats):
     best = [min(each) for each in zip(*runs, strict=True)]
     (least, tokens, _), *_ = best
     print(f"\n{column}: {len(texts):,} rows, {tokens:,} tokens, {cores} cores")
-    print(f"  {'':30}{'s':>7}{'tokens/s':>12}{'of the limit':>14}{'packs':>8}")
+    print(f"  {'':30}{'s':>7}{'tokens/s':>12}{'of baseline':>14}{'packs':>8}")
     for name, (seconds, found, packs) in zip(contenders, best, strict=True):
         assert found == tokens, f"{name} made {found:,} tokens"
         speeds = f"{seconds:7.2f}{tokens / seconds:12,.0f}{least / seconds:14.2f}"

@@ -1,7 +1,8 @@
-"""feedmill webrpg beside the plain way, with a base-size MarkupLM of random weights.
+"""feedmill webrpg beside a baseline of ours, with a base-size MarkupLM of random weights.
 
 Each side runs in a process of its own, and is timed from loading the model to closing the output.
-The plain way pads every page, gathers [batch, 128, 512, 768] and holds a file's results.
+The baseline is our rewrite of the original's method: it pads every page, gathers
+[batch, 128, 512, 768] and holds a file's results.
 """
 
 import argparse
@@ -39,7 +40,7 @@ def make_input(kind, count):
     return folder
 
 
-def plain(source, dest, batch_size):
+def baseline(source, dest, batch_size):
     model = MarkupLMModel.from_pretrained(MODEL).eval()
     read = pages.load_pages(source / "pages.hdf5")
     pages.save_pages(dest / RESULT, pages.plain_stage_two(model, read, batch_size))
@@ -79,13 +80,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pages", type=int, default=16)
     parser.add_argument("--kinds", nargs="*", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8], help="The peer's.")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8], help="Baseline's.")
     parser.add_argument("--long", type=int, default=320, help="Pages for the run on memory.")
     given = parser.parse_args()
     for kind in given.kinds:
-        theirs = min(run(plain, kind, given.pages, size) for size in given.batch_sizes)
+        theirs = min(run(baseline, kind, given.pages, size) for size in given.batch_sizes)
         ours = run(feedmill, kind, given.pages)
-        found, expected = (pages.load_pages(FOLDER / way / RESULT) for way in ("feedmill", "plain"))
+        found, expected = (pages.load_pages(FOLDER / w / RESULT) for w in ("feedmill", "baseline"))
         difference = max(abs(found[name] - expected[name]).max() for name in expected)
         print(f"  {theirs / ours:.2f} x (target: {KINDS[kind][2]}), differing by {difference:.1e}")
     if given.long:

@@ -1,6 +1,7 @@
-"""Parquet to TFRecord on every core, beside tfx-bsl, a TensorFlow loop and the limit.
+"""Parquet to TFRecord on every core, beside tfx-bsl and two baselines of ours.
 
-Every writer starts from one Parquet file in the page cache, and syncs what it wrote.
+Every writer starts from one Parquet file in the page cache, and syncs what it wrote. One baseline
+is a loop over tf.train.Example. The other does all of the work but encoding.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def best(work, repeats, out=OUT):
 
 
 def decode_and_write_as_much(source, size, out):
-    """The limit: all of the work but encoding, with each core on its own share."""
+    """All of the work but encoding, with each core on its own share."""
     metadata, cores = pq.read_metadata(source), parallel.cores()
 
     def share(number):
@@ -76,7 +77,7 @@ def run(shape, peer_python, repeats, out):
     size = sum(path.stat().st_size for path in out.glob("part-*"))
     times["Feedmill, shards=1"] = best(convert(shards=1), repeats, out)
     times["Feedmill, gzip"] = best(convert(compression="gzip"), repeats, out)
-    times["limit: decode, and write as much"] = best(
+    times["baseline: decode, write as much"] = best(
         lambda: decode_and_write_as_much(source, size, out), repeats, out
     )
     rates = {name: rows / wall for name, (wall, _) in times.items()}
@@ -89,7 +90,7 @@ def run(shape, peer_python, repeats, out):
         busy = f"{times[name][1]:.2f}" if name in times else ""
         print(f"  {name:34}{rate:12,.0f}{busy:>12}{rates['Feedmill'] / rate:17.2f}")
     if peer_python:
-        ratio = rates["Feedmill"] / max(rates["tfx-bsl"], rates["TensorFlow loop"])
+        ratio = rates["Feedmill"] / max(rates["tfx-bsl"], rates["baseline: TensorFlow loop"])
         floor, aim = FLOOR_AND_AIM[shape]
         verdict = (
             "reaches the aim"
@@ -98,7 +99,7 @@ def run(shape, peer_python, repeats, out):
             if ratio >= floor
             else "MISSES"
         )
-        print(f"  {ratio:.1f}x the faster peer: {verdict} (floor {floor}x, aim {aim}x)")
+        print(f"  {ratio:.1f}x tfx-bsl or our loop: {verdict} (floor {floor}x, aim {aim}x)")
 
 
 def main():

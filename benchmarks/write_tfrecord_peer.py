@@ -1,6 +1,6 @@
-"""The peers of write_tfrecord.py. It runs in tfx-bsl's own environment, and prints JSON.
+"""write_tfrecord.py's peer, tfx-bsl, and our baseline loop. It runs in tfx-bsl's own environment.
 
-python write_tfrecord_peer.py FILE.parquet FOLDER REPEATS
+python write_tfrecord_peer.py FILE.parquet FOLDER REPEATS prints their rates as JSON.
 """
 
 import json
@@ -94,7 +94,7 @@ def main(source, folder, repeats):
     tfx = [rate(source, folder, encode_with_tfx, n) for n in counts for _ in range(int(repeats))]
     loop = rate(source, folder, encode_with_a_loop, 1, LOOP_SHARE)
     shutil.rmtree(folder)
-    print(json.dumps({"tfx-bsl": max(tfx), "TensorFlow loop": loop}))
+    print(json.dumps({"tfx-bsl": max(tfx), "baseline: TensorFlow loop": loop}))
 
 
 if __name__ == "__main__":

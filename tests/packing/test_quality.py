@@ -1,4 +1,4 @@
-"""The figures in docs/packing.md, on real lengths. Plans are deterministic, so these are too."""
+"""The figures of packing in docs/benchmarks.md. Plans are deterministic, so these are too."""
 
 from itertools import chain, pairwise
 
