@@ -24,7 +24,7 @@ from benchmarks import shapes
 from benchmarks.write_tfrecord import FOLDER
 from feedmill.engines import tasks
 from feedmill.manifest import manifest
-from feedmill.runtime import collector, parallel
+from feedmill.runtime import parallel
 from feedmill.runtime.progress import in_bytes
 from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
@@ -64,8 +64,7 @@ def plan():
     tasks.by_size(pipeline.piece_bytes, SHARD_BYTES)
     tasks.by_count(pipeline.counts(), 10_000)
     planned = time.perf_counter()
-    with collector.seldom():
-        size = len(pickle.dumps(pipeline, 5))
+    size = len(pickle.dumps(pipeline, 5))
     done = time.perf_counter()
     status = open("/proc/self/status").read()  # noqa: SIM115
     peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024

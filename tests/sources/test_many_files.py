@@ -1,6 +1,5 @@
 """What planning does once for many files must come out as it would for each."""
 
-import gc
 import os
 import pickle
 
@@ -9,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from feedmill.runtime import collector
 from feedmill.storage import disk
 from tests.tables import write_parquet
 
@@ -62,25 +60,3 @@ def test_a_pickled_source_carries_no_pieces_and_makes_the_same(tmp_path, format_
     assert pieces[-1] is pieces[5:][1]
     ids = [row for piece in pieces for batch in piece.read(["id"]) for row in batch[0].to_pylist()]
     assert ids == list(range(9))
-
-
-def test_objects_that_the_program_has_frozen_stay_so():
-    gc.freeze()
-    try:
-        with collector.seldom():
-            plan = [[] for _ in range(200_000)]
-        assert gc.get_freeze_count()
-        assert any(each is plan for each in gc.get_objects())
-    finally:
-        gc.unfreeze()
-
-
-def test_the_garbage_collector_is_left_as_it_was_even_by_calls_that_overlap():
-    before = gc.get_threshold()
-    first, second = collector.seldom(), collector.seldom()
-    first.__enter__()
-    second.__enter__()
-    assert gc.get_threshold() > before
-    first.__exit__(None, None, None)
-    second.__exit__(None, None, None)
-    assert gc.get_threshold() == before

@@ -12,7 +12,6 @@ from feedmill.engines.engine import Heavy, Scratch
 from feedmill.engines.ray_placement import Actors, Tasks
 from feedmill.engines.versions import library_versions
 from feedmill.errors import FeedmillError, UsageError, import_extra, warn
-from feedmill.runtime import collector
 from feedmill.runtime.progress import Advance
 from feedmill.storage import reason
 
@@ -129,8 +128,7 @@ class RayEngine:
 
     def _put(self, work: object) -> Any:
         try:
-            with collector.seldom():
-                return self._ray.put(work)
+            return self._ray.put(work)
         except TypeError as error:
             raise UsageError(
                 f"the steps cannot be sent to Ray's workers: {reason(error.__cause__ or error)}.\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedmill.engines.versions import Versions, library_versions
 from feedmill.errors import FeedmillError, FeedmillWarning, import_extra
-from feedmill.runtime import collector, parallel
+from feedmill.runtime import parallel
 from feedmill.storage import Storage, reason
 
 _SECONDS_KEPT = 20
@@ -73,8 +73,7 @@ def _work_of(job: SharedWork) -> Any:
         if kept.job == job.id:
             return kept.work
     _kept.clear()
-    with collector.seldom():
-        return import_extra("ray", "ray").get(job.work)
+    return import_extra("ray", "ray").get(job.work)
 
 
 def portable_versions(packages: Iterable[str]) -> Callable[[], Versions]:

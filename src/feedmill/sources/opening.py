@@ -12,7 +12,6 @@ from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.runtime import collector
 from feedmill.sources import listing
 from feedmill.sources.files import FileSource
 from feedmill.sources.frames import pandas_table, polars_table
@@ -34,10 +33,9 @@ def open_source(
     in_memory = _as_table(source)
     if in_memory is None and not hasattr(source, "__arrow_c_stream__"):
         given = None if format_name is None else table.named(format_name)
-        with collector.seldom():
-            salvage = options.on_error == "skip"
-            roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
-            return _open_files(roots, files, given, options, engine)
+        salvage = options.on_error == "skip"
+        roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
+        return _open_files(roots, files, given, options, engine)
 
     for_files = {"format": format_name, "filesystem": filesystem}
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)

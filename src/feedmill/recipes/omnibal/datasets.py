@@ -14,7 +14,6 @@ from feedmill.packing.samples import MOST, Samples, Sizes, too_large
 from feedmill.recipes.omnibal import summary
 from feedmill.recipes.omnibal.groups import SEEDS, Groups, Limits, for_sequence_parallel, isf
 from feedmill.recipes.omnibal.reading import Path, read_sizes, side_by_side
-from feedmill.runtime import collector
 from feedmill.runtime.arguments import one_of, whole_number
 
 T = TypeVar("T")
@@ -107,8 +106,7 @@ class BalancedDataset:
     @cached_property
     def pack_group(self) -> list[Group]:
         starts = offsets_of(self._groups.counts)[:: self.sp_num]
-        with collector.seldom():
-            return _cut(self._described(self._groups.members), starts)
+        return _cut(self._described(self._groups.members), starts)
 
     @cached_property
     def sp_groups(self) -> list[list[Group]]:
