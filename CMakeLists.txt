@@ -7,7 +7,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/fuzz/[^/]+$")
 # NOMINSIZE: nanobind would otherwise compile the kernels with -Os.
 nanobind_add_module(_native NOMINSIZE ${sources})
 target_include_directories(_native PRIVATE native)

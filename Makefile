@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet
-NATIVE := CMakeLists.txt $(wildcard native/*.* native/bindings/*.*)
+NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
 .PHONY: build demo test lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
 
@@ -20,7 +20,7 @@ test: lint
 lint: build $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(filter-out CMakeLists.txt,$(NATIVE))
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -34,11 +34,10 @@ bench: build $(VENV)/.bench .venv-peer/.ready
 
 FUZZ_SECONDS ?= 120
 FUZZERS := examples text parquet
-FUZZ_examples := cpu crc32c example_decoder example_parser example_survey feature_array \
-	frame_reader key_table record_frame utf8 varint_reader
-FUZZ_text := csv_rows csv_survey json_checker json_survey utf8 value_kinds
-FUZZ_parquet := cpu parquet_column parquet_footer parquet_pages parquet_runs parquet_sizes \
-	parquet_values snappy
+FUZZ_examples := base/cpu base/utf8 hashing/crc32c $(addprefix tfrecord/,example_decoder \
+	example_parser example_survey feature_array frame_reader key_table record_frame varint_reader)
+FUZZ_text := base/utf8 text/*
+FUZZ_parquet := base/cpu parquet/*
 FUZZ_BUILD = -std=c++17 -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -Inative \
 	native/fuzz/fuzz_$*.cpp $(patsubst %,native/%.cpp,$(FUZZ_$*)) -o $@
 
@@ -55,7 +54,7 @@ build/fuzz/corpus/.seeded: native/fuzz/seeds.py tests/records.py | build
 	touch $@
 
 # libFuzzer comes with clang. Without it, a blind mutator drives the same checks.
-$(FUZZERS:%=build/fuzz/%): build/fuzz/%: $(NATIVE) $(wildcard native/fuzz/*.cpp native/fuzz/*.h)
+$(FUZZERS:%=build/fuzz/%): build/fuzz/%: $(NATIVE)
 	mkdir -p $(@D)
 	clang++ -fsanitize=fuzzer $(FUZZ_BUILD) || $(CXX) native/fuzz/mutate.cpp $(FUZZ_BUILD)
 
@@ -68,7 +67,7 @@ $(VENV)/.tools: pyproject.toml
 	$(PIP) --group build
 	touch $@
 
-$(VENV)/.built: $(VENV)/.tools $(NATIVE)
+$(VENV)/.built: $(VENV)/.tools CMakeLists.txt $(filter-out native/fuzz/%,$(NATIVE))
 	PATH="$(BIN):$$PATH" $(PIP) --no-build-isolation -Cbuild-dir=build/native --editable .
 	touch $@
 

@@ -4,8 +4,8 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include "arrow_view.h"
-#include "bytes.h"
+#include "base/arrow_view.h"
+#include "base/bytes.h"
 
 namespace feedmill {
 

@@ -1,6 +1,6 @@
-#include "draw_order.h"
+#include "hashing/draw_order.h"
 
-#include "bindings.h"
+#include "bindings/bindings.h"
 
 namespace feedmill {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "bindings.h"
-#include "example_encoder.h"
+#include "bindings/bindings.h"
+#include "tfrecord/example_encoder.h"
 
 namespace feedmill {
 namespace {

@@ -1,10 +1,9 @@
-#include "fold_rows.h"
-
 #include <deque>
 
-#include "bindings.h"
-#include "row_gather.h"
-#include "unfold_rows.h"
+#include "bindings/bindings.h"
+#include "rows/fold.h"
+#include "rows/gather.h"
+#include "rows/unfold.h"
 
 namespace feedmill::fold {
 namespace {

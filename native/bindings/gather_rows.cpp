@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "bindings.h"
-#include "row_gather.h"
+#include "bindings/bindings.h"
+#include "rows/gather.h"
 
 namespace feedmill {
 namespace {

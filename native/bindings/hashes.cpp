@@ -1,6 +1,6 @@
-#include "bindings.h"
-#include "crc32c.h"
-#include "fingerprint.h"
+#include "bindings/bindings.h"
+#include "hashing/crc32c.h"
+#include "hashing/fingerprint.h"
 
 namespace feedmill {
 namespace {

@@ -1,9 +1,9 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
-#include "exact_numbers.h"
-#include "row_packer.h"
+#include "bindings/bindings.h"
+#include "rows/exact_numbers.h"
+#include "rows/packer.h"
 
 namespace feedmill {
 namespace {

@@ -1,6 +1,6 @@
-#include "permutation.h"
+#include "hashing/permutation.h"
 
-#include "bindings.h"
+#include "bindings/bindings.h"
 
 namespace feedmill {
 namespace {

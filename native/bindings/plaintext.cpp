@@ -1,8 +1,8 @@
-#include "plaintext.h"
+#include "bindings/plaintext.h"
 
-#include "text_search.h"
-#include "utf8.h"
-#include "value_kinds.h"
+#include "base/utf8.h"
+#include "text/search.h"
+#include "text/value_kinds.h"
 
 namespace feedmill {
 namespace {

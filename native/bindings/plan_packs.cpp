@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "bindings.h"
-#include "packing.h"
+#include "bindings/bindings.h"
+#include "packing/plan.h"
 
 namespace feedmill {
 namespace {

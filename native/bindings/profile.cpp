@@ -6,8 +6,8 @@
 #include <list>
 #include <mutex>
 
-#include "bindings.h"
-#include "profile_scan.h"
+#include "bindings/bindings.h"
+#include "profile/scan.h"
 
 namespace feedmill::profile {
 namespace {

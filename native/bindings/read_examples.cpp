@@ -2,9 +2,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
-#include "example_decoder.h"
-#include "example_survey.h"
+#include "bindings/bindings.h"
+#include "tfrecord/example_decoder.h"
+#include "tfrecord/example_survey.h"
 
 namespace feedmill {
 namespace {

@@ -6,11 +6,11 @@
 #include <deque>
 #include <optional>
 
-#include "bindings.h"
-#include "parquet_column.h"
-#include "parquet_footer.h"
-#include "parquet_sizes.h"
-#include "thrift_reader.h"
+#include "bindings/bindings.h"
+#include "parquet/column.h"
+#include "parquet/footer.h"
+#include "parquet/sizes.h"
+#include "parquet/thrift_reader.h"
 
 namespace feedmill {
 namespace {

@@ -1,8 +1,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "csv_survey.h"
-#include "plaintext.h"
+#include "bindings/plaintext.h"
+#include "text/csv_survey.h"
 
 namespace feedmill {
 namespace {

@@ -2,8 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "json_survey.h"
-#include "plaintext.h"
+#include "bindings/plaintext.h"
+#include "text/json_survey.h"
 
 namespace feedmill {
 namespace {

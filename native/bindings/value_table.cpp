@@ -2,8 +2,8 @@
 #include <numeric>
 #include <optional>
 
-#include "bindings.h"
-#include "value_ranking.h"
+#include "bindings/bindings.h"
+#include "vocab/value_ranking.h"
 
 namespace feedmill {
 namespace {

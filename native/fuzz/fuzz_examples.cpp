@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "cpu.h"
-#include "example_decoder.h"
-#include "example_survey.h"
-#include "require.h"
+#include "base/cpu.h"
+#include "fuzz/require.h"
+#include "tfrecord/example_decoder.h"
+#include "tfrecord/example_survey.h"
 
 namespace feedmill {
 namespace {

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "cpu.h"
-#include "parquet_column.h"
-#include "parquet_footer.h"
-#include "parquet_sizes.h"
-#include "require.h"
-#include "snappy.h"
-#include "thrift_reader.h"
+#include "base/cpu.h"
+#include "fuzz/require.h"
+#include "parquet/column.h"
+#include "parquet/footer.h"
+#include "parquet/sizes.h"
+#include "parquet/snappy.h"
+#include "parquet/thrift_reader.h"
 
 namespace feedmill {
 namespace {

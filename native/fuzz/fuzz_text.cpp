@@ -1,9 +1,9 @@
 // Runs the CSV and JSON kernels on any bytes. What they respell must hold the rows they counted.
 
-#include "csv_survey.h"
-#include "json_survey.h"
-#include "require.h"
-#include "utf8.h"
+#include "base/utf8.h"
+#include "fuzz/require.h"
+#include "text/csv_survey.h"
+#include "text/json_survey.h"
 
 namespace feedmill {
 namespace {

@@ -1,0 +1,159 @@
+#include "parquet/values.h"
+
+#include <type_traits>
+
+namespace feedmill {
+namespace {
+
+// Strings this short are moved as one vector, past their end.
+constexpr size_t short_text = 16;
+
+template <typename Stored, typename Narrow>
+void narrow(const uint8_t* __restrict in, void* out, int64_t count) {
+  using Bits = std::make_unsigned_t<Stored>;
+  constexpr int bits = 8 * sizeof(Narrow);
+  Bits lifted = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Bits value = load<Bits>(in + i * sizeof(Stored));
+    static_cast<Narrow*>(out)[i] = value;
+    lifted |= value + (Bits{1} << (bits - 1));
+  }
+  expect(!(lifted >> bits));
+}
+
+}  // namespace
+
+void Values::start_page(const Page& page) {
+  expect(page.kind != Page::Kind::prefixed && page.kind != Page::Kind::other);
+  page_ = page.values;
+  at_ = 0;
+  is_plain_ = page.kind != Page::Kind::indices;
+  if (page.kind == Page::Kind::dictionary) {
+    read_dictionary(page);
+  } else if (!is_plain_) {
+    expect(entries_ >= 0);
+    // A page of nulls may lack even the width.
+    indices_ = page_.size ? Runs({page_.data + 1, page_.size - 1}, page_.data[0]) : Runs();
+  }
+}
+
+void Values::read_dictionary(const Page& page) {
+  expect(entries_ < 0 && size_t(page.count) * (size_ ? stored_size_ : 4) <= page_.size);
+  entries_ = page.count;
+  if (size_) {
+    uint8_t* numbers = dictionary_memory_.room(entries_ * size_);
+    dictionary_.data = numbers;
+    return take_plain_numbers(numbers, entries_);
+  }
+  const size_t table = entries_ * sizeof(Text);
+  uint8_t* copy = dictionary_memory_.room(table + page_.size + short_text) + table;
+  if (page_.size) std::memcpy(copy, page_.data, page_.size);
+  dictionary_ = {copy, page_.size + short_text};
+  dictionary_texts_ = reinterpret_cast<Text*>(copy - table);
+  take_plain_texts(dictionary_texts_, entries_);
+}
+
+void Values::add(int64_t slots, int64_t present, const uint8_t* is_set) {
+  if (size_ == 2) return add_numbers<uint16_t>(slots, present, is_set);
+  if (size_ == 4) return add_numbers<uint32_t>(slots, present, is_set);
+  if (size_ == 8) return add_numbers<uint64_t>(slots, present, is_set);
+  add_texts(slots, present, is_set);
+}
+
+void Values::take_indices(uint32_t* indices, int64_t count) {
+  expect(count == 0 || indices_.take(indices, count) < entries_);
+}
+
+void Values::take_plain_numbers(void* out, int64_t count) {
+  const size_t bytes = count * stored_size_;
+  expect(bytes <= page_.size - at_);
+  if (!bytes) return;
+  const uint8_t* in = page_.data + at_;
+  at_ += bytes;
+  if (size_ == stored_size_) return void(std::memcpy(out, in, bytes));
+  if (size_ == 4) return narrow<int64_t, int32_t>(in, out, count);
+  (stored_size_ == 8 ? narrow<int64_t, int16_t> : narrow<int32_t, int16_t>)(in, out, count);
+}
+
+template <typename T>
+void Values::take_numbers(T* __restrict out, int64_t count) {
+  if (is_plain_) return take_plain_numbers(out, count);
+  uint32_t indices[step_values + Runs::slack];
+  take_indices(indices, count);
+  const T* entries = reinterpret_cast<const T*>(dictionary_.data);
+  // A word at a time, since stores are what bounds this loop.
+  constexpr int in_word = 8 / sizeof(T);
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + in_word <= count; i += in_word) {
+    uint64_t word = 0;
+    for (int k = 0; k < in_word; ++k)
+      word |= uint64_t{entries[indices[i + k]]} << 8 * sizeof(T) * k;
+    store(out + i, word);
+  }
+  for (; i < count; ++i) out[i] = entries[indices[i]];
+}
+
+template <typename T>
+void Values::add_numbers(int64_t slots, int64_t present, const uint8_t* is_set) {
+  T* out = data.extend<T>(slots);
+  if (present == slots) return take_numbers(out, slots);
+  T dense[step_values + 1];
+  take_numbers(dense, present);
+  dense[present] = 0;
+  for (int64_t i = 0, next = 0; i < slots; ++i) {
+    const T flag = is_set[i];
+    out[i] = dense[next] & -flag;
+    next += flag;
+  }
+}
+
+void Values::take_plain_texts(Text* texts, int64_t count) {
+  const Span page = page_;
+  size_t at = at_;
+  for (int64_t i = 0; i < count; ++i) {
+    expect(at + 4 <= page.size);
+    texts[i] = {uint32_t(at + 4), load<uint32_t>(page.data + at)};
+    at += 4 + size_t{texts[i].size};
+  }
+  expect((at_ = at) <= page.size);
+}
+
+void Values::add_texts(int64_t slots, int64_t present, const uint8_t* is_set) {
+  Text texts[step_values + 1];
+  if (is_plain_) {
+    take_plain_texts(texts, present);
+  } else {
+    uint32_t indices[step_values + Runs::slack];
+    take_indices(indices, present);
+    for (int64_t i = 0; i < present; ++i) texts[i] = dictionary_texts_[indices[i]];
+  }
+  texts[present] = {0, 0};
+
+  int32_t* ends = offsets.extend<int32_t>(slots);
+  int64_t end = data.size;
+  if (present == slots) {
+    for (int64_t i = 0; i < slots; ++i) ends[i] = end += texts[i].size;
+  } else {
+    for (int64_t i = 0, next = 0; i < slots; ++i) {
+      const uint32_t flag = is_set[i];
+      ends[i] = end += texts[next].size & -flag;
+      next += flag;
+    }
+  }
+  expect(end <= INT32_MAX);
+
+  const Span source = is_plain_ ? page_ : dictionary_;
+  uint8_t* out = data.extend<uint8_t>(end - data.size, short_text);
+  for (int64_t i = 0; i < present; ++i) {
+    const Text text = texts[i];
+    if (text.size <= short_text && text.start + short_text <= source.size) {
+      std::memcpy(out, source.data + text.start, short_text);
+    } else {
+      std::memcpy(out, source.data + text.start, text.size);
+    }
+    out += text.size;
+  }
+}
+
+}  // namespace feedmill

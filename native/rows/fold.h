@@ -1,0 +1,39 @@
+// From columns to the rows that fold_layout.h describes.
+#pragma once
+
+#include "rows/fold_layout.h"
+
+namespace feedmill::fold {
+
+class Folder {
+ public:
+  // Nulls among a list's items are not kept.
+  explicit Folder(const ArrowView& batch);
+
+  // Writes where each row starts, and where the last ends.
+  void measure(int64_t* starts) const;
+  // Rows with no tail need no `starts`.
+  void fill(const int64_t* starts, uint8_t* out) const;
+
+ private:
+  struct Source {
+    const uint8_t* data;
+    const void* offsets;
+    int64_t stored_width;
+  };
+
+  // Calls `visit` with a varying column's offsets, at their own width.
+  template <typename Visit>
+  void visit_offsets(size_t column, Visit visit) const;
+  void put_bits(int64_t first, int count, uint8_t* const* heads) const;
+  void put_lengths(size_t column, int64_t first, int count, uint8_t* const* heads) const;
+  void put_items(size_t column, int64_t first, int count, uint8_t* const* heads,
+                 uint8_t** tails) const;
+
+  Layout layout_;
+  int64_t rows_;
+  std::vector<Source> sources_;
+  std::vector<Bitmap> bits_;
+};
+
+}  // namespace feedmill::fold

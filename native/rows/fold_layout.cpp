@@ -1,0 +1,66 @@
+#include "rows/fold_layout.h"
+
+namespace feedmill::fold {
+namespace {
+
+int64_t number_after(std::string_view format, size_t separator) {
+  return std::atoll(format.data() + separator + 1);
+}
+
+int64_t width_of(const ArrowView& array) {
+  const std::string_view format = array.format();
+  if (array.is_one_of("cC")) return 1;
+  if (array.is_one_of("sSe")) return 2;
+  if (array.is_one_of("iIf")) return 4;
+  if (array.is_one_of("lLg")) return 8;
+  if (format[0] == 'w') return number_after(format, 1);
+  if (format[0] == 'd') {
+    const size_t last = format.rfind(',');
+    return last == format.find(',') ? 16 : number_after(format, last) / 8;
+  }
+  if (format[0] != 't') array.refuse();
+  if (format == "tin") return 16;
+  return format == "tdD" || format == "tts" || format == "ttm" || format == "tiM" ? 4 : 8;
+}
+
+Column column_of(const ArrowView& array) {
+  if (array.is_one_of("b")) return {Column::boolean, 0, false, 0};
+  if (array.is_one_of("uzUZ")) return {Column::varying, 1, array.is_one_of("UZ"), 0};
+  if (array.format() == "+l" || array.format() == "+L") {
+    return {Column::varying, width_of(array.child(0, 0, 0)), array.format() == "+L", 0};
+  }
+  return {Column::fixed, width_of(array), false, 0};
+}
+
+}  // namespace
+
+Layout::Layout(const ArrowView& batch) : bits(batch.child_count()) {
+  for (int64_t i = 0; i < batch.child_count(); ++i) {
+    Column& column = columns.emplace_back(column_of(batch.field(i)));
+    if (column.shape == Column::boolean) column.at = bits++;
+  }
+  head = (bits + 7) / 8;
+  for (Column& column : columns) {
+    if (column.shape == Column::boolean) continue;
+    column.at = head;
+    head += column.shape == Column::fixed ? column.width : 1 + column.narrows();
+    has_tail |= column.shape == Column::varying;
+  }
+}
+
+void resize_items(const uint8_t* __restrict from, int64_t from_width, uint8_t* __restrict to,
+                  int64_t to_width, int64_t count) {
+  if (from_width == to_width) {
+    std::copy_n(from, count * to_width, to);
+    return;
+  }
+  visit_width(from_width, [=](auto in) {
+    visit_width(to_width, [=](auto out) {
+      for (int64_t i = 0; i < count; ++i) {
+        store<decltype(out)>(to + i * sizeof out, load<decltype(in)>(from + i * sizeof in));
+      }
+    });
+  });
+}
+
+}  // namespace feedmill::fold
