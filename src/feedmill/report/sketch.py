@@ -16,7 +16,7 @@ from feedmill.runtime import parallel
 
 Keys = npt.NDArray[np.int64]
 Value = int | tuple[bytes, int]
-"""A number's key (native/profile_scan.h), or a string's first bytes and its size."""
+"""A number's key (native/profile/scan.h), or a string's first bytes and its size."""
 
 Leaf: TypeAlias = pa.Array | tuple[pa.Array, pa.Array]
 """Numbers, strings, or a dictionary's indices and strings."""

@@ -48,7 +48,7 @@ class Seen:
 class CsvColumn:
     type: pa.DataType
     role: str
-    """As in native/csv_survey.h. Only "t" keeps its spaces, and NA."""
+    """As in native/text/csv_survey.h. Only "t" keeps its spaces, and NA."""
     date_format: str | None = None
     is_number: bool = False
     """Text that a cast to a number follows."""

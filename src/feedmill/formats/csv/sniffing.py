@@ -20,7 +20,7 @@ _YEARS = range(1800, 2200)
 
 @dataclass(frozen=True)
 class Syntax:
-    """As CsvSyntax in native/csv_rows.h, which reads these fields by name."""
+    """As CsvSyntax in native/text/csv_rows.h, which reads these fields by name."""
 
     delimiter: str
     quoting: str = "double"

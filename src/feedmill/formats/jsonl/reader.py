@@ -16,7 +16,7 @@ from feedmill.formats.jsonl.shapes import Path, Shape
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext import blocks, kinds, notices
 
-# By the names that native/json_checker.cpp and json_survey.cpp give them.
+# By the names that native/text/json_checker.cpp and json_survey.cpp give them.
 _FAULTS = {
     "row": "a row must be a JSON object, in braces",
     "more": "there is more text after the JSON has ended",

@@ -18,7 +18,7 @@ _PADDING = 100
 
 
 class ChunkPlace(NamedTuple):
-    """A column chunk, as `ChunkPlace` in parquet_footer.h describes it."""
+    """A column chunk, as `ChunkPlace` in native/parquet/footer.h describes it."""
 
     start: int
     size: int

@@ -11,7 +11,7 @@ MOST_KEYS = 100_000
 
 
 class Stop(IntEnum):
-    """Why a native kernel stopped, as in frame_reader.h."""
+    """Why a native kernel stopped, as in native/tfrecord/frame_reader.h."""
 
     ENOUGH = 0
     INCOMPLETE = 1
