@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: build demo test lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
+.PHONY: build demo test quick lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
 
 build: $(VENV)/.built
 
@@ -14,8 +14,13 @@ demo: build $(VENV)/.demo
 	$(BIN)/python examples/load_flights.py build/flights
 	$(BIN)/feedmill inspect build/flights --html build/flights.html
 
+PYTEST = $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(PYTEST_FLAGS)
+
 test: lint
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(PYTEST)
+
+quick: build $(VENV)/.test
+	$(PYTEST) -m "not slow"
 
 lint: build $(VENV)/.test
 	$(BIN)/ruff check .

@@ -10,6 +10,8 @@ from feedmill import _native, cli
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+# Idle OpenMP threads must not spin on a core that another test needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
 
 import feedmill as fm
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -29,6 +29,7 @@ def outcomes(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_on_two_nodes(outcomes, name):
     if (skipped := outcomes[name].find("skipped")) is not None:
