@@ -13,7 +13,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.manifest import manifest
-from feedmill.storage import locate, spool, store
+from feedmill.storage import locate, store, temporary
 from tests.storage.bucket import s3_filesystem
 from tests.tables import contents, numbered
 
@@ -181,8 +181,8 @@ def test_a_manifest_that_is_replaced_as_it_is_read_is_not_taken_for_damaged(buck
 
 
 def test_no_room_for_the_spool_names_tmpdir(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(temporary, "_IN_MEMORY_BYTES", 100)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
-    with pytest.raises(fm.FeedmillError, match="cannot wait for its upload in .*\nSet TMPDIR"):
+    with pytest.raises(fm.FeedmillError, match="for upload cannot be saved in .*\nSet TMPDIR"):
         fm.read(TABLE).write(bucket / "out")
     assert list(bucket.sizes("out")) == ["_unfinished"]

@@ -67,9 +67,9 @@ def test_workers_share_the_file_and_leave_it_to_its_owner(dataset, start, tmp_pa
     rows[0]
     batches = DataLoader(rows, 8, shuffle=True, num_workers=1, multiprocessing_context=start)
     assert sorted(torch.cat([b["id"] for b in batches]).tolist()) == [row["id"] for row in ROWS]
-    assert len(list(tmp_path.glob("*.rows"))) == 1
+    assert len(list(tmp_path.glob("*/*.rows"))) == 1
     del rows, batches
-    assert not list(tmp_path.glob("*.rows"))
+    assert not list(tmp_path.glob("feedmill-*"))
 
 
 def test_a_null_is_refused_and_leaves_no_file(tmp_path, monkeypatch):

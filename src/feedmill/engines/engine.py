@@ -1,9 +1,5 @@
 """What runs tasks, and where they may leave files."""
 
-import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,9 +7,10 @@ from typing import Literal, Protocol, Self, TypeVar
 
 import pyarrow as pa
 
-from feedmill.runtime import parallel, progress, threads, warning_counts
+from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.runtime.progress import Advance
 from feedmill.storage import LOCAL, Storage
+from feedmill.storage.temporary import TemporaryFolder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -102,8 +99,8 @@ class Scratch:
 
     storage: Storage
     folder: str
-    keeper: object = None
-    """Keeps a temporary folder from being deleted."""
+    temporary: TemporaryFolder | None = None
+    """The same folder, if it is to be deleted once nothing refers to it."""
 
 
 @dataclass(frozen=True)
@@ -123,21 +120,5 @@ class Workspace:
     def scratch(self) -> Scratch:
         if self.staging:
             return self.staging
-        keeper = _TemporaryFolder()
-        return Scratch(LOCAL, keeper.path, keeper)
-
-
-class _TemporaryFolder:
-    """Belongs to the process that made it: neither a fork nor a pickled copy deletes it."""
-
-    def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="feedmill-")
-        weakref.finalize(self, _delete_if_ours, self.path, os.getpid())
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (self.path,)
-
-
-def _delete_if_ours(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        threads.clean_up(partial(shutil.rmtree, path, ignore_errors=True))
+        folder = TemporaryFolder()
+        return Scratch(LOCAL, folder.path, folder)

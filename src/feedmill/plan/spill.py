@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from feedmill.engines.engine import Heavy, Scratch, Workspace
 from feedmill.errors import FeedmillError
 from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
-from feedmill.storage import reason
+from feedmill.storage import reason, temporary
 from feedmill.storage.checksums import checksum_text
 
 T = TypeVar("T")
@@ -77,15 +78,11 @@ def spill(
     """Runs the tasks that an earlier write did not finish. They must be the same every time."""
     scratch = workspace.scratch()
     work = partial(_spill_task, scratch, workspace.name, segments)
-    try:
+    with ExitStack() as stack:
+        if scratch.temporary:
+            stack.enter_context(temporary.explaining_errors("rows for a later pass"))
+            stack.enter_context(scratch.temporary.deleted_on_failure())
         done = engine.run(workspace.engine, work, list(enumerate(tasks)), title, rows, heavy)
-    except OSError as error:
-        if workspace.staging:
-            raise
-        raise FeedmillError(
-            f"rows cannot be set aside in {scratch.folder}: {reason(error)}.\n"
-            "Set TMPDIR to a larger disk."
-        ) from error
     return [Spilled(scratch, *each) for each in done]
 
 

@@ -1,10 +1,8 @@
 """A source that can be read once: anything with `__arrow_c_stream__` that is not a table."""
 
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import IO
 
 import pyarrow as pa
 
@@ -19,7 +17,7 @@ from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.memory import table_pieces
 from feedmill.sources.source import UNCOUNTED, Opened
-from feedmill.storage import LOCAL, File, reason
+from feedmill.storage import LOCAL, File, reason, temporary
 
 NAME = "the stream"
 
@@ -38,30 +36,26 @@ class StreamSource:
         self._conformer = Conformer(self.schema, stored.names)
         self._peeked: list[pa.RecordBatch] = []
         self._unread = threading.Lock()
-        self._spool: IO[bytes] | None = None
+        self._saved: temporary.TemporaryFolder | None = None
         whole = Piece(NAME, 0, UNCOUNTED, sizes.PIECE_BYTES, lambda _: self._drain())
         self.pieces = [self._conformer.piece(whole)]
 
     def count_rows(self) -> None:
-        if self._spool is not None:
+        if self._saved is not None:
             return
-        spool = tempfile.NamedTemporaryFile(prefix="feedmill-", suffix=".arrows")  # noqa: SIM115
-        try:
-            with pa.ipc.new_stream(spool.name, self._reader.schema) as writer:
+        with temporary.explaining_errors(NAME, "give shard_size, which needs no count"):
+            folder = temporary.TemporaryFolder()
+            path = f"{folder.path}/stream.arrows"
+            with folder.deleted_on_failure(), pa.ipc.new_stream(path, self._reader.schema) as out:
                 for batch in self._drain():
-                    writer.write_batch(batch)
-        except OSError as error:
-            raise FeedmillError(
-                f"{NAME} cannot be saved to {spool.name} for counting: {reason(error)}.\n"
-                "Set TMPDIR to a larger disk, or give shard_size, which needs no count."
-            ) from error
-        file = File.listed(LOCAL, LOCAL.info(spool.name), NAME)
+                    out.write_batch(batch)
+        file = File.listed(LOCAL, LOCAL.info(path), NAME)
         (scan,) = arrow.FORMAT.scan([Input(file)], ReadOptions())
-        self._spool = spool
+        self._saved = folder
         self.pieces = [self._conformer.piece(replace(piece, name=NAME)) for piece in scan.pieces]
 
     def peek(self, rows: int) -> Opened | None:
-        if self._spool is not None or self._unread.locked():
+        if self._saved is not None or self._unread.locked():
             return None
         missing = rows - sum(map(len, self._peeked))
         while missing > 0 and (batch := self._next()) is not None:

@@ -2,14 +2,13 @@
 
 import math
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -28,6 +27,7 @@ from feedmill.runtime import randomness, warning_counts
 from feedmill.runtime.arguments import by_column, whole_number
 from feedmill.runtime.progress import Advance
 from feedmill.steps import hash as hashing
+from feedmill.storage import temporary
 
 Parts = npt.NDArray[np.intp]
 
@@ -240,7 +240,7 @@ class _Aside:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._file: IO[bytes] | None = None
+        self._file = temporary.unnamed_file()
         self._size = 0
         self._places: dict[tuple[int, int], list[tuple[int, int]]] = {}
 
@@ -252,9 +252,9 @@ class _Aside:
         content = spill.encode(batch, trim=False)
         with suppress(OSError):
             with self._lock:
-                self._file = self._file or tempfile.TemporaryFile(prefix="feedmill-")  # noqa: SIM115
+                descriptor = self._file.fileno()
                 start, self._size = self._size, self._size + content.size
-            if os.pwrite(self._file.fileno(), content, start) == content.size:
+            if os.pwrite(descriptor, content, start) == content.size:
                 return start, content.size
         return None
 
@@ -264,7 +264,10 @@ class _Aside:
                 self._places[piece, part] = [place for place in found if place]
 
     def batches(self, piece: int, part: int) -> Iterator[pa.RecordBatch] | None:
-        if self._file is None or (piece, part) not in self._places:
+        if (piece, part) not in self._places:
             return None
-        fd, places = self._file.fileno(), self._places[piece, part]
-        return filter(len, (spill.decode(os.pread(fd, size, start)) for start, size in places))
+        return filter(len, map(self._read, self._places[piece, part]))
+
+    def _read(self, place: tuple[int, int]) -> pa.RecordBatch:
+        start, size = place
+        return spill.decode(os.pread(self._file.fileno(), size, start))

@@ -1,19 +1,16 @@
 """A store's new file, gathered here first, so that an upload which fails can start again."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Self
+from typing import Self
 
-from feedmill.errors import FeedmillError
-from feedmill.storage.contract import Bytes, reason
-
-_IN_MEMORY_BYTES = 16 << 20
+from feedmill.storage import temporary
+from feedmill.storage.contract import Bytes
 
 
 class Spool:
     def __init__(self) -> None:
-        self.content: IO[bytes] = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self.content = temporary.unnamed_file()
 
     def __enter__(self) -> Self:
         return self
@@ -23,15 +20,10 @@ class Spool:
             self.content.close()
 
     def write(self, buffers: Sequence[Bytes]) -> None:
-        try:
+        with temporary.explaining_errors("a file for upload", "write smaller shards"):
             for buffer in buffers:
                 self.content.write(buffer)
             self.content.flush()
-        except OSError as error:
-            raise FeedmillError(
-                f"a file cannot wait for its upload in {tempfile.gettempdir()}: {reason(error)}.\n"
-                "Set TMPDIR to a larger disk, or write smaller shards."
-            ) from error
 
     def expect_sync(self) -> None:
         pass

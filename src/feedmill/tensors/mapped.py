@@ -1,11 +1,8 @@
 """All of a dataset's rows, decoded once into a memory-mapped file and fetched by number."""
 
 import operator
-import os
-import tempfile
-import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from typing import IO, Any
 
@@ -13,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.errors import FeedmillError
 from feedmill.plan.pipeline import Pipeline
-from feedmill.storage import reason
+from feedmill.storage import temporary
 from feedmill.tensors.blocks import BlockPacker, Picks, RowBlock, Run
 from feedmill.tensors.layout import BatchLayout
 
@@ -27,23 +23,15 @@ class MappedRows:
 
     def __init__(self, pipeline: Pipeline, layout: BatchLayout) -> None:
         self._packer = BlockPacker(pipeline.schema, layout)
-        descriptor, self._path = tempfile.mkstemp(prefix="feedmill-", suffix=".rows")
-        delete = weakref.finalize(self, _delete, self._path, os.getpid())
-        try:
+        with temporary.explaining_errors("decoded rows", "use feedmill.Loader, which needs none"):
+            self._folder = temporary.TemporaryFolder()
+            self._path = f"{self._folder.path}/decoded.rows"
             with (
-                open(descriptor, "wb") as file,
+                self._folder.deleted_on_failure(),
+                open(self._path, "wb") as file,
                 closing(pipeline.stream(self._packer.pack)) as runs,
             ):
                 self._saved = [_save(run, file) for run in runs]
-        except OSError as error:
-            delete()
-            raise FeedmillError(
-                f"the decoded rows cannot be saved to {self._path}: {reason(error)}.\n"
-                "Set TMPDIR to a larger disk, or use feedmill.Loader, which needs none."
-            ) from error
-        except BaseException:
-            delete()
-            raise
         self._length = sum(rows for rows, _, _ in self._saved)
 
     def __len__(self) -> int:
@@ -85,10 +73,3 @@ def _save(run: Run, file: IO[bytes]) -> tuple[int, list[int], Sequence[tuple[int
         file.write(bytes(-file.tell() % _ALIGNMENT))
         places.append((file.tell(), file.write(buffer)))
     return run.rows, run.block.widths, places
-
-
-def _delete(path: str, owner: int) -> None:
-    # A forked worker inherits the finaliser, and must leave the file to its parent.
-    if os.getpid() == owner:
-        with suppress(FileNotFoundError):
-            os.unlink(path)

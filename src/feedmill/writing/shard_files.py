@@ -1,6 +1,5 @@
 """Writes blocks into shard files, sealing them on the pool."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from feedmill.formats.contract import CUT, Notices, Writer
 from feedmill.manifest.manifest import Manifest, Shard, VocabFile, stored
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
-from feedmill.storage import Bytes, File, Storage, StoreError
+from feedmill.storage import Bytes, File, Storage, StoreError, temporary
 from feedmill.storage.checksums import checksum_of, checksum_text
 from feedmill.writing.cutting import ShardBlock
 
@@ -66,7 +65,7 @@ def _write_shard(
     advance: Advance,
 ) -> Finished:
     """Takes blocks up to the one that ends a shard."""
-    file = writer.new_shard(folder if storage.is_local else tempfile.gettempdir())
+    file = writer.new_shard(folder if storage.is_local else temporary.root())
     rows = size = crc = 0
     raw_bytes = writer.header_bytes
     starts = []

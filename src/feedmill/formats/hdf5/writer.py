@@ -3,7 +3,6 @@
 h5py's own chunks cut across rows, so that reading one row means decompressing many chunks.
 """
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -19,7 +18,7 @@ from feedmill.formats.hdf5.pages import PAGE_BYTES
 from feedmill.formats.hdf5.values import Hdf5Column, Values, columns_of, h5py, write_chunk
 from feedmill.formats.options import WriteOptions
 from feedmill.runtime import parallel
-from feedmill.storage import Bytes
+from feedmill.storage import Bytes, temporary
 
 _CHUNK_BYTES = 64 << 10
 _CHUNKS_A_JOB = 16
@@ -69,7 +68,7 @@ class _Shard:
     """HDF5 goes back to change what it wrote, so the file is built aside and then copied out."""
 
     def __init__(self, columns: Sequence[Hdf5Column], options: WriteOptions, folder: str) -> None:
-        self._scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._scratch = temporary.unnamed_file(folder)
         # Tracking the columns' order would also stamp the time on the file.
         self._file = NewHdf5File(
             self._scratch.fileno(), track_order=False, meta_block_size=_METADATA_BYTES
