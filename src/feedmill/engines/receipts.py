@@ -1,47 +1,76 @@
-"""Small JSON files that say which work is done, so that a write that resumes can keep it."""
+"""The one way to resume: each finished file has a receipt, a small JSON file beside it.
+
+A piece of work has a fixed `stem`. Each attempt at it writes `<stem>-<random><suffix>`, so that two
+attempts cannot harm each other, and then `<stem>.json`, which names that file.
+"""
 
 import json
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from feedmill import _native
-from feedmill.storage import Storage
+from feedmill.engines.engine import Scratch
 from feedmill.storage.checksums import checksum_of
 from feedmill.storage.names import plain_name
 
 Receipt = dict[str, Any]
 
-
-def put(storage: Storage, folder: str, name: str, receipt: Mapping[str, object]) -> None:
-    # Not synced: a receipt that is lost or torn costs only the work that it stood for.
-    content = {**receipt, "receipt_checksum": _checksum(receipt)}
-    storage.put(f"{folder}/{name}", json.dumps(content).encode())
+SHARD, SPILL, RECEIPT = ".shard", ".spill", ".json"
 
 
-def get(storage: Storage, folder: str, name: str) -> Receipt:
-    """Empty if it is missing or damaged."""
+def attempt_name(stem: str, suffix: str) -> str:
+    return f"{stem}-{secrets.token_hex(4)}{suffix}"
+
+
+def record(scratch: Scratch, receipt: Receipt) -> None:
+    """`receipt` has a finished file's "name", "bytes" and "checksum", and any other JSON."""
+    put(scratch, _receipt_name(receipt["name"]), receipt)
+
+
+def find(scratch: Scratch, stem: str) -> Receipt | None:
+    """What was recorded, if the file still has that size and checksum."""
+    storage, receipt = scratch.storage, get(scratch, stem + RECEIPT)
     try:
-        receipt = dict(json.loads(storage.read_if_present(f"{folder}/{name}") or b""))
+        info = storage.info(path := f"{scratch.folder}/{plain_name(receipt['name'])}")
+        if not info.is_file or info.size != receipt["bytes"]:
+            return None
+        # A store checks what it holds, so a file is fetched only if it is newer than its receipt.
+        if not storage.is_local:
+            recorded = storage.info(f"{scratch.folder}/{stem}{RECEIPT}").mtime_ns
+            if recorded and info.mtime_ns and info.mtime_ns <= recorded:
+                return receipt
+        return receipt if checksum_of(storage, path) == receipt["checksum"] else None
+    except (ValueError, KeyError, FileNotFoundError):
+        return None
+
+
+def delete_unfinished(scratch: Scratch) -> None:
+    """Deletes the files that have no receipt. No attempt may be running."""
+    names = {info.base_name for info in scratch.storage.children(scratch.folder)}
+    attempts = [name for name in sorted(names) if name.endswith((SHARD, SPILL))]
+    paths = [f"{scratch.folder}/{name}" for name in attempts if _receipt_name(name) not in names]
+    scratch.storage.each(scratch.storage.delete, paths)
+
+
+def put(scratch: Scratch, name: str, receipt: Mapping[str, object]) -> None:
+    # Not synced: if a receipt is lost or torn, its work is only done again.
+    content = {**receipt, "receipt_checksum": _checksum(receipt)}
+    scratch.storage.put(f"{scratch.folder}/{name}", json.dumps(content).encode())
+
+
+def get(scratch: Scratch, name: str) -> Receipt:
+    """Empty if it is missing or damaged."""
+    content = scratch.storage.read_if_present(f"{scratch.folder}/{name}")
+    try:
+        receipt = dict(json.loads(content or b""))
     except (ValueError, TypeError):
         return {}
     return receipt if receipt.pop("receipt_checksum", None) == _checksum(receipt) else {}
 
 
-def verified(storage: Storage, folder: str, name: str) -> Receipt | None:
-    """The receipt, if the file that it names still has its "bytes" and "checksum"."""
-    receipt = get(storage, folder, name)
-    try:
-        info = storage.info(path := f"{folder}/{plain_name(receipt['name'])}")
-        if not info.is_file or info.size != receipt["bytes"]:
-            return None
-        # A store guards what it holds, so a file is fetched only if it may have been replaced.
-        if not storage.is_local:
-            vouched = storage.info(f"{folder}/{name}").mtime_ns
-            if vouched and info.mtime_ns and info.mtime_ns <= vouched:
-                return receipt
-        return receipt if checksum_of(storage, path) == receipt["checksum"] else None
-    except (ValueError, KeyError, FileNotFoundError):
-        return None
+def _receipt_name(attempt: str) -> str:
+    return attempt.rpartition("-")[0] + RECEIPT
 
 
 def _checksum(receipt: Mapping[str, object]) -> int:

@@ -1,12 +1,11 @@
 """Rows that tasks leave in scratch files for a later pass: one file for each task."""
 
 import json
-import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +38,14 @@ class Spilled:
     name: str
     offsets: Offsets
     rows: Offsets
-    """Each batch's."""
+    """The number in each batch."""
     note: dict[str, Any]
+
+    @classmethod
+    def from_receipt(cls, scratch: Scratch, receipt: receipts.Receipt) -> Self:
+        offsets = nested.offsets_of(np.array(receipt["sizes"], np.int64))
+        rows = np.array(receipt["rows"], np.int64)
+        return cls(scratch, receipt["name"], offsets, rows, receipt.get("note", {}))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,7 +88,23 @@ def spill(
             stack.enter_context(temporary.explaining_errors("rows for a later pass"))
             stack.enter_context(scratch.temporary.deleted_on_failure())
         done = engine.run(workspace.engine, work, list(enumerate(tasks)), title, rows, heavy)
-    return [Spilled(scratch, *each) for each in done]
+    return [Spilled.from_receipt(scratch, receipt) for receipt in done]
+
+
+def save(scratch: Scratch, stem: str, batches: Iterable[pa.RecordBatch]) -> receipts.Receipt:
+    """Writes one spill file, and gives the receipt to record for it."""
+    name = receipts.attempt_name(stem, receipts.SPILL)
+    sizes, rows, crc = [], [], 0
+    # Not synced: a run that resumes checks the file first.
+    with scratch.storage.create(f"{scratch.folder}/{name}") as sink:
+        for batch in batches:
+            content = encode(batch) if len(batch) else b""
+            crc = _native.crc32c(content, crc)
+            sink.write([memoryview(content)])
+            sizes.append(len(content))
+            rows.append(len(batch))
+    checksum = checksum_text(crc)
+    return {"name": name, "bytes": sum(sizes), "checksum": checksum, "sizes": sizes, "rows": rows}
 
 
 def encode(batch: pa.RecordBatch, *, trim: bool = True) -> pa.Buffer:
@@ -105,7 +126,7 @@ def _write_stream(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
 
 
 def _trimmed(array: pa.Array) -> pa.Array:
-    """Or every short batch would carry the whole of a long dictionary."""
+    """Drops unused values, or every short batch would carry the whole of a long dictionary."""
     kind = array.type
     if not pa.types.is_dictionary(kind) or kind.ordered or len(array.dictionary) <= len(array):
         return array
@@ -118,50 +139,23 @@ def _trimmed(array: pa.Array) -> pa.Array:
 
 def _spill_task(
     scratch: Scratch, prefix: str, segments: Segments[T], numbered: tuple[int, T], advance: Advance
-) -> tuple[str, Offsets, Offsets, dict[str, Any]]:
+) -> receipts.Receipt:
     stem = f"{prefix}-{numbered[0]}"
-    place = scratch.storage, scratch.folder, f"{stem}.json"
-    if receipt := receipts.verified(*place):
+    if receipt := receipts.find(scratch, stem):
         advance(receipt["advanced"])
     else:
-        receipt = _written(scratch, stem, partial(segments, numbered[1]), advance)
-        receipts.put(*place, receipt)
+        note: dict[str, Any] = {}
+        advanced: list[int] = []
+
+        def advance_and_count(amount: int) -> None:
+            advanced.append(amount)
+            advance(amount)
+
+        with warning_counts.collected() as warnings:
+            receipt = save(scratch, stem, segments(numbered[1], advance_and_count, note))
+        # Through JSON, so that the note is the same whether or not the task was resumed.
+        note = json.loads(json.dumps(note))
+        receipt |= {"note": note, "tallies": warnings, "advanced": sum(advanced)}
+        receipts.record(scratch, receipt)
     warning_counts.report(receipt["tallies"])
-    offsets = nested.offsets_of(np.array(receipt["sizes"], np.int64))
-    return receipt["name"], offsets, np.array(receipt["rows"], np.int64), receipt["note"]
-
-
-def _written(
-    scratch: Scratch,
-    stem: str,
-    segments: Callable[[Advance, dict[str, Any]], Iterable[pa.RecordBatch]],
-    advance: Advance,
-) -> dict[str, Any]:
-    # A name for each attempt, so that two attempts at one task cannot harm each other.
-    name = f"{stem}-{secrets.token_hex(4)}.spill"
-    note: dict[str, Any] = {}
-    sizes, rows, crc, advanced = [], [], 0, []
-
-    def advance_and_note(amount: int) -> None:
-        advanced.append(amount)
-        advance(amount)
-
-    # Not synced: a write that resumes checks the file first.
-    path = f"{scratch.folder}/{name}"
-    with warning_counts.collected() as warnings, scratch.storage.create(path) as sink:
-        for batch in segments(advance_and_note, note):
-            content = encode(batch) if len(batch) else b""
-            crc = _native.crc32c(content, crc)
-            sink.write([memoryview(content)])
-            sizes.append(len(content))
-            rows.append(len(batch))
-    return {
-        "name": name,
-        "bytes": sum(sizes),
-        "checksum": checksum_text(crc),
-        "sizes": sizes,
-        "rows": rows,
-        "note": json.loads(json.dumps(note)),
-        "tallies": warnings,
-        "advanced": sum(advanced),
-    }
+    return receipt

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
+from feedmill.engines import receipts
+from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
@@ -18,7 +20,6 @@ from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest,
 from feedmill.storage import Storage, is_folder
 from feedmill.storage.names import plain_name
 from feedmill.writing.shard_files import is_sound
-from feedmill.writing.staging import Staging
 
 STAGING = "_staging"
 LOCK = "_lock"
@@ -86,7 +87,7 @@ class Destination:
         finally:
             self._delete_leftovers()
 
-    def begin(self, write_id: str, *, overwrite: bool) -> Staging:
+    def begin(self, write_id: str, *, overwrite: bool) -> Scratch:
         """Needs the lock, as do `publish` and `tidy`."""
         (old, live), marker = self._old(write_id, overwrite), self._marker()
         owned = live | (marker.files if marker else set())
@@ -105,18 +106,18 @@ class Destination:
                 "Replace it with overwrite=True or --overwrite, or choose another destination."
             )
 
-        staging = Staging(self.storage, self._at(f"{STAGING}/{write_id}"))
+        staging = Scratch(self.storage, self._at(f"{STAGING}/{write_id}"))
         if marker and marker.id == write_id:
             self.storage.make_folder(staging.folder)
             self._take_back(marker, staging, keep=live)
-            staging.sweep()
+            receipts.delete_unfinished(staging)
         elif marker:
             self._discard(marker, keep=live)
         self._mark(_Marker(write_id, frozenset(owned)))
         self.storage.make_folder(staging.folder)
         return staging
 
-    def publish(self, manifest: Manifest, staging: Staging, moves: Mapping[str, str]) -> None:
+    def publish(self, manifest: Manifest, staging: Scratch, moves: Mapping[str, str]) -> None:
         marker = self._marker()
         owned = frozenset(moves.values()) | (marker.files if marker else frozenset())
         self._mark(_Marker(manifest._id, owned, moves))
@@ -173,7 +174,7 @@ class Destination:
         wanted = manifests.sizes_of_files(manifest)
         return [name for name, size in wanted.items() if found.get(name) != size]
 
-    def _take_back(self, marker: _Marker, staging: Staging, keep: set[str]) -> None:
+    def _take_back(self, marker: _Marker, staging: Scratch, keep: set[str]) -> None:
         """Undoes a publication that was cut short, so that its shards are found and reused."""
         if not marker.moves:
             return
@@ -186,7 +187,7 @@ class Destination:
     def _discard(self, marker: _Marker, keep: set[str]) -> None:
         staged = self.storage.children(self._at(f"{STAGING}/{marker.id}"))
         committed = bool(marker.moves) and keep >= set(marker.moves.values())
-        if not committed and any(info.base_name.endswith(".json") for info in staged):
+        if not committed and any(info.base_name.endswith(receipts.RECEIPT) for info in staged):
             warn(f"{self.name} held an unfinished write of other data or options: starting over.")
         self._delete_all_but(marker, keep)
 
@@ -219,5 +220,5 @@ class Destination:
             moves = {plain(staged): owned(final) for staged, final in found["moves"].items()}
             return _Marker(plain(found["id"]), frozenset(map(owned, found["files"])), moves)
         except (ValueError, KeyError, TypeError, AttributeError):
-            # Markers are written whole, so someone else made this one. It vouches for no file.
+            # Markers are written whole, so someone else made this one. Its names are ignored.
             return _Marker("unknown", frozenset())

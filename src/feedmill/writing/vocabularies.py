@@ -7,18 +7,18 @@ from itertools import repeat
 import pyarrow as pa
 
 from feedmill.columns import sizes
+from feedmill.engines.engine import Scratch
 from feedmill.formats import parquet
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import VOCAB, VocabFile
 from feedmill.writing import cutting
 from feedmill.writing.shard_files import write_shards
-from feedmill.writing.staging import Staging
 
 _OPTIONS = WriteOptions("parquet", 1, None, "zstd", None, "auto")
 
 
 def stage(
-    tables: Mapping[str, pa.Table], staging: Staging, write_id: str
+    tables: Mapping[str, pa.Table], staging: Scratch, write_id: str
 ) -> tuple[dict[str, VocabFile], dict[str, str]]:
     """Gives each column's file, and the moves that publish them."""
     assert parquet.FORMAT.writer is not None

@@ -24,7 +24,7 @@ from feedmill.writing import cutting, vocabularies
 from feedmill.writing.commit import Destination
 from feedmill.writing.feed import Feed, Job, Lender
 from feedmill.writing.shard_files import Finished, write_shards
-from feedmill.writing.staging import Staging
+from feedmill.writing.staging import record_end, record_shard, recover, shard_names
 
 
 def write(
@@ -55,7 +55,7 @@ def write(
                     return _already_written(manifest)
                 runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
                 staging = destination.begin(write_id, overwrite=overwrite)
-                workspace = Workspace(runner, Scratch(staging.storage, staging.folder))
+                workspace = Workspace(runner, staging)
                 feed = job.prepared(workspace)
                 finished = _run(runner, feed, writer, options, staging)
                 saved, moves = vocabularies.stage(workspace.vocabularies, staging, write_id)
@@ -120,12 +120,12 @@ def run_task(
     feed: Feed,
     writer: Writer,
     shard_size: int | None,
-    staging: Staging,
+    staging: Scratch,
     task: Task,
     advance: progress.Advance,
 ) -> tuple[list[Finished], int]:
     """Writes those of the task's shards that are missing. Also gives the rows that were not."""
-    finished, warnings = staging.recover(task.number)
+    finished, warnings = recover(staging, task.number)
     written = reused_rows = sum(each.shard.rows for each in finished)
     advance(reused_rows)
     if warnings is None:
@@ -137,11 +137,11 @@ def run_task(
         )
         rows = feed.stream(writer.prepare, rest.pieces, rest.skip, rest.rows)
         blocks = cutting.cut(rows, limits, writer.block_bytes)
-        names = staging.names(task.number, len(finished))
+        names = shard_names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
         with warning_counts.collected() as warnings:
             for shard in write_shards(blocks, writer, storage, folder, names, advance):
-                staging.record(task.number, len(finished), written, shard)
+                record_shard(staging, shard, written)
                 finished.append(shard)
                 written += shard.shard.rows
         if task.quotas is not None and tuple(each.shard.rows for each in finished) != task.quotas:
@@ -149,7 +149,7 @@ def run_task(
                 "fewer rows came than were counted.\nMake sure that the input does not change, "
                 "and that any map before a filter gives the same result every time."
             )
-        staging.record_end(task.number, len(finished), written, warnings)
+        record_end(staging, task.number, len(finished), written, warnings)
     warning_counts.report(warnings)
     return finished, reused_rows
 
@@ -160,7 +160,7 @@ def _already_written(manifest: Manifest) -> Manifest:
 
 
 def _run(
-    runner: Engine, feed: Feed, writer: Writer, options: WriteOptions, staging: Staging
+    runner: Engine, feed: Feed, writer: Writer, options: WriteOptions, staging: Scratch
 ) -> list[Finished]:
     if options.shard_size is not None:
         planned = tasks.by_size(feed.piece_bytes, options.shard_size)

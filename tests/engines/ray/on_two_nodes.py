@@ -15,10 +15,11 @@ import pytest
 import feedmill as fm
 from feedmill import _native, cli
 from feedmill.engines import tasks
+from feedmill.engines.engine import Scratch
 from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
 from feedmill.writing import write
-from feedmill.writing.staging import Staging
+from feedmill.writing.staging import recover
 from tests.engines.ray import offline
 from tests.storage import servers
 from tests.tables import contents, numbered, write_parquet
@@ -267,7 +268,7 @@ def test_two_attempts_at_one_task_do_not_harm_each_other(source, tmp_path):
     plan = mapped(fm.read(source), lambda batch: (gate.wait(), batch)[1])._plan
     unset = dict.fromkeys(["format", "shard_size", "compression", "compression_level"])
     writer = write.make_writer(plan, check_write_options("", shards=2, record="auto", **unset))
-    staging, task = Staging(LOCAL, str(tmp_path)), tasks.Task(0, range(2), quotas=(1_000, 1_000))
+    staging, task = Scratch(LOCAL, str(tmp_path)), tasks.Task(0, range(2), quotas=(1_000, 1_000))
     results = []
 
     def attempt():
@@ -276,7 +277,7 @@ def test_two_attempts_at_one_task_do_not_harm_each_other(source, tmp_path):
     attempts = [threading.Thread(target=attempt) for _ in range(2)]
     [thread.start() for thread in attempts]
     [thread.join() for thread in attempts]
-    for finished in (results[0][0], results[1][0], staging.recover(0)[0]):
+    for finished in (results[0][0], results[1][0], recover(staging, 0)[0]):
         files = [tmp_path / each.shard.name for each in finished]
         assert fm.read(files).to_arrow().to_pydict() == TABLE[:2_000].to_pydict()
 

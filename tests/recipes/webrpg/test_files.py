@@ -10,6 +10,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.recipes.webrpg import embed_pages
+from feedmill.recipes.webrpg.output import OutputFile
 from feedmill.storage import LOCAL
 from tests.damage import flip
 
@@ -146,15 +147,44 @@ def test_pages_saved_for_another_input_are_not_used(folders, monkeypatch):
 
 
 @pytest.mark.parametrize("is_cut", [True, False])
-def test_damaged_saved_pages_are_never_published(folders, monkeypatch, is_cut):
-    pages = folders.add(folders.pages(20))
+def test_damaged_saved_pages_are_made_again(folders, batches, monkeypatch, is_cut):
+    pages = folders.add(folders.pages(70))
     fail_to_publish(folders, monkeypatch)
-    [part] = folders.output.glob("*/*")
+    [part] = folders.output.glob("*/*-64-70-*.spill")
     (os.truncate if is_cut else flip)(part, part.stat().st_size // 2)
-    with pytest.raises(fm.FeedmillError, match="is damaged"):
-        folders.run()
+    batches.clear()
+    folders.run()
+    assert pages_run(batches) == 6
+    assert list(folders.output.iterdir()) == [folders.result()]
+    folders.check(pages)
+
+
+def test_pages_that_are_damaged_during_the_run_are_never_published(folders, monkeypatch):
+    pages, publish = folders.add(folders.pages(20)), OutputFile.publish
+
+    def damaging(*arguments):
+        [part] = folders.output.glob("*/*.spill")
+        flip(part, part.stat().st_size // 2)
+        publish(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(OutputFile, "publish", damaging)
+        with pytest.raises(fm.FeedmillError, match="is damaged"):
+            folders.run()
     folders.run()
     folders.check(pages)
+
+
+def test_parts_that_have_no_receipt_are_cleared(folders, monkeypatch):
+    folders.add(folders.pages(20))
+    fail_to_publish(folders, monkeypatch)
+    kept = set(folders.output.glob("*/*"))
+    [receipt] = folders.output.glob("*/*.json")
+    # The first is named as earlier releases named their parts.
+    for name in (receipt.stem, f"{receipt.stem}0-0badf00d.spill"):
+        receipt.with_name(name).write_bytes(b"pages")
+    fail_to_publish(folders, monkeypatch)
+    assert set(folders.output.glob("*/*")) == kept
 
 
 def test_what_a_kill_leaves_after_publishing_is_cleared(folders):

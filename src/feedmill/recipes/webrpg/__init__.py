@@ -108,7 +108,7 @@ class _PendingFile:
         if self.result.is_finished() and not self.result.has_unfinished_work():
             self._reuse(self.file.pages)
             return
-        with self.result.held():
+        with self.result.locked():
             if self.result.is_finished():
                 self._reuse(self.file.pages)
                 return

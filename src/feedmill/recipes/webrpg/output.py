@@ -1,7 +1,7 @@
 """One output file, which appears whole or not at all, and the parts from which it resumes.
 
-A kill can leave an HDF5 file unreadable, so each window of pages is first saved as a part of its
-own: an Arrow stream of compressed chunks, and its checksum. The last step copies them into place.
+A kill can leave an HDF5 file unreadable, so each window of pages is first saved as a part: a spill
+file of compressed chunks. The last step copies them into place.
 """
 
 import os
@@ -12,24 +12,22 @@ from functools import partial
 
 import pyarrow as pa
 
-from feedmill import _native
+from feedmill.engines import receipts
+from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError
 from feedmill.formats import deflate
 from feedmill.formats.hdf5.new_file import NewHdf5File
 from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, write_chunk
+from feedmill.plan import spill
 from feedmill.runtime import parallel
 from feedmill.storage import LOCAL, reason
-from feedmill.storage.checksums import checksum_of
 
 ArraySpecs = Mapping[str, tuple[tuple[int, ...], str]]
 """Each dataset's shape and type."""
 
 _ATTRIBUTE = "feedmill_id"
 _PAGE = "page"
-_END_OF_STREAM = bytes(4)
-# What any bytes sum to once their own checksum follows them.
-_SOUND = "crc32c:48674bc7"
 
 
 def as_chunks(pages: Sequence[int], datasets: Mapping[str, Values]) -> pa.RecordBatch:
@@ -54,8 +52,8 @@ class OutputFile:
             return False
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keeps other runs off this file, and leaves behind only parts that may yet serve."""
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs off this file. Afterwards, only parts that a rerun can use are left."""
         folder = os.path.dirname(self.path)
         try:
             with ExitStack() as stack:
@@ -79,24 +77,15 @@ class OutputFile:
         return any(os.path.exists(self._hidden(kind)) for kind in ("lock", "parts"))
 
     def has_part(self, window: range) -> bool:
-        return os.path.exists(self._part(window))
+        return receipts.find(self._parts, self._stem(window)) is not None
 
     def save_part(self, window: range, batches: Iterable[pa.RecordBatch]) -> None:
-        LOCAL.make_folder(self._hidden("parts"))
-        unfinished = f"{self._part(window)}.tmp"
-        crc = 0
-        with LOCAL.create(unfinished) as sink:
-            for number, batch in enumerate(batches):
-                for message in [batch] if number else [batch.schema, batch]:
-                    sink.write([content := message.serialize()])
-                    crc = _native.crc32c(content, crc)
-            sink.write([_END_OF_STREAM, _native.crc32c(_END_OF_STREAM, crc).to_bytes(4, "little")])
-            sink.sync()
-        LOCAL.move(unfinished, self._part(window))
+        LOCAL.make_folder(self._parts.folder)
+        receipts.record(self._parts, spill.save(self._parts, self._stem(window), batches))
 
     def publish(self, layout: ArraySpecs, windows: Iterable[range]) -> None:
-        LOCAL.make_folder(self._hidden("parts"))
-        unfinished = os.path.join(self._hidden("parts"), "whole.tmp")
+        LOCAL.make_folder(self._parts.folder)
+        unfinished = os.path.join(self._parts.folder, "whole.tmp")
         with open(unfinished, "w+b", buffering=0) as raw:
             parallel.run_tasks(partial(self._fill, layout, windows), [raw.fileno()])
             os.fsync(raw.fileno())
@@ -129,31 +118,33 @@ class OutputFile:
 
     def _saved(self, windows: Iterable[range]) -> Iterator[pa.RecordBatch]:
         for window in windows:
-            pages = 0
-            with suppress(pa.ArrowException, OSError), LOCAL.open(self._part(window)) as file:
-                is_sound = checksum_of(LOCAL, self._part(window)) == _SOUND
-                for batch in pa.ipc.open_stream(file) if is_sound else ():
-                    yield batch
-                    pages += len(batch)
-            if pages != len(window):
-                LOCAL.delete(self._part(window))
+            if (receipt := receipts.find(self._parts, self._stem(window))) is None:
                 raise FeedmillError(
-                    f"{self._part(window)}, which an earlier run saved, is damaged.\n"
+                    f"{self._parts.folder}: a saved part is damaged.\n"
                     "Run the same command again, to make its pages anew."
                 )
+            part = spill.Spilled.from_receipt(self._parts, receipt)
+            for number in range(len(part)):
+                yield from part.read(number, number + 1)
 
     def _tidy(self) -> None:
-        folder = self._hidden("parts")
-        finished = self.is_finished()
-        for part in LOCAL.children(folder):
-            if finished or not part.base_name.startswith(self.id) or part.extension == "tmp":
-                LOCAL.delete(part.path)
+        is_finished = self.is_finished()
+        for info in LOCAL.children(self._parts.folder):
+            name = info.base_name
+            is_ours = name.startswith(self.id) and name.endswith((receipts.SPILL, receipts.RECEIPT))
+            if is_finished or not is_ours:
+                LOCAL.delete(info.path)
+        receipts.delete_unfinished(self._parts)
         with suppress(OSError):
-            os.rmdir(folder)
+            os.rmdir(self._parts.folder)
+
+    @property
+    def _parts(self) -> Scratch:
+        return Scratch(LOCAL, self._hidden("parts"))
 
     def _hidden(self, kind: str) -> str:
         folder, name = os.path.split(self.path)
         return os.path.join(folder, f"_{os.path.splitext(name)[0]}.{kind}")
 
-    def _part(self, window: range) -> str:
-        return os.path.join(self._hidden("parts"), f"{self.id}-{window.start}-{window.stop}")
+    def _stem(self, window: range) -> str:
+        return f"{self.id}-{window.start}-{window.stop}"
