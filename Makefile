@@ -14,7 +14,8 @@ demo: build $(VENV)/.demo
 	$(BIN)/python examples/load_flights.py build/flights
 	$(BIN)/feedmill inspect build/flights --html build/flights.html
 
-PYTEST = $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(PYTEST_FLAGS)
+# The tests start a hundred interpreters, which must not each compile the library.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(PYTEST_FLAGS)
 
 test: lint
 	$(PYTEST)

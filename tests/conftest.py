@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from feedmill import _native, cli
+from tests import forking
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -15,6 +17,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Each full collection walks the million objects of torch, transformers and TensorFlow.
+gc.set_threshold(50_000, 10, 10)
 
 settings.register_profile(
     "seeded",
@@ -29,6 +34,28 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and so a process. Slow files go first, so none ends late."""
+    groups = {item: "forked" if "forked" in item.fixturenames else item.path for item in items}
+    slow = {groups[item] for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: groups[item] not in slow)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(os.path.relpath(groups[item])))
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _unsynced():
+    """Only a power cut could show a sync's effect. The tests' subprocesses still make real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():
@@ -41,6 +68,12 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+@pytest.fixture(scope="session")
+def forked():
+    with forking.server() as run:
+        yield run
 
 
 @pytest.fixture(params=["portable", "crc", "avx2", "avx512"])

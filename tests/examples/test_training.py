@@ -1,10 +1,7 @@
 """The training examples, alone and on two gloo ranks on loopback."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -35,35 +32,26 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
-def run(*arguments, ranks=1):
-    """The first rank's output. Launches as torchrun does, but with the store on loopback."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    _store = torch.distributed.TCPStore(
-        "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
-    )
-    shared = os.environ | {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    shared |= {"OMP_NUM_THREADS": "1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
-    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    shared |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+@pytest.fixture
+def run(forked):
+    """Gives the first rank's output. Launches as torchrun does, but with the store on loopback."""
 
-    def start(rank):
-        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
-        variables = shared | {name: str(value) for name, value in place.items() if ranks > 1}
-        command = [sys.executable, *map(str, arguments)]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
+    def launch(*arguments, ranks=1):
+        listener = socket.create_server(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+        _store = torch.distributed.TCPStore(
+            "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+        )
+        variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "LOCAL_WORLD_SIZE": ranks}
+        variables["TORCHELASTIC_USE_AGENT_STORE"] = True
+        statuses, output = forked(*arguments, ranks=ranks, **variables)
+        assert statuses == {0}
+        return output
 
-    processes = list(map(start, range(ranks)))
-    try:
-        outputs = [process.communicate(timeout=900)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert {process.returncode for process in processes} == {0}
-    return outputs[0]
+    return launch
 
 
-def test_the_trainer_sees_every_chat_once_on_two_ranks(tmp_path):
+def test_the_trainer_sees_every_chat_once_on_two_ranks(run, tmp_path):
     lengths = np.random.default_rng(0).integers(1, 25, 23)
     chats = [
         [
@@ -72,10 +60,9 @@ def test_the_trainer_sees_every_chat_once_on_two_ranks(tmp_path):
         ]
         for row, words in enumerate(lengths)
     ]
-    source, script = tmp_path / "chats.jsonl", tmp_path / "watched.py"
+    source = tmp_path / "chats.jsonl"
     source.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
-    script.write_text(_WATCHED)
-    run(script, EXAMPLES / "train_chats.py", source, tmp_path / "run", "--tokens=200", ranks=2)
+    run(_WATCHED, EXAMPLES / "train_chats.py", source, tmp_path / "run", "--tokens=200", ranks=2)
 
     ranks = [fm.read(tmp_path / f"run-{rank}.jsonl").to_arrow().to_pylist() for rank in range(2)]
     calls = list(chain(*zip(*ranks, strict=True)))
@@ -91,7 +78,7 @@ def test_the_trainer_sees_every_chat_once_on_two_ranks(tmp_path):
     assert (tmp_path / "run" / "model" / "model.safetensors").exists()
 
 
-def test_the_flights_train_alone_and_go_on_on_two_ranks(tmp_path):
+def test_the_flights_train_alone_and_go_on_on_two_ranks(run, tmp_path):
     rows, random = 3000, np.random.default_rng(0)
     numbers = ["dep_delay", "distance", "hour", "month", "carrier", "origin", "dest"]
     flights = {name: random.integers(0, 40, rows) for name in numbers}

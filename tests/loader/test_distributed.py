@@ -1,11 +1,10 @@
 """Real gloo ranks on loopback."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
 from itertools import chain
+
+import pytest
 
 _RANK = """
 import json, os, signal, sys
@@ -13,7 +12,9 @@ from pathlib import Path
 import torch.distributed as dist
 import feedmill as fm
 
-data, folder, rank, world, last_step = sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:])
+data, folder, last_step = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+# So that only the process group can tell the Loader.
+rank, world = (int(os.environ.pop(name)) for name in ("RANK", "WORLD_SIZE"))
 store = dist.FileStore(str(folder / f"store-{world}"), world)
 dist.init_process_group("gloo", store=store, rank=rank, world_size=world)
 loader = fm.Loader(data, 8, shuffle=True, seed=world, window=150)
@@ -36,30 +37,16 @@ dist.destroy_process_group()
 """
 
 
-def run_ranks(data, folder, world, last_step):
-    """Each rank's exit status, and each step's ids by rank."""
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", _RANK, *map(str, (data, folder, rank, world, last_step))],
-            stdout=subprocess.PIPE,
-            env=environment,
-        )
-        for rank in range(world)
-    ]
-    try:
-        outputs = [rank.communicate(timeout=180)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    lines = [line for line in outputs[0].splitlines() if line.startswith(b"[[")]
-    return {rank.returncode for rank in ranks}, list(map(json.loads, lines))
+@pytest.mark.slow
+def test_two_ranks_killed_and_resumed_on_three_see_every_row_once(files, forked, tmp_path):
+    def run_ranks(world, last_step):
+        """The ranks' exit statuses, and each step's ids by rank."""
+        statuses, output = forked(_RANK, data, tmp_path, last_step, ranks=world)
+        return statuses, [json.loads(line) for line in output.splitlines() if line.startswith("[[")]
 
-
-def test_two_ranks_killed_and_resumed_on_three_see_every_row_once(files, tmp_path):
     data = files(401, 0, 37, 565, group=20)
-    status, before = run_ranks(data, tmp_path, world=2, last_step=23)
+    status, before = run_ranks(world=2, last_step=23)
     assert (status, len(before)) == ({-signal.SIGKILL}, 23)
-    status, after = run_ranks(data, tmp_path, world=3, last_step=0)
+    status, after = run_ranks(world=3, last_step=0)
     assert (status, len(after)) == ({0}, 27)
     assert sorted(chain(*chain(*before, *after))) == list(range(1003))

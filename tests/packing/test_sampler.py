@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from itertools import chain, islice
@@ -118,12 +117,13 @@ def test_it_needs_no_torch():
 
 
 _RANK = """
-import json, sys
+import json, os, sys
 import numpy as np, torch.distributed as dist
 from torch.utils.data import DataLoader
 import feedmill as fm
 
-rank = int(sys.argv[2])
+# So that only the process group can tell the sampler.
+rank, _ = (int(os.environ.pop(name)) for name in ("RANK", "WORLD_SIZE"))
 dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], 2), rank=rank, world_size=2)
 sizes = {"tokens": np.random.default_rng(0).integers(20, 90, 200)}
 
@@ -148,15 +148,9 @@ dist.destroy_process_group()
 """
 
 
-def test_two_gloo_ranks_under_a_dataloader_resume_and_see_every_sample_once(tmp_path):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, "-c", _RANK, tmp_path / "store"]
-    ranks = [subprocess.Popen([*command, r], stdout=subprocess.PIPE, env=environment) for r in "01"]
-    try:
-        outputs = [rank.communicate(timeout=180)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0, 0]
-    steps = [json.loads(line) for line in outputs[0].splitlines() if line.startswith(b"[[")]
+@pytest.mark.slow
+def test_two_gloo_ranks_under_a_dataloader_resume_and_see_every_sample_once(forked, tmp_path):
+    statuses, output = forked(_RANK, tmp_path / "store", ranks=2)
+    assert statuses == {0}
+    steps = [json.loads(line) for line in output.splitlines() if line.startswith("[[")]
     assert list(chain(*steps)) == list(fm.pack(SIZES, CAPACITY, ranks=2))

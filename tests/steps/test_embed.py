@@ -1,8 +1,6 @@
 import os
 import pickle
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -150,13 +148,13 @@ fm.read(sys.argv[1]).embed("text", sys.argv[2]).write(sys.argv[3], shards=1, wor
 """
 
 
+@pytest.mark.slow
 def test_a_killed_write_runs_the_model_only_on_what_is_missing(
-    model, model_rows, tmp_path, monkeypatch
+    model, model_rows, forked, tmp_path, monkeypatch
 ):
     given, source, dest = texts(640), tmp_path / "in.parquet", tmp_path / "out"
     pq.write_table(numbered(given), source)
-    killed = subprocess.run([sys.executable, "-c", KILLED, source, model, dest], check=False)
-    assert killed.returncode == -signal.SIGKILL
+    assert forked(KILLED, source, model, dest)[0] == {-signal.SIGKILL}
     monkeypatch.setattr(text, "_MOST_ROWS", 64)
     fm.read(source).embed("text", str(model)).write(dest, shards=1)
     # Of the 400 rows done, only the task under way is lost, and one that was being saved.

@@ -1,8 +1,6 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -73,10 +71,10 @@ embed_pages(*sys.argv[1:], workers=1)
 """
 
 
-def test_a_killed_run_shows_no_file_and_resumes_inside_it(folders, batches):
+@pytest.mark.slow
+def test_a_killed_run_shows_no_file_and_resumes_inside_it(folders, batches, forked):
     pages = folders.add(folders.pages(200))
-    command = [sys.executable, "-c", KILLED, folders.input, folders.output, folders.model]
-    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    assert forked(KILLED, folders.input, folders.output, folders.model)[0] == {-signal.SIGKILL}
     assert not list(folders.output.rglob("*.hdf5"))
     folders.run()
     assert pages_run(batches) == 200 - 128
