@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-// The interface fixes the layout of these two.
+// Arrow's C data interface fixes the layout of these two structs.
 struct ArrowSchema {
   const char* format;
   const char* name;
@@ -75,7 +75,7 @@ class ArrowView {
   // The bytes that `offsets` point into.
   const uint8_t* byte_data() const { return bytes(starts_with("w:") ? 1 : 2); }
 
-  // For lists and byte strings of any layout: length() + 1 places in the child or the bytes.
+  // For lists and byte strings of any layout: length() + 1 offsets into the child or the bytes.
   std::vector<int64_t> offsets() const {
     if (length_ == 0) return {0};
     if (is_one_of("uz") || format() == "+l")

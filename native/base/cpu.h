@@ -20,7 +20,7 @@ enum class Instructions { portable, crc, avx2, avx512 };
 
 bool cpu_has(Instructions wanted);
 
-// Lets tests run the paths of lesser machines. Every path gives the same bytes.
+// Lets tests run the code paths for older CPUs. Every path gives the same bytes.
 void limit_instructions(Instructions most);
 
 }  // namespace feedmill

@@ -1,4 +1,4 @@
-// For loops that store to addresses which they must first load.
+// An unrolled loop, for stores to addresses that must first be loaded.
 #pragma once
 
 #include <atomic>
@@ -7,10 +7,10 @@
 namespace feedmill {
 
 // Calls `put(get(i))` for each i, with eight gets before any of their puts. Many cloud machines
-// hold every load back until all earlier stores have their addresses, and so would run a plain
+// delay every load until the addresses of all earlier stores are known, and so would run a plain
 // loop at a third of the speed.
 template <typename Get, typename Put>
-inline void in_eights(int64_t count, Get get, Put put) {
+inline void unrolled_loop(int64_t count, Get get, Put put) {
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
     const auto a = get(i), b = get(i + 1), c = get(i + 2), d = get(i + 3);

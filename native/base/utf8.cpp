@@ -5,8 +5,8 @@
 namespace feedmill {
 namespace {
 
-// The length of the character that a byte beyond ASCII starts, or 0 if it starts none.
-int wide_length(const uint8_t* at, ptrdiff_t left) {
+// The length of the multibyte character at `at`, or 0 if no valid one starts there.
+int multibyte_length(const uint8_t* at, ptrdiff_t left) {
   const uint8_t lead = at[0];
   const int length = lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
   if (length == 0 || length > left) return 0;
@@ -32,8 +32,8 @@ Utf8Counts count_utf8(std::string_view text) {
     }
     while (at < end && *at < 0x80) ++at;
     while (at < end && *at >= 0x80) {
-      const int length = wide_length(at, end - at);
-      ++(length ? counts.wide : counts.invalid);
+      const int length = multibyte_length(at, end - at);
+      ++(length ? counts.non_ascii : counts.invalid);
       at += length ? length : 1;
     }
   }

@@ -16,15 +16,15 @@ struct Binding {
   explicit Binding(void (*define)(nb::module_&));
 };
 
-// Before 3.14, an exiting Python ends any other thread that asks for the GIL by unwinding it. In
-// C++ that aborts the process, so here such a thread sleeps for good, as it does from 3.14 on.
-[[noreturn]] inline void sleep_for_good() {
+// Before 3.14, an exiting Python ends any other thread that asks for the GIL by unwinding its
+// stack. In C++ that aborts the process, so such a thread sleeps forever, as it does from 3.14 on.
+[[noreturn]] inline void sleep_forever() {
   while (true) pause();
 }
 
-// That unwinding is no C++ exception, so a handler finds none.
-inline void sleep_if_ended(const std::exception_ptr& caught) {
-  if (!caught) sleep_for_good();
+// That unwinding is not a C++ exception, so `catch (...)` sees it as a null exception_ptr.
+inline void sleep_if_thread_is_exiting(const std::exception_ptr& caught) {
+  if (!caught) sleep_forever();
 }
 
 // In place of nb::gil_scoped_release.
@@ -36,7 +36,7 @@ class WithoutGil {
     try {
       PyEval_RestoreThread(thread_);
     } catch (...) {
-      sleep_for_good();
+      sleep_forever();
     }
   }
 
@@ -48,17 +48,17 @@ class WithoutGil {
 class WithGil {
  public:
   WithGil() {
-    if (!Py_IsInitialized() && !PyGILState_GetThisThreadState()) sleep_for_good();
+    if (!Py_IsInitialized() && !PyGILState_GetThisThreadState()) sleep_forever();
     try {
       before_ = PyGILState_Ensure();
     } catch (...) {
-      sleep_for_good();
+      sleep_forever();
     }
   }
   WithGil(const WithGil&) = delete;
   ~WithGil() {
-    // The unwinding may also have begun in Python code that was called meanwhile.
-    if (!Py_IsInitialized() && !PyGILState_Check()) sleep_for_good();
+    // The thread's exit may also have begun in Python code that was called while this was held.
+    if (!Py_IsInitialized() && !PyGILState_Check()) sleep_forever();
     PyGILState_Release(before_);
   }
 
@@ -66,7 +66,7 @@ class WithGil {
   PyGILState_STATE before_;
 };
 
-// The bytes of a Python buffer, held until this goes. Make and drop it with the GIL.
+// The bytes of a Python buffer, held while this lives. Create and destroy it with the GIL.
 class Buffer {
  public:
   explicit Buffer(nb::handle object, bool writable = false) {
@@ -92,13 +92,14 @@ inline nb::object allocate(int64_t size) {
   try {
     return nb::module_::import_("pyarrow").attr("allocate_buffer")(size);
   } catch (...) {
-    // Arrow lets go of the GIL, without which our callers must not drop their objects.
-    sleep_if_ended(std::current_exception());
+    // Arrow releases the GIL. If the thread is ended meanwhile, our callers must not destroy their
+    // Python objects without it.
+    sleep_if_thread_is_exiting(std::current_exception());
     throw;
   }
 }
 
-// A pyarrow array or record batch, held until this goes. Make and drop it with the GIL.
+// A pyarrow array or record batch, held while this lives. Create and destroy it with the GIL.
 class ArrowInput {
  public:
   explicit ArrowInput(nb::handle object)

@@ -18,8 +18,8 @@ nb::tuple encode_examples(nb::handle batch, std::vector<bool> as_steps, bool seq
     const WithoutGil unlocked;
     encoder.emplace(input.view(), ExampleEncoder::Options{std::move(as_steps), sequence, framed},
                     offsets_out.data<int64_t>());
-  } catch (const ExampleEncoder::Fault& fault) {
-    const char* kind = fault.kind == fault.inner_null ? "inner_null" : "too_large";
+  } catch (const ExampleEncoder::EncodeFault& fault) {
+    const char* kind = fault.reason == fault.inner_null ? "inner_null" : "too_large";
     const nb::object error = nb::module_::import_("feedmill._native").attr("EncodeFault");
     PyErr_SetObject(error.ptr(), nb::make_tuple(kind, fault.column, fault.row).ptr());
     throw nb::python_error();

@@ -9,7 +9,7 @@ namespace feedmill::fold {
 namespace {
 
 // New Arrow buffers, which may be written without the GIL while this lives.
-class Outputs {
+class NewBuffers {
  public:
   template <typename T = uint8_t>
   T* add(int64_t count, nb::object& owner) {
@@ -25,13 +25,13 @@ class Outputs {
 nb::tuple fold_rows(nb::handle batch) {
   const ArrowInput input(batch);
   const int64_t rows = input.view().length();
-  const Layout layout(input.view());
-  Outputs outputs;
+  const FoldLayout layout(input.view());
+  NewBuffers outputs;
   nb::object offsets = nb::none(), data;
   int64_t* const starts = layout.has_tail ? outputs.add<int64_t>(rows + 1, offsets) : nullptr;
-  const Folder folder = [&] {
+  const RowFolder folder = [&] {
     const WithoutGil unlocked;
-    Folder made(input.view());
+    RowFolder made(input.view());
     if (starts) made.measure(starts);
     return made;
   }();
@@ -53,7 +53,7 @@ class FoldedRows {
       if (view.format() != format) view.refuse();
       RowBlock block{view.byte_data(), layout_.head, {}, {}};
       if (layout_.has_tail) {
-        block.strands = {{view.byte_data(), view.values<int64_t>()}};
+        block.ragged = {{view.byte_data(), view.values<int64_t>()}};
         block.stride = view.length() ? view.values<int64_t>()[view.length()] : 0;
       } else {
         block.records += view.bitmap(1).offset * layout_.head;
@@ -66,11 +66,11 @@ class FoldedRows {
   nb::tuple take(nb::handle order) const {
     const Buffer places(order);
     const int64_t count = places.size() / sizeof(uint32_t);
-    Outputs outputs;
+    NewBuffers outputs;
     nb::object offsets = nb::none(), data, scratch;
-    Row* const found = outputs.add<Row>(count, scratch);
+    FoldedRow* const found = outputs.add<FoldedRow>(count, scratch);
     int64_t* const starts = layout_.has_tail ? outputs.add<int64_t>(count + 1, offsets) : nullptr;
-    // With the GIL: for a segment's rows, this takes less time than it would to get it back.
+    // This keeps the GIL: one segment's rows take less time than reacquiring it would.
     find(places.data<uint32_t>(), count, found);
     if (starts) {
       starts[0] = 0;
@@ -87,9 +87,9 @@ class FoldedRows {
   nb::list unfolded(nb::handle order) const {
     const Buffer places(order);
     const int64_t count = places.size() / sizeof(uint32_t), words = (count + 63) / 64;
-    Outputs outputs;
+    NewBuffers outputs;
     nb::object scratch;
-    Row* const found = outputs.add<Row>(count, scratch);
+    FoldedRow* const found = outputs.add<FoldedRow>(count, scratch);
     std::vector<int64_t> items;
     {
       const WithoutGil unlocked;
@@ -97,13 +97,13 @@ class FoldedRows {
       items = count_items(layout_, {found, count});
     }
     nb::list columns;
-    std::vector<Target> targets;
+    std::vector<ColumnBuffers> targets;
     for (size_t c = 0; c < items.size(); ++c) {
-      const Column& column = layout_.columns[c];
+      const FoldColumn& column = layout_.columns[c];
       nb::object validity, offsets = nb::none(), data;
-      Target target{outputs.add<uint64_t>(words, validity), nullptr, nullptr, items[c]};
-      int64_t size = column.shape == Column::boolean ? 8 * words : count * column.width;
-      if (column.shape == Column::varying) {
+      ColumnBuffers target{outputs.add<uint64_t>(words, validity), nullptr, nullptr, items[c]};
+      int64_t size = column.shape == FoldColumn::boolean ? 8 * words : count * column.width;
+      if (column.shape == FoldColumn::varying) {
         if (!column.has_long_offsets && items[c] > INT32_MAX) {
           throw std::overflow_error("a column outgrows its 32-bit offsets");
         }
@@ -120,7 +120,7 @@ class FoldedRows {
   }
 
  private:
-  void find(const uint32_t* order, int64_t count, Row* found) const {
+  void find(const uint32_t* order, int64_t count, FoldedRow* found) const {
     constexpr int64_t kRun = 256;
     int64_t rows[kRun];
     RowPlace places[kRun];
@@ -131,7 +131,7 @@ class FoldedRows {
       for (int64_t i = 0; i < size; ++i) {
         const auto [block, row] = places[i];
         if (layout_.has_tail) {
-          const int64_t* const at = block->strands[0].offsets + row;
+          const int64_t* const at = block->ragged[0].offsets + row;
           const bool has_slack = at[1] + kShort <= block->stride;
           found[first + i] = {block->records + at[0], uint64_t(at[1] - at[0]), has_slack};
         } else {
@@ -141,7 +141,7 @@ class FoldedRows {
     }
   }
 
-  Layout layout_;
+  FoldLayout layout_;
   std::deque<ArrowInput> inputs_;
   RowIndex index_;  // where rows have tails, a block's stride is where its last row ends
 };

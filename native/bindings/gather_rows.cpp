@@ -11,10 +11,11 @@
 namespace feedmill {
 namespace {
 
-using Shape = std::tuple<int64_t, int, bool>;  // a Matrix
-using Block =
+using MatrixTuple = std::tuple<int64_t, int, bool>;  // a MatrixShape
+// The records, each group's width in them, and each RaggedBuffer's bytes and offsets.
+using BlockTuple =
     std::tuple<nb::object, std::vector<int>, std::vector<std::pair<nb::object, nb::object>>>;
-using Run = std::tuple<Block, int64_t, int64_t>;
+using BlockRange = std::tuple<BlockTuple, int64_t, int64_t>;  // and its start and stop rows
 
 void require(bool holds) {
   if (!holds) throw std::invalid_argument("the blocks, their shapes and the rows do not agree");
@@ -23,9 +24,10 @@ void require(bool holds) {
 bool is_size(int bytes) { return bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8; }
 
 // Keeps the blocks' memory alive. Every bound is checked here, so that the kernels need not.
-struct Rows {
-  Rows(const std::vector<Shape>& shapes, size_t strands, const std::vector<Run>& runs)
-      : strand_count(strands) {
+struct CheckedBlocks {
+  CheckedBlocks(const std::vector<MatrixTuple>& shapes, size_t ragged_buffers,
+                const std::vector<BlockRange>& runs)
+      : ragged_count(ragged_buffers) {
     for (const auto& [columns, size, by_rows] : shapes) {
       require(columns > 0 && is_size(size));
       matrices.push_back({columns, size, by_rows});
@@ -36,11 +38,11 @@ struct Rows {
     }
     index.finish();
   }
-  Rows(const Rows&) = delete;
+  CheckedBlocks(const CheckedBlocks&) = delete;
 
-  RowBlock open(const Block& given, int64_t start, int64_t stop) {
-    const auto& [records, widths, strands] = given;
-    require(widths.size() == matrices.size() && strands.size() == strand_count);
+  RowBlock open(const BlockTuple& given, int64_t start, int64_t stop) {
+    const auto& [records, widths, ragged] = given;
+    require(widths.size() == matrices.size() && ragged.size() == ragged_count);
     const Buffer& memory = held.emplace_back(records);
     RowBlock block{memory.data(), 0, {}, {}};
     for (size_t i = 0; i < widths.size(); ++i) {
@@ -49,35 +51,36 @@ struct Rows {
       block.stride += widths[i] * matrices[i].columns;
     }
     require(size_t(stop * block.stride) <= memory.size());
-    for (const auto& strand : strands) {
-      const Buffer& bytes = held.emplace_back(strand.first);
-      const Buffer& bounds = held.emplace_back(strand.second);
+    for (const auto& buffers : ragged) {
+      const Buffer& bytes = held.emplace_back(buffers.first);
+      const Buffer& bounds = held.emplace_back(buffers.second);
       const int64_t* offsets = bounds.data<int64_t>();
       require(size_t(stop) < bounds.size() / sizeof(int64_t));
       require(offsets[start] >= 0 && size_t(offsets[stop]) <= bytes.size());
       require(std::is_sorted(offsets + start, offsets + stop + 1));
-      block.strands.push_back({bytes.data(), offsets});
+      block.ragged.push_back({bytes.data(), offsets});
     }
     return block;
   }
 
-  std::vector<Matrix> matrices;
-  size_t strand_count;
+  std::vector<MatrixShape> matrices;
+  size_t ragged_count;
   std::deque<Buffer> held;
   RowIndex index;
 };
 
-// Some rows of a Rows, as int64, and the first and the step of their places in the batch.
-using Picks = std::tuple<const Rows*, nb::object, int64_t, int64_t>;
+// Blocks, the int64 numbers of the rows to take from them, and where those go in the batch: the
+// first position, and the step between positions.
+using RowSelection = std::tuple<const CheckedBlocks*, nb::object, int64_t, int64_t>;
 
-nb::list gather_rows(const std::vector<Picks>& picks, int64_t count) {
+nb::list gather_rows(const std::vector<RowSelection>& picks, int64_t count) {
   require(!picks.empty() && count >= 0);
-  const Rows& like = *std::get<0>(picks[0]);
+  const CheckedBlocks& like = *std::get<0>(picks[0]);
   std::deque<Buffer> numbers;
   for (const auto& [rows, chosen, first, step] : picks) {
     const int64_t size = numbers.emplace_back(chosen).size() / sizeof(int64_t);
     require(first >= 0 && step > 0 && first + (size - 1) * step < count);
-    require(rows->strand_count == like.strand_count);
+    require(rows->ragged_count == like.ragged_count);
     require(rows->matrices.size() == like.matrices.size());
   }
 
@@ -88,7 +91,7 @@ nb::list gather_rows(const std::vector<Picks>& picks, int64_t count) {
     results.append(buffer);
     outs.push_back(Buffer(buffer, true).data());
   };
-  for (const Matrix& matrix : like.matrices) add_result(count * matrix.columns * matrix.size);
+  for (const MatrixShape& matrix : like.matrices) add_result(count * matrix.columns * matrix.size);
 
   std::vector<RowPlace> places(count);
   std::vector<int64_t> sizes;
@@ -101,7 +104,7 @@ nb::list gather_rows(const std::vector<Picks>& picks, int64_t count) {
     }
     require(std::all_of(places.begin(), places.end(), [](RowPlace place) { return place.block; }));
     gather_records(places, like.matrices, outs.data());
-    for (size_t i = 0; i < like.strand_count; ++i) sizes.push_back(strand_size(places, i));
+    for (size_t i = 0; i < like.ragged_count; ++i) sizes.push_back(ragged_size(places, i));
   }
   if (sizes.empty()) return results;
 
@@ -109,14 +112,14 @@ nb::list gather_rows(const std::vector<Picks>& picks, int64_t count) {
   for (const int64_t size : sizes) add_result(size);
   {
     const WithoutGil unlocked;
-    for (size_t i = 0; i < sizes.size(); ++i) gather_strand(places, i, outs[i]);
+    for (size_t i = 0; i < sizes.size(); ++i) gather_ragged(places, i, outs[i]);
   }
   return results;
 }
 
 const Binding binding([](nb::module_& module) {
-  nb::class_<Rows>(module, "Rows")
-      .def(nb::init<const std::vector<Shape>&, size_t, const std::vector<Run>&>());
+  nb::class_<CheckedBlocks>(module, "Rows")
+      .def(nb::init<const std::vector<MatrixTuple>&, size_t, const std::vector<BlockRange>&>());
   module.def("gather_rows", gather_rows);
 });
 

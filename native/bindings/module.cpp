@@ -17,10 +17,10 @@ Binding::Binding(void (*define)(nb::module_&)) { definitions().push_back(define)
 
 NB_MODULE(_native, module) {
   using namespace feedmill;
-  // A daemon thread keeps its objects past the exit, which is no fault to report.
+  // A daemon thread still holds its objects at exit, which is not a leak worth reporting.
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& caught, void*) {
-    sleep_if_ended(caught);
+    sleep_if_thread_is_exiting(caught);
     std::rethrow_exception(caught);
   });
   module.def("limit_instructions", [](int level) { limit_instructions(Instructions(level)); });

@@ -8,11 +8,13 @@
 namespace feedmill {
 namespace {
 
-using Wanted = std::pair<char, std::vector<int64_t>>;  // a kind of number, and columns by index
+using WantedGroup =
+    std::pair<char, std::vector<int64_t>>;  // a kind of number, and columns by index
 
 nb::handle number_fault;
 
-// Signed integers need not be widened first, since a record keeps no more than their sign needs.
+// Signed integers need not be widened first, since a record stores only the bytes that sign
+// extension cannot restore.
 char working_kind(const ArrowView& batch, const std::vector<int64_t>& indices, char asked) {
   constexpr std::string_view by_size = "csil";
   size_t widest = 0;
@@ -24,10 +26,11 @@ char working_kind(const ArrowView& batch, const std::vector<int64_t>& indices, c
   return most != by_size.npos && widest < most ? by_size[widest] : asked;
 }
 
-nb::tuple pack_rows(nb::handle batch, const std::vector<Wanted>& wanted, nb::callable allocate) {
+nb::tuple pack_rows(nb::handle batch, const std::vector<WantedGroup>& wanted,
+                    nb::callable allocate) {
   const ArrowInput input(batch);
   const int64_t rows = input.view().length();
-  std::vector<Numbers> converted;
+  std::vector<ExactNumbers> converted;
   std::vector<ColumnGroup> groups;
   std::vector<int> widths;
   int64_t stride = 0, bad_row = rows;
@@ -38,7 +41,7 @@ nb::tuple pack_rows(nb::handle batch, const std::vector<Wanted>& wanted, nb::cal
       const char kind = working_kind(input.view(), indices, asked);
       ColumnGroup& group = groups.emplace_back(ColumnGroup{{}, size_of_kind(kind)});
       for (const int64_t index : indices) {
-        const Numbers& numbers =
+        const ExactNumbers& numbers =
             converted.emplace_back(exact_numbers(input.view().field(index), kind));
         if (numbers.bad_row >= 0 && numbers.bad_row < bad_row) {
           bad_row = numbers.bad_row;

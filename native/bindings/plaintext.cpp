@@ -10,7 +10,7 @@ namespace {
 nb::tuple count_characters(nb::handle data) {
   const Buffer buffer(data);
   const Utf8Counts counts = unlocked([&] { return count_utf8(text_of(buffer)); });
-  return nb::make_tuple(counts.wide, counts.invalid);
+  return nb::make_tuple(counts.non_ascii, counts.invalid);
 }
 
 int64_t count_lines(nb::handle data) {

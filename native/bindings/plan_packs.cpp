@@ -20,7 +20,7 @@ nb::object to_buffer(const std::vector<T>& values) {
 
 nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t ranks,
                      size_t least_packs, bool whole_steps, uint64_t count_key, uint64_t order_key,
-                     nb::handle homes) {
+                     nb::handle previous_packs) {
   const Buffer input(sizes);
   const auto out_of_range = [](int64_t most) { return most < 1 || most > INT32_MAX; };
   if (capacity.empty() || capacity.size() > 64 || out_of_range(ranks) ||
@@ -30,10 +30,11 @@ nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t 
   const int32_t* values = input.data<int32_t>();
   const size_t count = input.size() / sizeof(int32_t), samples = count / capacity.size();
   std::optional<Buffer> earlier;
-  if (!homes.is_none() && earlier.emplace(homes, true).size() != samples * sizeof(uint32_t)) {
-    throw std::invalid_argument("there must be a home for each sample");
+  if (!previous_packs.is_none() &&
+      earlier.emplace(previous_packs, true).size() != samples * sizeof(uint32_t)) {
+    throw std::invalid_argument("there must be a previous pack for each sample");
   }
-  packing::Plan plan;
+  packing::PackPlan plan;
   {
     const WithoutGil unlocked;
     if (samples > INT32_MAX || (count && *std::min_element(values, values + count) < 0)) {

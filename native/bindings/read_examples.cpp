@@ -9,24 +9,24 @@
 namespace feedmill {
 namespace {
 
-using Wanted = std::tuple<std::string, int, bool, bool, bool>;
+using FeatureTuple = std::tuple<std::string, int, bool, bool, bool>;
 
-nb::tuple to_python(Progress progress) {
+nb::tuple to_python(ReadProgress progress) {
   return nb::make_tuple(progress.rows, progress.bytes, static_cast<int>(progress.stop));
 }
 
 // A pyarrow.Buffer of just the size that `output` needs, or None.
-nb::object provide(Output& output, nb::handle allocate_buffer) {
+nb::object allocate_output(OutputBuffer& output, nb::handle allocate_buffer) {
   if (output.size < 0) return nb::none();
   const nb::object buffer = allocate_buffer(output.capacity);
   output.data = Buffer(buffer, true).data();
   return output.size == output.capacity ? buffer : buffer.attr("slice")(0, output.size);
 }
 
-nb::tuple decode_examples(nb::handle data, int64_t rows, std::vector<Wanted> features, bool raw,
-                          bool is_checked) {
+nb::tuple decode_examples(nb::handle data, int64_t rows, std::vector<FeatureTuple> features,
+                          bool raw, bool is_checked) {
   const Buffer bytes(data);
-  std::vector<ExampleDecoder::Wanted> wanted;
+  std::vector<ExampleDecoder::WantedFeature> wanted;
   for (auto& [key, type, steps, lists, text] : features) {
     wanted.push_back({std::move(key), static_cast<ValueType>(type & 3), steps, lists, text});
   }
@@ -38,8 +38,10 @@ nb::tuple decode_examples(nb::handle data, int64_t rows, std::vector<Wanted> fea
       decoder.emplace(Span{bytes.data(), bytes.size()}, rows, std::move(wanted), raw, is_checked);
     }
     const nb::object allocate_buffer = nb::module_::import_("pyarrow").attr("allocate_buffer");
-    const auto buffer = [&](Output& output) { return provide(output, allocate_buffer); };
-    for (ExampleDecoder::Column& column : decoder->columns) {
+    const auto buffer = [&](OutputBuffer& output) {
+      return allocate_output(output, allocate_buffer);
+    };
+    for (ExampleDecoder::DecodedColumn& column : decoder->columns) {
       FeatureArray& array = *column.array;
       columns.append(nb::make_tuple(buffer(column.row_validity), buffer(column.row_offsets),
                                     array.items, array.nulls, buffer(array.validity),
@@ -48,19 +50,20 @@ nb::tuple decode_examples(nb::handle data, int64_t rows, std::vector<Wanted> fea
     }
     const WithoutGil unlocked;
     decoder->fill();
-  } catch (const ExampleDecoder::Fault& fault) {
+  } catch (const ExampleDecoder::DecodeFault& fault) {
     const nb::object error = nb::module_::import_("feedmill._native").attr("DecodeFault");
     PyErr_SetObject(error.ptr(), nb::make_tuple(fault.column, fault.row).ptr());
     throw nb::python_error();
   }
-  for (const ExampleDecoder::Column& column : decoder->columns) is_text.append(column.is_text);
+  for (const ExampleDecoder::DecodedColumn& column : decoder->columns)
+    is_text.append(column.is_text);
   return nb::make_tuple(to_python(decoder->progress), columns, is_text);
 }
 
 nb::tuple add_to_survey(ExampleSurvey& survey, nb::handle data, int64_t record, int64_t offset,
                         int64_t rows, size_t limit) {
   const Buffer bytes(data);
-  Progress progress;
+  ReadProgress progress;
   {
     const WithoutGil unlocked;
     progress = survey.add({bytes.data(), bytes.size()}, {record, offset}, rows, limit);
@@ -79,7 +82,7 @@ nb::list sightings(const ExampleSurvey& survey) {
     const KeyTable& keys = steps ? survey.parser().feature_lists : survey.parser().features;
     const auto& every = steps ? survey.feature_lists : survey.features;
     for (size_t i = 0; i < every.size(); ++i) {
-      const ExampleSurvey::Sightings& seen = every[i];
+      const ExampleSurvey::KeyStats& seen = every[i];
       if (seen.first[0].record < 0) continue;
       nb::list firsts;
       for (const ExampleSurvey::Position first : seen.first) firsts.append(to_python(first));

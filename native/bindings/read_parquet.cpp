@@ -16,13 +16,13 @@ namespace feedmill {
 namespace {
 
 // ColumnShape's first five fields.
-using Shape = std::tuple<int, int, bool, bool, bool>;
-// A descriptor or the bytes; start, stop, levels; a Codec's number, or a function that expands;
-// may_hide_compression.
-using Chunk = std::tuple<nb::object, int64_t, int64_t, int64_t, nb::object, bool>;
+using ShapeTuple = std::tuple<int, int, bool, bool, bool>;
+// A file descriptor or the bytes; start, stop, levels; a Codec's number, or a function that
+// decompresses; may_hide_compression.
+using ChunkTuple = std::tuple<nb::object, int64_t, int64_t, int64_t, nb::object, bool>;
 
 // One batch in Arrow's C data interface, which spares a Python object for each column and buffer.
-struct Exported {
+struct ExportedBatch {
   struct Node {
     ArrowArray array{};
     std::array<const void*, 3> buffers{};
@@ -30,7 +30,7 @@ struct Exported {
     std::vector<uint8_t> validity;
   };
 
-  ArrowArray* add(const Validity& validity, std::initializer_list<const void*> buffers,
+  ArrowArray* add(const ValidityBuilder& validity, std::initializer_list<const void*> buffers,
                   std::vector<ArrowArray*> children = {}) {
     Node& node = nodes.emplace_back();
     if (validity.nulls) {
@@ -53,14 +53,14 @@ struct Exported {
     root->release = nullptr;
     if (!Py_IsInitialized()) return;
     const WithGil locked;
-    delete static_cast<Exported*>(root->private_data);
+    delete static_cast<ExportedBatch*>(root->private_data);
   }
 
   std::deque<Node> nodes;
   std::vector<nb::object> memory;
 };
 
-// Large blocks are Arrow's, as malloc would map fresh pages for every row group.
+// Large blocks come from Arrow's allocator, as malloc would map fresh pages for every row group.
 std::shared_ptr<uint8_t[]> scratch(size_t size) {
   if (size < (64 << 10)) return std::shared_ptr<uint8_t[]>(new uint8_t[size]);
   const WithGil locked;
@@ -80,7 +80,7 @@ nb::object call_on(nb::handle function, Span bytes, size_t number) {
 class OpenChunk {
  public:
   OpenChunk(const OpenChunk&) = delete;
-  OpenChunk(const Chunk& from, nb::object crc32) {
+  OpenChunk(const ChunkTuple& from, nb::object crc32) {
     const auto& [source, start, stop, levels, codec, may_hide_compression] = from;
     if (start < 0 || stop < start || levels < 0) throw nb::value_error("a chunk is no range");
     chunk = {-1, nullptr, start, stop, Codec::other, {}, {}, scratch, may_hide_compression};
@@ -89,11 +89,11 @@ class OpenChunk {
       chunk.stop = std::min<int64_t>(stop, bytes_->size());
     }
     if (int number; nb::try_cast(codec, number)) chunk.codec = Codec(number);
-    expand_ = codec;
+    decompress_ = codec;
     crc32_ = crc32;
-    chunk.expand = [this](Span stored, size_t size) {
+    chunk.decompress = [this](Span stored, size_t size) {
       const WithGil locked;
-      page_ = call_on(expand_, stored, size);
+      page_ = call_on(decompress_, stored, size);
       expect(!page_.is_none());
       const Buffer page(page_);
       return Span{page.data(), page.size()};
@@ -108,27 +108,27 @@ class OpenChunk {
 
  private:
   std::optional<Buffer> bytes_;
-  nb::object expand_, crc32_, page_;
+  nb::object decompress_, crc32_, page_;
 };
 
 class ParquetDecoder {
  public:
   ParquetDecoder(const ParquetDecoder&) = delete;
-  ParquetDecoder(int64_t rows, const std::vector<Shape>& shapes, const std::vector<Chunk>& chunks,
-                 nb::object crc32, int64_t most_growth) {
+  ParquetDecoder(int64_t rows, const std::vector<ShapeTuple>& shapes,
+                 const std::vector<ChunkTuple>& chunks, nb::object crc32, int64_t most_growth) {
     for (size_t i = 0; i < shapes.size(); ++i) {
       const auto [stored_size, size, has_null_values, is_list, has_null_lists] = shapes[i];
       const int64_t levels = std::get<3>(chunks.at(i));
       ParquetColumn& column = columns_.emplace_back(
           chunks_.emplace_back(chunks[i], crc32).chunk,
           ColumnShape{stored_size, size, has_null_values, is_list, has_null_lists, rows, levels});
-      const double each = is_list ? std::clamp(double(levels) / rows, 0., first_guess) : 1;
-      outputs_.push_back({&column.values.data, each * (size ? size : 16), size && !is_list});
-      if (!size) outputs_.push_back({&column.values.offsets, each * 4, !is_list});
-      if (is_list) outputs_.push_back({&column.list_offsets, 4, true});
+      const double each = is_list ? std::clamp(double(levels) / rows, 0., most_items_guessed) : 1;
+      estimates_.push_back({&column.values.data, each * (size ? size : 16), size && !is_list});
+      if (!size) estimates_.push_back({&column.values.offsets, each * 4, !is_list});
+      if (is_list) estimates_.push_back({&column.list_offsets, 4, true});
     }
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      outputs_[i].buffer->grow = [this, i, most_growth](Growing& buffer, int64_t least) {
+    for (size_t i = 0; i < estimates_.size(); ++i) {
+      estimates_[i].buffer->grow = [this, i, most_growth](GrowingBuffer& buffer, int64_t least) {
         const int64_t capacity = least + least / 2;
         expect((growth_ += capacity - buffer.capacity) <= most_growth);
         const WithGil locked;
@@ -141,50 +141,51 @@ class ParquetDecoder {
     }
   }
 
-  // Hands the next rows' address to `import`, and gives what that gives, or None if it gave up.
+  // Decodes the next rows, and returns what `import` makes of their ArrowArray's address. Returns
+  // None if the caller must fall back to Arrow's reader.
   nb::object read(int64_t rows, nb::callable import) {
-    provide(rows);
+    allocate_buffers(rows);
     ArrowArray root;
     try {
       const WithoutGil unlocked;
       std::vector<ArrowArray*> arrays;
       for (ParquetColumn& column : columns_) arrays.push_back(decode(column, rows));
-      Validity every;
+      ValidityBuilder every;
       every.size = rows;
       root = *batch_->add(every, {}, std::move(arrays));
-    } catch (const Unusual&) {
+    } catch (const NeedsFallback&) {
       return nb::none();
     }
-    for (Output& output : outputs_) {
-      if (!output.is_exact) output.row_bytes = 1.1 * output.buffer->size / rows;
+    for (SizeEstimate& estimate : estimates_) {
+      if (!estimate.is_exact) estimate.row_bytes = 1.1 * estimate.buffer->size / rows;
     }
     root.private_data = batch_.release();
-    root.release = Exported::release;
+    root.release = ExportedBatch::release;
     return import(reinterpret_cast<uintptr_t>(&root));
   }
 
  private:
-  static constexpr double first_guess = 1024;  // of the most items in a list
+  static constexpr double most_items_guessed = 1024;  // caps the first estimate of a list's length
 
-  struct Output {
-    Growing* buffer;
+  struct SizeEstimate {
+    GrowingBuffer* buffer;
     double row_bytes;
     bool is_exact;
   };
 
-  // One allocation serves every buffer, unless a buffer outgrows what the last batch foretold.
-  void provide(int64_t rows) {
+  // One allocation serves every buffer, unless a buffer outgrows the estimate from the last batch.
+  void allocate_buffers(int64_t rows) {
     int64_t total = growth_ = 0;
-    for (const Output& output : outputs_) {
-      total += output.buffer->capacity = (int64_t(output.row_bytes * rows) / 64 + 2) * 64;
+    for (const SizeEstimate& estimate : estimates_) {
+      total += estimate.buffer->capacity = (int64_t(estimate.row_bytes * rows) / 64 + 2) * 64;
     }
-    batch_ = std::make_unique<Exported>();
-    batch_->memory.resize(outputs_.size());
+    batch_ = std::make_unique<ExportedBatch>();
+    batch_->memory.resize(estimates_.size());
     uint8_t* data = Buffer(batch_->memory.emplace_back(allocate(total)), true).data();
-    for (const Output& output : outputs_) {
-      output.buffer->data = data;
-      output.buffer->size = 0;
-      data += output.buffer->capacity;
+    for (const SizeEstimate& estimate : estimates_) {
+      estimate.buffer->data = data;
+      estimate.buffer->size = 0;
+      data += estimate.buffer->capacity;
     }
   }
 
@@ -199,9 +200,9 @@ class ParquetDecoder {
 
   std::deque<OpenChunk> chunks_;
   std::deque<ParquetColumn> columns_;
-  std::vector<Output> outputs_;
-  std::unique_ptr<Exported> batch_;
-  int64_t growth_ = 0;  // of this batch's buffers, past what was foretold
+  std::vector<SizeEstimate> estimates_;
+  std::unique_ptr<ExportedBatch> batch_;
+  int64_t growth_ = 0;  // bytes by which this batch's buffers have outgrown their estimates
 };
 
 nb::object parquet_chunks(nb::handle footer, size_t columns) {
@@ -214,7 +215,7 @@ nb::object parquet_chunks(nb::handle footer, size_t columns) {
   }
 }
 
-nb::bytes parquet_sizes(const Chunk& chunk, int size, uint32_t most_repetition,
+nb::bytes parquet_sizes(const ChunkTuple& chunk, int size, uint32_t most_repetition,
                         uint32_t most_definition, int64_t step, nb::object crc32) {
   const OpenChunk open(chunk, crc32);
   std::vector<SizeMark> marks;
@@ -230,8 +231,8 @@ const Binding binding([](nb::module_& module) {
   module.def("parquet_chunks", parquet_chunks);
   module.def("parquet_sizes", parquet_sizes);
   nb::class_<ParquetDecoder>(module, "ParquetDecoder")
-      .def(nb::init<int64_t, const std::vector<Shape>&, const std::vector<Chunk>&, nb::object,
-                    int64_t>())
+      .def(nb::init<int64_t, const std::vector<ShapeTuple>&, const std::vector<ChunkTuple>&,
+                    nb::object, int64_t>())
       .def("read", &ParquetDecoder::read);
 });
 

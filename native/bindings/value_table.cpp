@@ -30,7 +30,8 @@ nb::object find(const ValueTable& table, nb::handle values) {
   return numbers;
 }
 
-// Moves those values out of the table: their number, integers or offsets, bytes and counts.
+// Copies out the values with these numbers, and clears the table. Returns how many they are, their
+// integers or offsets, their bytes and their counts.
 nb::tuple take(ValueTable& table, const std::vector<uint32_t>& numbers) {
   const size_t size = numbers.size();
   nb::object words = allocate((size + 1) * sizeof(uint64_t));

@@ -1,5 +1,5 @@
-// Feeds arbitrary bytes to the TFRecord kernels. Besides what the sanitizers catch, it holds that
-// the decoder takes whatever the survey passes, and that every CPU's path gives the same bytes.
+// Feeds arbitrary bytes to the TFRecord kernels. Besides what the sanitizers catch, it checks that
+// the decoder accepts whatever the survey does, and that every CPU's path gives the same bytes.
 
 #include <algorithm>
 #include <memory>
@@ -13,7 +13,7 @@ namespace feedmill {
 namespace {
 
 using Bytes = std::vector<uint8_t>;
-using Wanted = std::vector<ExampleDecoder::Wanted>;
+using WantedFeatures = std::vector<ExampleDecoder::WantedFeature>;
 
 // Mutations almost never keep a checksum, so the input is cut into records at each ff fe, and
 // framed here. The buffer has no spare byte, so that any read past it shows.
@@ -33,34 +33,36 @@ Bytes framed(Span input) {
   return Bytes(frames.begin(), frames.end());
 }
 
-// Every buffer's bytes, or nothing after a Fault.
-std::optional<Bytes> decoded(Span frames, int64_t rows, const Wanted& wanted, bool raw = false) {
+// Every buffer's bytes, or nothing after a DecodeFault.
+std::optional<Bytes> decoded(Span frames, int64_t rows, const WantedFeatures& wanted,
+                             bool raw = false) {
   try {
     ExampleDecoder decoder(frames, rows, wanted, raw);
-    std::vector<Output*> outputs;
-    for (ExampleDecoder::Column& column : decoder.columns) {
+    std::vector<OutputBuffer*> outputs;
+    for (ExampleDecoder::DecodedColumn& column : decoder.columns) {
       FeatureArray& array = *column.array;
       outputs.insert(outputs.end(), {&column.row_validity, &column.row_offsets, &array.validity,
                                      &array.list_offsets, &array.byte_offsets, &array.data});
     }
     std::vector<Bytes> buffers;
-    for (Output* output : outputs) output->data = buffers.emplace_back(output->capacity).data();
+    for (OutputBuffer* output : outputs)
+      output->data = buffers.emplace_back(output->capacity).data();
     decoder.fill();
     Bytes all{static_cast<uint8_t>(decoder.progress.rows == rows)};
-    for (const Output* output : outputs) {
+    for (const OutputBuffer* output : outputs) {
       if (output->size > 0) all.insert(all.end(), output->data, output->data + output->size);
     }
     return all;
-  } catch (const ExampleDecoder::Fault& fault) {
+  } catch (const ExampleDecoder::DecodeFault& fault) {
     require(0 <= fault.row && fault.row < rows, "a fault names a row that was read");
     return std::nullopt;
   }
 }
 
 // The keys that have one kind, as a reader would ask for them.
-Wanted as_surveyed(const ExampleSurvey& survey) {
+WantedFeatures as_surveyed(const ExampleSurvey& survey) {
   constexpr ValueType kTypes[] = {ValueType::bytes, ValueType::float32, ValueType::int64};
-  Wanted wanted;
+  WantedFeatures wanted;
   for (const bool steps : {false, true}) {
     const KeyTable& keys = steps ? survey.parser().feature_lists : survey.parser().features;
     const auto& every = steps ? survey.feature_lists : survey.features;
@@ -80,25 +82,25 @@ void exercise(Span frames, uint8_t choice) {
   constexpr int64_t kAll = INT32_MAX;
   limit_instructions(Instructions::avx512);
   ExampleSurvey survey(false);
-  const Progress sound = survey.add(frames, {0, 0}, kAll, SIZE_MAX);
-  Wanted wanted = as_surveyed(survey);
-  const std::optional<Bytes> expected = decoded(frames, sound.rows, wanted);
+  const ReadProgress surveyed = survey.add(frames, {0, 0}, kAll, SIZE_MAX);
+  WantedFeatures wanted = as_surveyed(survey);
+  const std::optional<Bytes> expected = decoded(frames, surveyed.rows, wanted);
   require(expected && expected->front(), "the decoder takes all that the survey passed");
 
   limit_instructions(static_cast<Instructions>(choice % 3));
-  require(ExampleSurvey(false).add(frames, {0, 0}, kAll, SIZE_MAX).rows == sound.rows,
+  require(ExampleSurvey(false).add(frames, {0, 0}, kAll, SIZE_MAX).rows == surveyed.rows,
           "every path passes the same records");
-  require(decoded(frames, sound.rows, wanted) == expected, "every path gives the same bytes");
+  require(decoded(frames, surveyed.rows, wanted) == expected, "every path gives the same bytes");
 
   // Our own shards are decoded with no survey, so their bytes may be anything at all.
-  for (ExampleDecoder::Wanted& each : wanted) {
+  for (ExampleDecoder::WantedFeature& each : wanted) {
     if (each.type == ValueType::int64 && choice & 4) each.type = ValueType::int32;
     if (choice & 8) each.lists = !each.lists;
     if (choice >= 0xf0) each.type = static_cast<ValueType>(choice & 3);
   }
-  const std::optional<Bytes> lesser = decoded(frames, kAll, wanted);
+  const std::optional<Bytes> on_older_cpu = decoded(frames, kAll, wanted);
   limit_instructions(Instructions::avx512);
-  require(decoded(frames, kAll, wanted) == lesser, "every path refuses the same values");
+  require(decoded(frames, kAll, wanted) == on_older_cpu, "every path refuses the same values");
   decoded(frames, kAll, {{"record", ValueType::bytes, false, false, false}}, true);
 }
 

@@ -1,6 +1,6 @@
 // Decodes any bytes as a Parquet footer, as snappy, and as a column chunk, whose arrays must be
-// sound, and whose sizes must be marked in order. The first byte picks the column's shape, and the
-// next two its rows and levels.
+// well formed, and whose size marks must be in order. The first byte picks the column's shape, and
+// the next two its rows and levels.
 
 #include <algorithm>
 
@@ -20,22 +20,22 @@ std::shared_ptr<uint8_t[]> allocate(size_t size) {
 }
 
 // Of just the size that is asked for, so that any write past it shows.
-void empty(Growing& buffer, std::shared_ptr<uint8_t[]>& memory) {
-  buffer = {(memory = allocate(0)).get(), 0, 0, [&memory](Growing& self, int64_t size) {
+void empty(GrowingBuffer& buffer, std::shared_ptr<uint8_t[]>& memory) {
+  buffer = {(memory = allocate(0)).get(), 0, 0, [&memory](GrowingBuffer& self, int64_t size) {
               const auto larger = allocate(self.capacity = size);
               std::copy_n(self.data, self.size, larger.get());
               self.data = (memory = larger).get();
             }};
 }
 
-void check_offsets(const Growing& buffer, int64_t count, int64_t end) {
+void check_offsets(const GrowingBuffer& buffer, int64_t count, int64_t end) {
   const auto* offsets = reinterpret_cast<const int32_t*>(buffer.data);
   require(buffer.size == 4 * (count + 1), "each slot has an offset");
   require(!offsets[0] && offsets[count] == end, "offsets span what they index");
   require(std::is_sorted(offsets, offsets + count + 1), "offsets rise");
 }
 
-void check_nulls(const Validity& validity) {
+void check_nulls(const ValidityBuilder& validity) {
   int64_t nulls = 0;
   for (int64_t i = 0; validity.nulls && i < validity.size; ++i) {
     nulls += !(validity.bits()[i / 8] >> i % 8 & 1);
@@ -99,8 +99,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace feedmill;
   if (size < 5) return 0;
   const Span rest{data + 3, size - 3};
-  const size_t expanded = (data[3] & 0x7F) | (data[4] & 0x7F) << 7;
-  snappy_expand(rest, allocate(expanded).get(), expanded);
+  const size_t decompressed = (data[3] & 0x7F) | (data[4] & 0x7F) << 7;
+  snappy_decompress(rest, allocate(decompressed).get(), decompressed);
   try {
     chunk_places(rest, 1);
   } catch (const ThriftReader::Malformed&) {
@@ -109,7 +109,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const int64_t marked = survey(rest, data[0], data[2], 0);
   try {
     require(as_chunk(rest, data[0], data[1], data[2]) <= marked, "the survey misses no bytes");
-  } catch (const Unusual&) {
+  } catch (const NeedsFallback&) {
   }
   return 0;
 }

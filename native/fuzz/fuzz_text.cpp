@@ -1,4 +1,4 @@
-// Runs the CSV and JSON kernels on any bytes. What they respell must hold the rows they counted.
+// Runs the CSV and JSON kernels on any bytes. What they rewrite must hold the rows they counted.
 
 #include "base/utf8.h"
 #include "fuzz/require.h"

@@ -8,7 +8,7 @@
 #if defined(FEEDMILL_X86)
 #include <immintrin.h>
 #define FEEDMILL_CRC __attribute__((target("sse4.2"), flatten))
-// Every CPU that counts as `avx512` has this multiplication too.
+// Every CPU at the `avx512` level also has this carry-less multiplication.
 #define FEEDMILL_FOLD __attribute__((target("sse4.2,avx512f,vpclmulqdq"), flatten))
 #elif defined(__aarch64__) && defined(__clang__)
 #include <arm_acle.h>
@@ -70,7 +70,7 @@ inline uint32_t skip_stripe(uint32_t state) {
   return next;
 }
 
-// Of polynomials modulo the CRC's, held as the register holds them: the top bit is x^0.
+// Multiplies polynomials modulo the CRC's. As in the register, the top bit is x^0.
 constexpr uint32_t product(uint32_t a, uint32_t b) {
   uint32_t sum = 0;
   for (; a; a <<= 1, b = (b >> 1) ^ (b & 1 ? kPolynomial : 0)) sum ^= a >> 31 ? b : 0;
@@ -85,7 +85,7 @@ constexpr uint32_t x_to_the(uint64_t exponent) {
   return power;
 }
 
-// The instruction takes three cycles and can start in every one, so three streams run at once.
+// A CRC instruction takes three cycles, but one can start each cycle, so three streams run at once.
 template <typename Step>
 inline void advance_three(const uint8_t* const (&data)[3], size_t size, uint32_t (&state)[3]) {
   for (size_t at = 0; at < size; at += 8) {
@@ -143,8 +143,8 @@ FEEDMILL_CRC void checksum_each_in_hardware(const Span* spans, size_t count, uin
 constexpr size_t kFoldBytes = 256;
 constexpr size_t kLeastFolded = 4 * kFoldBytes;
 
-// Multiplies the first 256 bytes forward onto the next 256, which leaves the checksum as it was,
-// until few are left. That is about three times as fast as the CRC instruction.
+// Folds the first 256 bytes onto the next 256 by carry-less multiplication, which preserves the
+// checksum, until few are left. That is about three times as fast as the CRC instruction.
 FEEDMILL_FOLD uint32_t advance_by_folding(uint32_t state, const uint8_t* data, size_t size) {
   // A 16-byte lane's first word lies 64 bits further back, and the instruction adds 33 powers.
   constexpr uint32_t first = x_to_the(8 * kFoldBytes + 64 - 33);

@@ -14,7 +14,7 @@ namespace {
 // A group of this many fits in the CPU's nearest caches.
 constexpr uint32_t kGroupSize = 2048;
 
-struct Drawn {
+struct DrawnRow {
   uint64_t draw;
   uint32_t place;
 };
@@ -23,23 +23,23 @@ inline uint32_t scaled(uint64_t draw, uint32_t range) {
   return static_cast<__uint128_t>(draw) * range >> 64;
 }
 
-// A counting sort. Moves item(i) to its place in `out`, and leaves each bin's end in `ends`.
+// Moves item(i) to its place in `out`, by bin(i), and leaves each bin's end in `ends`.
 template <typename Bin, typename Item, typename T>
-void spread(uint32_t count, uint32_t bins, std::vector<uint32_t>& ends, Bin bin, Item item,
-            T* out) {
+void counting_sort(uint32_t count, uint32_t bins, std::vector<uint32_t>& ends, Bin bin, Item item,
+                   T* out) {
   ends.assign(bins + 1, 0);
   uint32_t* const next = ends.data();
-  in_eights(count, bin, [=](uint32_t found) { ++next[found + 1]; });
+  unrolled_loop(count, bin, [=](uint32_t found) { ++next[found + 1]; });
   std::partial_sum(ends.begin(), ends.end(), next);
   constexpr uint32_t kRun = 512;
   uint32_t places[kRun];
   for (uint64_t first = 0; first < count; first += kRun) {
     const uint32_t size = std::min<uint64_t>(kRun, count - first);
     uint32_t* place = places;
-    in_eights(
+    unrolled_loop(
         size, [=](uint32_t i) { return bin(first + i); },
         [&](uint32_t found) { *place++ = next[found]++; });
-    in_eights(
+    unrolled_loop(
         size, [&](uint32_t i) { return std::pair(out + places[i], item(first + i)); },
         [](auto placed) { *placed.first = placed.second; });
   }
@@ -77,7 +77,7 @@ void fill_draws(uint64_t key, const uint64_t* numbers, uint64_t count, uint64_t*
 void group_by_draw(uint64_t key, uint64_t first, uint32_t count, uint32_t groups, uint32_t* order,
                    int64_t* starts) {
   std::vector<uint32_t> ends;
-  spread(
+  counting_sort(
       count, groups, ends, [=](uint32_t i) { return scaled(splitmix(key, first + i), groups); },
       [](uint32_t i) { return i; }, order);
   starts[0] = 0;
@@ -89,11 +89,11 @@ void sort_by_draw(uint64_t key, const uint64_t* numbers, uint32_t count, uint32_
   const auto draw = [=](uint32_t i) { return splitmix(key, numbers[i]); };
   const Bins groups(count, count / kGroupSize + 1, draw);
   std::vector<uint32_t> ends, bin_ends;
-  spread(
+  counting_sort(
       count, groups.size(), ends, [=](uint32_t i) { return groups(draw(i)); },
       [](uint32_t i) { return i; }, order);
 
-  std::vector<Drawn> group, sorted;
+  std::vector<DrawnRow> group, sorted;
   for (uint32_t number = 0, start = 0; number < groups.size(); start = ends[number++]) {
     const uint32_t size = ends[number] - start;
     if (size == 0) continue;
@@ -102,7 +102,7 @@ void sort_by_draw(uint64_t key, const uint64_t* numbers, uint32_t count, uint32_
     for (uint32_t i = 0; i < size; ++i) group[i] = {draw(order[start + i]), order[start + i]};
     const Bins bins(size, 4 * std::min(size, UINT32_MAX / 8),
                     [&](uint32_t i) { return group[i].draw; });
-    spread(
+    counting_sort(
         size, bins.size(), bin_ends, [&](uint32_t i) { return bins(group[i].draw); },
         [&](uint32_t i) { return group[i]; }, sorted.data());
     // Few bins hold more than one, so an insertion sort has little left to do.

@@ -15,10 +15,10 @@ inline uint64_t word(const uint8_t* at) { return load<uint64_t>(at); }
 inline uint64_t rotate(uint64_t value, int bits) {
   return (value >> bits) | (value << (64 - bits));
 }
-inline uint64_t fold(uint64_t value) { return value ^ (value >> 47); }
+inline uint64_t shift_mix(uint64_t value) { return value ^ (value >> 47); }
 
 inline uint64_t combine(uint64_t left, uint64_t right, uint64_t factor) {
-  return fold((right ^ fold((left ^ right) * factor)) * factor) * factor;
+  return shift_mix((right ^ shift_mix((left ^ right) * factor)) * factor) * factor;
 }
 
 uint64_t up_to_16_bytes(const uint8_t* data, size_t size) {
@@ -35,7 +35,7 @@ uint64_t up_to_16_bytes(const uint8_t* data, size_t size) {
   if (size == 0) return kPrime2;
   const uint64_t front = data[0] + (data[size / 2] << 8);
   const uint64_t back = size + (data[size - 1] << 2);
-  return fold((front * kPrime2) ^ (back * kPrime0)) * kPrime2;
+  return shift_mix((front * kPrime2) ^ (back * kPrime0)) * kPrime2;
 }
 
 uint64_t up_to_64_bytes(const uint8_t* data, size_t size) {
@@ -86,7 +86,7 @@ uint64_t over_64_bytes(const uint8_t* data, size_t size) {
   constexpr uint64_t kSeed = 81;
   constexpr uint64_t kStart = kSeed * kPrime1 + 113;
   LongState state{
-      kSeed * kPrime2 + word(data), kStart, fold(kStart * kPrime2 + 113) * kPrime2, {}, {}};
+      kSeed * kPrime2 + word(data), kStart, shift_mix(kStart * kPrime2 + 113) * kPrime2, {}, {}};
   for (size_t at = 0; at + 64 < size; at += 64) state.absorb_64_bytes(data + at, kPrime1, 1);
 
   // The last 64 bytes go in once more, and may overlap the block before.
@@ -96,7 +96,7 @@ uint64_t over_64_bytes(const uint8_t* data, size_t size) {
   state.back.low += state.front.low;
   state.absorb_64_bytes(data + size - 64, factor, 9);
   return combine(
-      combine(state.front.low, state.back.low, factor) + fold(state.y) * kPrime0 + state.z,
+      combine(state.front.low, state.back.low, factor) + shift_mix(state.y) * kPrime0 + state.z,
       combine(state.front.high, state.back.high, factor) + state.x, factor);
 }
 

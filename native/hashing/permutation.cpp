@@ -6,7 +6,7 @@
 
 namespace feedmill {
 
-// Fisher and Yates' shuffle, inside out. Places are drawn a run ahead, to hide the cache misses.
+// The inside-out Fisher-Yates shuffle. Positions are drawn 64 ahead, to hide the cache misses.
 void fill_permutation(uint64_t key, uint32_t* out, uint64_t count) {
   constexpr uint64_t run = 64;
   uint32_t places[run];

@@ -6,7 +6,7 @@ namespace feedmill::packing {
 namespace {
 
 // Numbers keys as they are first seen.
-class Numbering {
+class KeyNumbering {
  public:
   uint32_t number(uint64_t key) {
     uint32_t& entry = find(key);
@@ -37,7 +37,7 @@ class Numbering {
 
 // Divides kinds further by one more resource, keeping them in order. Gives how many there are.
 size_t refine(const int32_t* sizes, std::vector<uint32_t>& kind_of) {
-  Numbering seen;
+  KeyNumbering seen;
   for (size_t i = 0; i < kind_of.size(); ++i) {
     kind_of[i] = seen.number(uint64_t{kind_of[i]} << 32 | sizes[i]);
   }
@@ -52,13 +52,14 @@ size_t refine(const int32_t* sizes, std::vector<uint32_t>& kind_of) {
 
 }  // namespace
 
-Kinds find_kinds(const Request& request, std::vector<uint32_t>& kind_of) {
+SampleKinds find_kinds(const PackRequest& request, std::vector<uint32_t>& kind_of) {
   const size_t resources = request.capacity.size(), samples = request.samples;
   kind_of.assign(samples, 0);
   size_t count = 0;
   for (size_t r = 0; r < resources; ++r) count = refine(request.sizes + r * samples, kind_of);
 
-  Kinds kinds{resources, std::vector<int32_t>(count * resources), std::vector<uint32_t>(count)};
+  SampleKinds kinds{resources, std::vector<int32_t>(count * resources),
+                    std::vector<uint32_t>(count)};
   for (size_t i = 0; i < samples; ++i) {
     if (kinds.counts[kind_of[i]]++) continue;
     for (size_t r = 0; r < resources; ++r) {

@@ -8,38 +8,38 @@
 namespace feedmill::packing {
 namespace {
 
-// Keeps the uses of one key apart, with room between them for a key to each kind.
+// Separates the keys that are derived from one key, with room between them for a key per kind.
 constexpr uint64_t key_stride = uint64_t{1} << 32;
 
-// Samples of no size would all fit the first pack, so they are dealt round instead.
-Packs with_weightless(const Packs& packs, size_t weightless) {
-  Packs dealt;
+// Samples of size zero would all fit the first pack, so they are spread evenly instead.
+Packs with_empty_samples(const Packs& packs, size_t empty_samples) {
+  Packs spread;
   const size_t count = std::max<size_t>(1, packs.size());
   for (size_t pack = 0; pack < count; ++pack) {
-    dealt.slots.insert(dealt.slots.end(), (weightless + pack) / count, 0);
+    spread.slots.insert(spread.slots.end(), (empty_samples + pack) / count, 0);
     if (packs.size()) {
-      dealt.append(packs, pack);
+      spread.append(packs, pack);
     } else {
-      dealt.close();
+      spread.close();
     }
   }
-  return dealt;
+  return spread;
 }
 
-Packs pack_kinds(const Kinds& kinds, const Request& request) {
+Packs pack_kinds(const SampleKinds& kinds, const PackRequest& request) {
   const Amounts& capacity = request.capacity;
-  Kinds ordinary = kinds;
+  SampleKinds ordinary = kinds;
   for (uint32_t kind = 0; kind < kinds.counts.size(); ++kind) {
     if (!kinds.fits(kind, capacity.data())) ordinary.counts[kind] = 0;
   }
-  const bool has_weightless = request.samples && kinds.fits(0, Amounts(kinds.resources).data());
-  if (has_weightless) ordinary.counts[0] = 0;
+  const bool has_empty_samples = request.samples && kinds.fits(0, Amounts(kinds.resources).data());
+  if (has_empty_samples) ordinary.counts[0] = 0;
 
   Packs packs = fill_packs(ordinary, capacity, request.count_key);
-  if (kinds.resources == 1) keep_up_with_best_fit(ordinary, capacity[0], packs);
+  if (kinds.resources == 1) use_best_fit_if_fewer_packs(ordinary, capacity[0], packs);
   mix_packs(ordinary, capacity, request.order_key + key_stride, packs);
 
-  if (has_weightless) packs = with_weightless(packs, kinds.counts[0]);
+  if (has_empty_samples) packs = with_empty_samples(packs, kinds.counts[0]);
   for (uint32_t kind = 0; kind < kinds.counts.size(); ++kind) {
     if (kinds.fits(kind, capacity.data())) continue;
     for (uint32_t i = 0; i < kinds.counts[kind]; ++i) {
@@ -66,27 +66,28 @@ Packs in_order(const Packs& packs, const std::vector<uint32_t>& order) {
 }
 
 // Gives each slot a random sample of its kind.
-void deal_samples(const Kinds& kinds, const std::vector<uint32_t>& kind_of, uint64_t key,
-                  std::vector<uint32_t>& slots) {
-  std::vector<uint32_t> next(kinds.counts.size()), by_kind(kind_of.size()), dealt(kind_of.size());
+void assign_samples(const SampleKinds& kinds, const std::vector<uint32_t>& kind_of, uint64_t key,
+                    std::vector<uint32_t>& slots) {
+  std::vector<uint32_t> next(kinds.counts.size()), by_kind(kind_of.size()),
+      assigned(kind_of.size());
   std::exclusive_scan(kinds.counts.begin(), kinds.counts.end(), next.begin(), uint32_t{0});
   for (size_t sample = 0; sample < kind_of.size(); ++sample) {
     by_kind[next[kind_of[sample]]++] = sample;
   }
   for (size_t kind = 0; kind < next.size(); ++kind) {
     const uint32_t count = kinds.counts[kind], first = next[kind] -= count;
-    fill_permutation(key + kind, &dealt[first], count);
-    for (uint32_t i = first; i < first + count; ++i) dealt[i] = by_kind[first + dealt[i]];
+    fill_permutation(key + kind, &assigned[first], count);
+    for (uint32_t i = first; i < first + count; ++i) assigned[i] = by_kind[first + assigned[i]];
   }
-  for (uint32_t& slot : slots) slot = dealt[next[slot]++];
+  for (uint32_t& slot : slots) slot = assigned[next[slot]++];
 }
 
 }  // namespace
 
-Plan make_plan(const Request& request) {
+PackPlan make_plan(const PackRequest& request) {
   std::vector<uint32_t> kind_of;
-  Plan plan{find_kinds(request, kind_of), {}, {}};
-  const Kinds& kinds = plan.kinds;
+  PackPlan plan{find_kinds(request, kind_of), {}, {}};
+  const SampleKinds& kinds = plan.kinds;
   {
     Packs packs = pack_kinds(kinds, request);
     const size_t ranks = request.ranks, least = std::max(packs.size(), request.least_packs);
@@ -95,12 +96,14 @@ Plan make_plan(const Request& request) {
     plan.packs = in_order(packs, schedule_packs(kinds, packs, ranks, request.order_key));
   }
   plan.loads = loads_of(kinds, plan.packs);
-  deal_samples(kinds, kind_of, request.order_key + 2 * key_stride, plan.packs.slots);
-  if (request.homes) part_pairs(kind_of, request.capacity, request.homes, plan);
+  assign_samples(kinds, kind_of, request.order_key + 2 * key_stride, plan.packs.slots);
+  if (request.previous_packs) {
+    separate_pairs(kind_of, request.capacity, request.previous_packs, plan);
+  }
   return plan;
 }
 
-Amounts loads_of(const Kinds& kinds, const Packs& packs) {
+Amounts loads_of(const SampleKinds& kinds, const Packs& packs) {
   Amounts loads(packs.size() * kinds.resources);
   for (size_t pack = 0; pack < packs.size(); ++pack) {
     for (size_t slot = packs.starts[pack]; slot < packs.starts[pack + 1]; ++slot) {

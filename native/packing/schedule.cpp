@@ -5,15 +5,15 @@
 namespace feedmill::packing {
 namespace {
 
-// Balance gains nothing from more steps to choose among, and time would grow faster than the job.
+// Balancing more steps at once would not improve them, and its time grows faster than their number.
 constexpr size_t steps_at_once = 8192;
-// Attention, which costs the sum of the squared lengths, is the lesser part of a step's time.
+// Attention, which costs the sum of the squared lengths, is the smaller part of a step's time.
 constexpr int64_t attention_discount = 8;
 
-// Halves a set of packs on the cost that varies most, again and again, until a part is one step.
-class Balancer {
+// Splits the packs in two by the cost that varies most, recursively, until each part is one step.
+class StepBalancer {
  public:
-  Balancer(const Kinds& kinds, const Packs& packs, size_t ranks, size_t first, size_t end)
+  StepBalancer(const SampleKinds& kinds, const Packs& packs, size_t ranks, size_t first, size_t end)
       : ranks_(ranks), width_(kinds.resources + 1), costs_((end - first) * width_) {
     const size_t last = kinds.resources - 1;
     for (size_t pack = first; pack < end; ++pack) {
@@ -42,7 +42,8 @@ class Balancer {
  private:
   int64_t cost(uint64_t key, size_t which) const { return costs_[uint32_t(key) * width_ + which]; }
 
-  // The dist ratio that these packs would have as one step, in 2^-30ths.
+  // The dist ratio, or share of the ranks' time spent waiting, that these packs would have as one
+  // step. In units of 2^-30.
   int64_t variation(const uint64_t* keys, size_t count, size_t which) const {
     int64_t sum = 0, most = 0;
     for (size_t i = 0; i < count; ++i) {
@@ -85,7 +86,7 @@ class Balancer {
 
 }  // namespace
 
-std::vector<uint32_t> schedule_packs(const Kinds& kinds, const Packs& packs, size_t ranks,
+std::vector<uint32_t> schedule_packs(const SampleKinds& kinds, const Packs& packs, size_t ranks,
                                      uint64_t key) {
   if (ranks == 1) return shuffled_numbers(packs.size(), key);
   const size_t steps = packs.size() / ranks, parts = std::max<size_t>(1, steps / steps_at_once);
@@ -95,7 +96,7 @@ std::vector<uint32_t> schedule_packs(const Kinds& kinds, const Packs& packs, siz
   for (size_t part = 0; part < parts; ++part) {
     const size_t first = steps * part / parts * ranks;
     const size_t end = part + 1 < parts ? steps * (part + 1) / parts * ranks : packs.size();
-    Balancer balancer(kinds, packs, ranks, first, end);
+    StepBalancer balancer(kinds, packs, ranks, first, end);
     const std::vector<uint64_t>& balanced = balancer.run();
     for (size_t i = first; i < end; ++i) {
       order[place_of[i / ranks] * ranks + i % ranks] = first + balanced[i - first];

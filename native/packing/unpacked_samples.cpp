@@ -8,39 +8,40 @@
 namespace feedmill::packing {
 namespace {
 
-// A search looks at every shelf, so these bound its time.
-constexpr size_t most_shelves = 32;
+// A search looks at every bucket, so these bound its time.
+constexpr size_t most_buckets = 32;
 constexpr int most_misses = 4;
 
-// The stocked kinds by shelf. Where too many differ, sizes are rounded until few enough do.
-std::map<Amounts, std::vector<uint32_t>> sort_onto_shelves(const Kinds& kinds) {
+// The kinds that have samples, by bucket. Sizes are rounded until the buckets are few enough.
+std::map<Amounts, std::vector<uint32_t>> group_into_buckets(const SampleKinds& kinds) {
   const size_t coarse = kinds.resources - 1;
-  Amounts largest(coarse), grain(coarse, 1), label(coarse);
+  Amounts largest(coarse), granularity(coarse, 1), label(coarse);
   for (uint32_t kind = 0; kind < kinds.counts.size(); ++kind) {
     for (size_t r = 0; r < coarse && kinds.counts[kind]; ++r) {
       largest[r] = std::max<int64_t>(largest[r], kinds.of(kind)[r]);
     }
   }
   while (true) {
-    std::map<Amounts, std::vector<uint32_t>> shelves;
-    for (uint32_t kind = 0; kind < kinds.counts.size() && shelves.size() <= most_shelves; ++kind) {
+    std::map<Amounts, std::vector<uint32_t>> buckets;
+    for (uint32_t kind = 0; kind < kinds.counts.size() && buckets.size() <= most_buckets; ++kind) {
       if (!kinds.counts[kind]) continue;
-      for (size_t r = 0; r < coarse; ++r) label[r] = kinds.of(kind)[r] / grain[r];
-      shelves[label].push_back(kind);
+      for (size_t r = 0; r < coarse; ++r) label[r] = kinds.of(kind)[r] / granularity[r];
+      buckets[label].push_back(kind);
     }
-    if (shelves.size() <= most_shelves) return shelves;
+    if (buckets.size() <= most_buckets) return buckets;
     size_t finest = 0;
     for (size_t r = 1; r < coarse; ++r) {
-      if (largest[r] / grain[r] > largest[finest] / grain[finest]) finest = r;
+      if (largest[r] / granularity[r] > largest[finest] / granularity[finest]) finest = r;
     }
-    grain[finest] = std::max(2 * grain[finest], largest[finest] / (4 * int64_t{most_shelves}));
+    granularity[finest] =
+        std::max(2 * granularity[finest], largest[finest] / (4 * int64_t{most_buckets}));
   }
 }
 
 }  // namespace
 
-Stock::Stock(const Kinds& kinds, uint64_t key)
-    : kinds_(kinds), demand_(kinds.resources), left_(kinds.counts), owed_(left_.size()) {
+UnpackedSamples::UnpackedSamples(const SampleKinds& kinds, uint64_t key)
+    : kinds_(kinds), demand_(kinds.resources), left_(kinds.counts), to_drop_(left_.size()) {
   for (const uint32_t count : left_) samples_ += count;
   std::vector<uint32_t> sorted;
   sorted.reserve(samples_);
@@ -48,86 +49,86 @@ Stock::Stock(const Kinds& kinds, uint64_t key)
     kinds.add(kind, left_[kind], demand_.data());
     sorted.insert(sorted.end(), left_[kind], kind);
   }
-  deck_ = shuffled_numbers(samples_, key);
-  for (uint32_t& card : deck_) card = sorted[card];
-  build_shelves();
+  shuffled_ = shuffled_numbers(samples_, key);
+  for (uint32_t& item : shuffled_) item = sorted[item];
+  build_buckets();
 }
 
-void Stock::build_shelves() {
+void UnpackedSamples::build_buckets() {
   const size_t last = kinds_.resources - 1;
   kind_at_ = {none};
   length_at_ = {0};
   entry_of_.resize(left_.size());
-  for (auto& [label, members] : sort_onto_shelves(kinds_)) {
+  for (auto& [label, members] : group_into_buckets(kinds_)) {
     std::sort(members.begin(), members.end(), [&](uint32_t a, uint32_t b) {
       return std::tie(kinds_.of(a)[last], a) < std::tie(kinds_.of(b)[last], b);
     });
-    Shelf shelf{uint32_t(kind_at_.size()), uint32_t(kind_at_.size() + members.size()),
-                Amounts(last + 1, INT64_MAX), Amounts(last + 1)};
+    Bucket bucket{uint32_t(kind_at_.size()), uint32_t(kind_at_.size() + members.size()),
+                  Amounts(last + 1, INT64_MAX), Amounts(last + 1)};
     for (const uint32_t kind : members) {
       for (size_t r = 0; r <= last; ++r) {
-        shelf.least[r] = std::min<int64_t>(shelf.least[r], kinds_.of(kind)[r]);
-        shelf.most[r] = std::max<int64_t>(shelf.most[r], kinds_.of(kind)[r]);
+        bucket.least[r] = std::min<int64_t>(bucket.least[r], kinds_.of(kind)[r]);
+        bucket.most[r] = std::max<int64_t>(bucket.most[r], kinds_.of(kind)[r]);
       }
       entry_of_[kind] = kind_at_.size();
       kind_at_.push_back(kind);
       length_at_.push_back(kinds_.of(kind)[last]);
     }
-    shelves_.push_back(shelf);
+    buckets_.push_back(bucket);
   }
-  // The largest first, so that a search can pass over most of the others.
-  std::reverse(shelves_.begin(), shelves_.end());
+  // The largest first, so that a search can skip most of the others.
+  std::reverse(buckets_.begin(), buckets_.end());
   skip_.resize(kind_at_.size());
   std::iota(skip_.begin(), skip_.end(), 0);
 }
 
-void Stock::take(uint32_t kind) {
+void UnpackedSamples::take(uint32_t kind) {
   --samples_;
-  ++owed_[kind];
+  ++to_drop_[kind];
   kinds_.add(kind, -1, demand_.data());
   if (--left_[kind] == 0) --skip_[entry_of_[kind]];
 }
 
-uint32_t Stock::draw() {
+uint32_t UnpackedSamples::draw() {
   while (true) {
-    if (read_ == deck_.size()) {
-      deck_.resize(kept_);
+    if (read_ == shuffled_.size()) {
+      shuffled_.resize(kept_);
       read_ = kept_ = 0;
     }
-    const uint32_t kind = deck_[read_++];
-    if (!owed_[kind]) return deck_[kept_++] = kind;
-    --owed_[kind];
+    const uint32_t kind = shuffled_[read_++];
+    if (!to_drop_[kind]) return shuffled_[kept_++] = kind;
+    --to_drop_[kind];
   }
 }
 
-uint32_t Stock::stocked_from(uint32_t entry) {
+uint32_t UnpackedSamples::last_available_up_to(uint32_t entry) {
   while (skip_[entry] != entry) entry = skip_[entry] = skip_[skip_[entry]];
   return entry;
 }
 
-Stock::Fit Stock::best_fit(const Amounts& room, const Amounts& prices, int64_t to_beat,
-                           uint32_t spoken_for) {
+UnpackedSamples::Fit UnpackedSamples::best_fit(const Amounts& room, const Amounts& prices,
+                                               int64_t to_beat, uint32_t reserved) {
   Fit best{none, to_beat};
-  for (const Shelf& shelf : shelves_) {
+  for (const Bucket& bucket : buckets_) {
     int64_t at_most = 0;
     size_t r = 0;
-    for (; r < room.size() && shelf.least[r] <= room[r]; ++r) {
-      at_most += std::min(shelf.most[r], room[r]) * prices[r];
+    for (; r < room.size() && bucket.least[r] <= room[r]; ++r) {
+      at_most += std::min(bucket.most[r], room[r]) * prices[r];
     }
     if (r < room.size() || at_most <= best.value) continue;
 
-    uint32_t entry = shelf.end - 1;
-    if (room.back() < shelf.most.back()) {
+    uint32_t entry = bucket.end - 1;
+    if (room.back() < bucket.most.back()) {
       // A binary search with no branch to mispredict.
-      entry = shelf.first;
-      for (uint32_t span = shelf.end - shelf.first; span > 1; span -= span / 2) {
+      entry = bucket.first;
+      for (uint32_t span = bucket.end - bucket.first; span > 1; span -= span / 2) {
         entry += length_at_[entry + span / 2] <= room.back() ? span / 2 : 0;
       }
     }
     for (int misses = 0; misses < most_misses; ++misses, --entry) {
-      if ((entry = stocked_from(entry)) < shelf.first) break;
+      if ((entry = last_available_up_to(entry)) < bucket.first) break;
       const uint32_t kind = kind_at_[entry];
-      if ((kind == spoken_for && left_[kind] == 1) || !kinds_.fits(kind, room.data())) continue;
+      if ((kind == reserved && left_[kind] == 1) || !kinds_.fits(kind, room.data())) continue;
       const int64_t value = value_of(kinds_.of(kind), prices);
       if (value > best.value) best = {kind, value};
       break;

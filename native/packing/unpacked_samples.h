@@ -5,7 +5,7 @@
 
 namespace feedmill::packing {
 
-class Stock {
+class UnpackedSamples {
  public:
   static constexpr uint32_t none = UINT32_MAX;
 
@@ -14,42 +14,43 @@ class Stock {
     int64_t value;
   };
 
-  Stock(const Kinds& kinds, uint64_t key);
+  UnpackedSamples(const SampleKinds& kinds, uint64_t key);
 
   size_t samples() const { return samples_; }
   const Amounts& demand() const { return demand_; }
   bool has(uint32_t kind) const { return left_[kind] > 0; }
   void take(uint32_t kind);
 
-  // The kind of a random sample, which stays in stock. There must be one.
+  // The kind of a random sample, which is not taken. There must be one left.
   uint32_t draw();
 
-  // The dearest kind that fits `room`, if it is worth over `to_beat`; else `none`.
-  // One sample of the kind `spoken_for` is not to be had.
+  // The kind of the highest value at `prices` that fits `room`, if that is over `to_beat`; else
+  // `none`. One sample of the kind `reserved` counts as taken.
   Fit best_fit(const Amounts& room, const Amounts& prices, int64_t to_beat,
-               uint32_t spoken_for = none);
+               uint32_t reserved = none);
 
  private:
-  // Entries for kinds that are alike in all resources but the last, in ascending order of that.
-  struct Shelf {
+  // The entries of kinds that are alike in all resources but the last, sorted by the last.
+  struct Bucket {
     uint32_t first, end;
     Amounts least, most;
   };
 
-  void build_shelves();
-  uint32_t stocked_from(uint32_t entry);
+  void build_buckets();
+  uint32_t last_available_up_to(uint32_t entry);
 
-  const Kinds& kinds_;
+  const SampleKinds& kinds_;
   size_t samples_ = 0;
   Amounts demand_;
   std::vector<uint32_t> left_;
 
-  // A kind for each sample, shuffled. Those taken go when `draw` next meets their kind.
-  std::vector<uint32_t> deck_, owed_;
+  // Each sample's kind, shuffled. Taken samples are removed lazily: `to_drop_` counts, by kind,
+  // those that `draw` must drop when it next meets them.
+  std::vector<uint32_t> shuffled_, to_drop_;
   size_t read_ = 0, kept_ = 0;
 
-  std::vector<Shelf> shelves_;
-  // By entry. Entry 0 is a stop, and `skip_` leads down past the kinds that have run out.
+  std::vector<Bucket> buckets_;
+  // By entry. Entry 0 is a sentinel, and `skip_` points down past the kinds that have run out.
   std::vector<uint32_t> kind_at_, skip_;
   std::vector<int32_t> length_at_;
   std::vector<uint32_t> entry_of_;

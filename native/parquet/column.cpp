@@ -4,7 +4,7 @@
 
 namespace feedmill {
 
-void Validity::add(int64_t slots, int64_t present, uint8_t* is_set) {
+void ValidityBuilder::add(int64_t slots, int64_t present, uint8_t* is_set) {
   const int64_t start = size;
   size += slots;
   if (!nulls && present == slots) return;
@@ -31,7 +31,7 @@ ParquetColumn::ParquetColumn(ColumnChunk chunk, ColumnShape shape)
       full_level_(shape.has_null_values + shape.is_list + shape.has_null_lists),
       rows_left_(shape.rows),
       levels_unopened_(shape.levels),
-      continues_(shape.is_list ? step_values + Runs::slack : 0),
+      continues_(shape.is_list ? values_per_step + RleDecoder::slack : 0),
       depths_(continues_.size()) {}
 
 void ParquetColumn::read(int64_t rows) {
@@ -43,7 +43,7 @@ void ParquetColumn::read(int64_t rows) {
   expect(rows_left_ > 0 || (!levels_unopened_ && !left_in_page_ && level_ == levels_held_));
 }
 
-// Opens the next page if this one is used up. 0 at the end of the chunk.
+// The levels left in the page, after opening the next if this one is used up. 0 at the chunk's end.
 int64_t ParquetColumn::levels_in_page() {
   while (!left_in_page_ && levels_unopened_) {
     const Page page = pages_.next();
@@ -51,8 +51,8 @@ int64_t ParquetColumn::levels_in_page() {
     if (page.kind == Page::Kind::dictionary) continue;
     expect(page.count <= levels_unopened_);
     levels_unopened_ -= left_in_page_ = page.count;
-    repetitions_ = Runs(page.repetitions, 1);
-    definitions_ = Runs(page.definitions, full_level_ < 2 ? 1 : 2);
+    repetitions_ = RleDecoder(page.repetitions, 1);
+    definitions_ = RleDecoder(page.definitions, full_level_ < 2 ? 1 : 2);
   }
   return left_in_page_;
 }
@@ -63,9 +63,9 @@ void ParquetColumn::add_values(int64_t slots, int64_t present, uint8_t* is_set) 
 }
 
 void ParquetColumn::read_flat(int64_t rows) {
-  uint8_t is_set[step_values + Runs::slack];
+  uint8_t is_set[values_per_step + RleDecoder::slack];
   while (rows) {
-    const int64_t slots = std::min({rows, step_values, levels_in_page()});
+    const int64_t slots = std::min({rows, values_per_step, levels_in_page()});
     expect(slots > 0);
     uint16_t present = slots;
     if (shape.has_null_values && !definitions_.skip_repeats(1, slots)) {
@@ -90,7 +90,7 @@ void ParquetColumn::read_lists(int64_t rows) {
 }
 
 bool ParquetColumn::refill_levels() {
-  const int64_t count = std::min(step_values, levels_in_page());
+  const int64_t count = std::min(values_per_step, levels_in_page());
   if (!count) return false;
   repetitions_.take(continues_.data(), count);
   are_all_full_ = definitions_.skip_repeats(full_level_, count);
@@ -101,8 +101,8 @@ bool ParquetColumn::refill_levels() {
   return true;
 }
 
-// This and the next take the levels that are held, as far as they belong to `rows` more rows.
-// They give how many rows began.
+// This and add_any_lists consume the decoded levels, as far as they belong to `rows` more rows, and
+// return how many rows began. This one is for levels with no null and no empty list.
 int64_t ParquetColumn::add_full_lists(int64_t rows) {
   const uint8_t *const first = &continues_[level_], *const end = &continues_[levels_held_];
   expect(has_open_list_ || !*first);
@@ -114,7 +114,7 @@ int64_t ParquetColumn::add_full_lists(int64_t rows) {
     ++begun;
   }
   const int64_t slots = (at ? at : end) - first;
-  uint8_t unset[step_values + Runs::slack];
+  uint8_t unset[values_per_step + RleDecoder::slack];
   list_validity.add(begun, begun, unset);
   add_values(slots, slots, unset);
   level_ += slots;
@@ -122,16 +122,17 @@ int64_t ParquetColumn::add_full_lists(int64_t rows) {
 }
 
 int64_t ParquetColumn::add_any_lists(int64_t rows) {
-  uint8_t has_list[step_values + Runs::slack], has_value[step_values + Runs::slack];
-  int32_t starts[step_values + 1];
+  uint8_t has_list[values_per_step + RleDecoder::slack],
+      has_value[values_per_step + RleDecoder::slack];
+  int32_t starts[values_per_step + 1];
   const uint8_t empty_level = shape.has_null_lists, full_level = full_level_;
   const uint8_t *continues = continues_.data(), *depths = depths_.data();
   const int64_t before = value_validity.size, end = levels_held_;
   int64_t at = level_, begun = 0, lists = 0, slots = 0, present = 0;
-  bool is_open = has_open_list_, is_sound = true;
+  bool is_open = has_open_list_, well_formed = true;
   for (; at < end && begun + !continues[at] <= rows; ++at) {
     const bool begins = !continues[at], has_slot = depths[at] > empty_level;
-    is_sound &= begins | (is_open & has_slot);
+    well_formed &= begins | (is_open & has_slot);
     is_open = has_slot;
     starts[begun] = before + slots;
     lists += begins & (has_list[begun] = depths[at] >= empty_level);
@@ -139,7 +140,7 @@ int64_t ParquetColumn::add_any_lists(int64_t rows) {
     present += has_value[slots] = depths[at] == full_level;
     slots += has_slot;
   }
-  expect(is_sound);
+  expect(well_formed);
   has_open_list_ = is_open;
   level_ = at;
   std::copy_n(starts, begun, list_offsets.extend<int32_t>(begun));

@@ -8,15 +8,15 @@
 namespace feedmill {
 
 struct ColumnShape {
-  int stored_size, size;  // as Values takes them
+  int stored_size, size;  // as ValueDecoder takes them
   bool has_null_values, is_list, has_null_lists;
   int64_t rows, levels;
 };
 
-class Validity {
+class ValidityBuilder {
  public:
   void clear() { size = nulls = 0; }
-  // As in Values::add, but `is_set` has room for eight more.
+  // As in ValueDecoder::add, but `is_set` must have room for eight more bytes.
   void add(int64_t slots, int64_t present, uint8_t* is_set);
   const uint8_t* bits() const { return bits_.data(); }
 
@@ -30,13 +30,13 @@ class ParquetColumn {
  public:
   ParquetColumn(ColumnChunk chunk, ColumnShape shape);
 
-  // Fills the buffers below, which the caller has emptied, with the next rows. Throws Unusual.
+  // Decodes the next rows into the buffers below, which must be empty. Throws NeedsFallback.
   void read(int64_t rows);
 
   const ColumnShape shape;
-  Values values;
-  Growing list_offsets;
-  Validity value_validity, list_validity;
+  ValueDecoder values;
+  GrowingBuffer list_offsets;
+  ValidityBuilder value_validity, list_validity;
 
  private:
   int64_t levels_in_page();
@@ -48,11 +48,11 @@ class ParquetColumn {
   void add_values(int64_t slots, int64_t present, uint8_t* is_set);
 
   PageReader pages_;
-  const uint8_t full_level_;  // the definition level of a value that is there
+  const uint8_t full_level_;  // the definition level of a value that is not null
   int64_t rows_left_, levels_unopened_, left_in_page_ = 0;
-  Runs repetitions_, definitions_;
+  RleDecoder repetitions_, definitions_;
 
-  // A list ends where the next begins, so its levels are decoded ahead.
+  // Repetition and definition levels, decoded ahead since a list ends only where the next begins.
   std::vector<uint8_t> continues_, depths_;
   int64_t level_ = 0, levels_held_ = 0;
   bool are_all_full_ = false, has_open_list_ = false;

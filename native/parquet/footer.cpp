@@ -9,7 +9,7 @@ namespace {
 
 // Field ids from parquet.thrift.
 constexpr int file_row_groups = 4, group_columns = 1, chunk_metadata = 3, chunk_crypto = 8;
-enum Metadata {
+enum ColumnMetadataField {
   physical_type = 1,
   encodings = 2,
   codec = 4,

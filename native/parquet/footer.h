@@ -19,7 +19,7 @@ struct ChunkPlace {
   int64_t most_repetition = -1, most_definition = -1;
 };
 
-// Row group after row group. Throws ThriftReader::Malformed.
+// Every column chunk, in order of row group. Throws ThriftReader::Malformed.
 std::vector<ChunkPlace> chunk_places(Span footer, size_t columns);
 
 }  // namespace feedmill

@@ -10,7 +10,7 @@
 namespace feedmill {
 namespace {
 
-// Read with each page, so that the next header seldom takes a call of its own.
+// This many more bytes are read with each page, so that the next header seldom needs its own read.
 constexpr int64_t header_bytes = 256;
 constexpr int64_t least_read = 16 << 10, most_header_bytes = 16 << 20;
 
@@ -27,7 +27,7 @@ enum Encoding {
 constexpr int64_t absent = INT64_MIN;
 
 // A struct's i32 and bool fields, by id.
-struct Fields {
+struct ThriftFields {
   int64_t of[9] = {absent, absent, absent, absent, absent, absent, absent, absent, absent};
 
   int64_t size(int id) const {
@@ -39,21 +39,21 @@ struct Fields {
 };
 
 // `inner` is the part that is particular to the page's type.
-struct Header {
-  Fields outer, inner;
+struct PageHeader {
+  ThriftFields outer, inner;
   int64_t inner_id = 0, size = 0;
 };
 
-// Thrift passes over a field of the wrong type. The one boolean that matters has the id 7.
-void read_field(ThriftReader& in, int64_t id, int type, Fields& fields) {
+// Thrift's rule is to skip a field of the wrong type. The only boolean that matters has the id 7.
+void read_field(ThriftReader& in, int64_t id, int type, ThriftFields& fields) {
   const bool fits = id == 7 ? type == in.yes || type == in.no : type == in.i32;
   if (id <= 0 || id > 8 || !fits) return in.skip(type);
   fields.of[id] = in.integer(type);
 }
 
-Header read_header(Span bytes) {
+PageHeader read_header(Span bytes) {
   ThriftReader in(bytes);
-  Header header;
+  PageHeader header;
   in.fields(in.structure, [&](int64_t id, int type) {
     if (type != in.structure) return read_field(in, id, type, header.outer);
     expect(!header.inner_id);
@@ -64,7 +64,7 @@ Header read_header(Span bytes) {
   return header;
 }
 
-Span cut_off(Span& bytes, size_t size) {
+Span take_front(Span& bytes, size_t size) {
   expect(size <= bytes.size);
   const Span front{bytes.data, size};
   bytes = {bytes.data + size, bytes.size - size};
@@ -80,21 +80,21 @@ Page::Kind kind_of(int64_t encoding) {
 }  // namespace
 
 Page PageReader::next() {
-  Header header;
+  PageHeader header;
   for (int64_t least = header_bytes; !header.size; least *= 8) {
     try {
-      header = read_header(ahead(std::min(least, chunk_.stop - chunk_.start)));
+      header = read_header(peek(std::min(least, chunk_.stop - chunk_.start)));
     } catch (const ThriftReader::CutShort&) {
       expect(least < std::min(chunk_.stop - chunk_.start, most_header_bytes));
     } catch (const ThriftReader::Malformed&) {
-      throw Unusual{};
+      throw NeedsFallback{};
     }
   }
-  const Fields &outer = header.outer, &inner = header.inner;
+  const ThriftFields &outer = header.outer, &inner = header.inner;
   const int64_t type = outer.of[1], full_size = outer.size(2), stored_size = outer.size(3);
-  held_ = ahead(header.size + stored_size);
-  cut_off(held_, header.size);
-  Span stored = cut_off(held_, stored_size);
+  held_ = peek(header.size + stored_size);
+  take_front(held_, header.size);
+  Span stored = take_front(held_, stored_size);
   chunk_.start += header.size + stored_size;
   expect(outer.of[4] == absent || uint32_t(outer.of[4]) == chunk_.crc32(stored));
 
@@ -102,33 +102,34 @@ Page PageReader::next() {
   Span* levels[] = {&page.repetitions, &page.definitions};
   if (type == dictionary_page) {
     expect(header.inner_id == 7 && (inner.of[2] == plain || inner.of[2] == plain_dictionary));
-    page.values = expanded(stored, full_size);
+    page.values = decompressed(stored, full_size);
   } else if (type == data_page) {
     expect(header.inner_id == 5 && inner.has_first(4));
     page.kind = kind_of(inner.of[2]);
-    page.values = expanded(stored, full_size);
+    page.values = decompressed(stored, full_size);
     for (const int i : {0, 1}) {
       if (!has_levels_[i]) continue;
       expect(inner.of[4 - i] == rle);
-      *levels[i] = cut_off(page.values, load<uint32_t>(cut_off(page.values, 4).data));
+      *levels[i] = take_front(page.values, load<uint32_t>(take_front(page.values, 4).data));
     }
   } else {
     // Here the levels are never compressed, and the values need not be.
     expect(type == data_page_v2 && header.inner_id == 8 && inner.has_first(6));
     page.kind = kind_of(inner.of[4]);
-    for (const int i : {0, 1}) *levels[i] = cut_off(stored, inner.size(6 - i));
+    for (const int i : {0, 1}) *levels[i] = take_front(stored, inner.size(6 - i));
     const int64_t size = full_size - page.repetitions.size - page.definitions.size;
     if (inner.of[7] == 0) {
       expect(int64_t(stored.size) == size);
       expect(chunk_.codec == Codec::none || !chunk_.may_hide_compression);
     }
-    page.values = inner.of[7] == 0 || size == 0 ? cut_off(stored, size) : expanded(stored, size);
+    page.values =
+        inner.of[7] == 0 || size == 0 ? take_front(stored, size) : decompressed(stored, size);
   }
   return page;
 }
 
 // At least this many bytes, from `chunk_.start` on.
-Span PageReader::ahead(int64_t least) {
+Span PageReader::peek(int64_t least) {
   const int64_t left = chunk_.stop - chunk_.start;
   expect(0 < least && least <= left);
   if (chunk_.file < 0) return {chunk_.memory + chunk_.start, size_t(left)};
@@ -142,16 +143,16 @@ Span PageReader::ahead(int64_t least) {
   return held_;
 }
 
-Span PageReader::expanded(Span stored, int64_t size) {
+Span PageReader::decompressed(Span stored, int64_t size) {
   expect(size >= 0);
   if (chunk_.codec == Codec::snappy) {
-    // No element of three bytes gives over 64, so a damaged size asks for no great memory.
+    // Snappy gives at most 64 bytes for three. This keeps a damaged size from exhausting memory.
     expect(size_t(size) <= 22 * stored.size);
-    uint8_t* out = expanded_.room(size);
-    expect(snappy_expand(stored, out, size));
+    uint8_t* out = decompressed_.room(size);
+    expect(snappy_decompress(stored, out, size));
     return {out, size_t(size)};
   }
-  const Span page = chunk_.codec == Codec::none ? stored : chunk_.expand(stored, size);
+  const Span page = chunk_.codec == Codec::none ? stored : chunk_.decompress(stored, size);
   expect(page.size == size_t(size));
   return page;
 }

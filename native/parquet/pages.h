@@ -8,11 +8,11 @@
 
 namespace feedmill {
 
-// Thrown for damage, and for whatever is sound but rare. Arrow's reader then has the last word.
-struct Unusual {};
+// Thrown for damage, and for valid but rare features. The caller then falls back to Arrow's reader.
+struct NeedsFallback {};
 
 inline void expect(bool holds) {
-  if (!holds) throw Unusual{};
+  if (!holds) throw NeedsFallback{};
 }
 
 using Allocate = std::shared_ptr<uint8_t[]> (*)(size_t);
@@ -40,7 +40,7 @@ struct ColumnChunk {
   const uint8_t* memory;
   int64_t start, stop;
   Codec codec;
-  std::function<Span(Span, size_t)> expand;  // for Codec::other; valid until its next call
+  std::function<Span(Span, size_t)> decompress;  // for Codec::other; valid until its next call
   std::function<uint32_t(Span)> crc32;
   Allocate allocate;
   // Arrow before 3.0 marked every version 2 page as uncompressed, whatever it held.
@@ -62,12 +62,12 @@ class PageReader {
   Page next();
 
  private:
-  Span ahead(int64_t least);
-  Span expanded(Span stored, int64_t size);
+  Span peek(int64_t least);
+  Span decompressed(Span stored, int64_t size);
 
   ColumnChunk chunk_;
   bool has_levels_[2];
-  Scratch read_{chunk_.allocate}, expanded_{chunk_.allocate};
+  Scratch read_{chunk_.allocate}, decompressed_{chunk_.allocate};
   Span held_{nullptr, 0};  // what `read_` has from `chunk_.start` on
 };
 

@@ -12,7 +12,7 @@ namespace feedmill {
 namespace {
 
 // An unpacker makes eight numbers of `width` bytes, and may read this far from their start.
-constexpr int64_t reach = 40;
+constexpr int64_t most_bytes_read = 40;
 
 inline uint64_t ones(int bits) { return (uint64_t{1} << bits) - 1; }
 
@@ -65,7 +65,7 @@ struct UnpackWithAvx2 {
 
 }  // namespace
 
-inline void Runs::start_run() {
+inline void RleDecoder::start_run() {
   uint64_t header = 0;
   for (int shift = 0;; shift += 7) {
     expect(at_ < end_ && shift < 35);
@@ -91,7 +91,7 @@ inline void Runs::start_run() {
   expect(left_ > 0 && header <= UINT32_MAX);
 }
 
-inline uint32_t Runs::packed_number(int64_t index) const {
+inline uint32_t RleDecoder::packed_number(int64_t index) const {
   const int64_t bit = index * width_;
   uint64_t word = 0;
   for (int at = 0; at < bit % 8 + width_; at += 8) word |= uint64_t{packed_[(bit + at) / 8]} << at;
@@ -99,7 +99,7 @@ inline uint32_t Runs::packed_number(int64_t index) const {
 }
 
 template <typename T, typename Unpack>
-inline uint32_t Runs::take(T* __restrict out, int64_t count, const Unpack& unpack) {
+inline uint32_t RleDecoder::take(T* __restrict out, int64_t count, const Unpack& unpack) {
   for (int64_t done = 0; done < count;) {
     if (!left_) start_run();
     const int64_t size = std::min(left_, count - done);
@@ -114,7 +114,7 @@ inline uint32_t Runs::take(T* __restrict out, int64_t count, const Unpack& unpac
       for (; i < size && (index_ + i) % 8; ++i) to[i] = packed_number(index_ + i);
       const int width = width_;
       const uint8_t *in = packed_ + (index_ + i) / 8 * width, *const end = end_;
-      for (; i < size && end - in >= reach; i += 8, in += width) unpack(in, to + i);
+      for (; i < size && end - in >= most_bytes_read; i += 8, in += width) unpack(in, to + i);
       for (; i < size; ++i) to[i] = packed_number(index_ + i);
       index_ += size;
     }
@@ -127,12 +127,12 @@ inline uint32_t Runs::take(T* __restrict out, int64_t count, const Unpack& unpac
 }
 
 #if defined(FEEDMILL_X86)
-FEEDMILL_AVX2 uint32_t Runs::take_with_avx2(uint32_t* indices, int64_t count) {
+FEEDMILL_AVX2 uint32_t RleDecoder::take_with_avx2(uint32_t* indices, int64_t count) {
   return take(indices, count, UnpackWithAvx2(width_));
 }
 #endif
 
-uint32_t Runs::take(uint32_t* indices, int64_t count) {
+uint32_t RleDecoder::take(uint32_t* indices, int64_t count) {
 #if defined(FEEDMILL_X86)
   if (width_ <= UnpackWithAvx2::most_width && cpu_has(Instructions::avx2)) {
     return take_with_avx2(indices, count);
@@ -141,12 +141,12 @@ uint32_t Runs::take(uint32_t* indices, int64_t count) {
   return take(indices, count, UnpackIndices{width_});
 }
 
-uint32_t Runs::take(uint8_t* levels, int64_t count) {
+uint32_t RleDecoder::take(uint8_t* levels, int64_t count) {
   if (width_ == 1) return take(levels, count, UnpackLevels{1});
   return take(levels, count, UnpackLevels{2});
 }
 
-bool Runs::skip_repeats(uint32_t number, int64_t count) {
+bool RleDecoder::skip_repeats(uint32_t number, int64_t count) {
   if (!left_) start_run();
   if (packed_ || repeated_ != number || left_ < count) return false;
   left_ -= count;

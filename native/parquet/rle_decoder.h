@@ -1,18 +1,18 @@
-// Parquet's encoding of levels and dictionary indices: runs that repeat one number, and runs of
-// bit-packed numbers in groups of eight.
+// Parquet's RLE/bit-packing hybrid, which encodes levels and dictionary indices: runs that repeat
+// one number, and runs of bit-packed numbers in groups of eight.
 #pragma once
 
 #include "parquet/pages.h"
 
 namespace feedmill {
 
-class Runs {
+class RleDecoder {
  public:
   // `take` may write this many numbers past those that are asked for.
   static constexpr int slack = 32;
 
-  Runs() = default;
-  Runs(Span bytes, int width) : at_(bytes.data), end_(at_ + bytes.size), width_(width) {
+  RleDecoder() = default;
+  RleDecoder(Span bytes, int width) : at_(bytes.data), end_(at_ + bytes.size), width_(width) {
     expect(width <= 32);
   }
 
@@ -20,7 +20,7 @@ class Runs {
   uint32_t take(uint8_t* levels, int64_t count);
   uint32_t take(uint32_t* indices, int64_t count);
 
-  // Passes over the next `count` numbers if one run says that they are all `number`.
+  // Skips the next `count` numbers if one run says that they are all `number`.
   bool skip_repeats(uint32_t number, int64_t count);
 
  private:

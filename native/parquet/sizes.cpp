@@ -12,9 +12,9 @@ namespace {
 int width_of(uint32_t most) { return most ? 32 - __builtin_clz(most) : 0; }
 
 // DELTA_BINARY_PACKED, in which a page says how much of each string repeats the one before.
-class Deltas {
+class DeltaDecoder {
  public:
-  explicit Deltas(Span bytes) : at_(bytes.data), end_(at_ + bytes.size) {
+  explicit DeltaDecoder(Span bytes) : at_(bytes.data), end_(at_ + bytes.size) {
     const uint32_t block = varint();
     expect((miniblocks_ = miniblock_ = varint()) > 0);
     index_ = length_ = block / miniblocks_;
@@ -70,9 +70,9 @@ class Deltas {
   bool is_first_ = true;
 };
 
-class Marker {
+class SizeMarker {
  public:
-  Marker(LeafShape shape, int64_t step) : shape_(shape), step_(step) {}
+  SizeMarker(LeafShape shape, int64_t step) : shape_(shape), step_(step) {}
 
   void add_dictionary(Page page) {
     if (shape_.size) return;
@@ -83,13 +83,13 @@ class Marker {
   }
 
   void add_page(Page page) {
-    Runs repetitions(page.repetitions, width_of(shape_.most_repetition));
-    Runs definitions(page.definitions, width_of(shape_.most_definition));
+    RleDecoder repetitions(page.repetitions, width_of(shape_.most_repetition));
+    RleDecoder definitions(page.definitions, width_of(shape_.most_definition));
     const Span values = page.values;
-    // What a page holds as it is must be in memory whole anyway, so its average will do.
+    // Values stored in full are all in memory at once anyway, so their average size will do.
     const int64_t each = shape_.size ? shape_.size : 4 + values.size / page.count;
-    std::optional<Runs> indices;
-    std::optional<Deltas> prefixes;
+    std::optional<RleDecoder> indices;
+    std::optional<DeltaDecoder> prefixes;
     if (!shape_.size && values.size) {
       if (page.kind == Page::Kind::prefixed) prefixes.emplace(values);
       if (page.kind == Page::Kind::indices) {
@@ -97,10 +97,11 @@ class Marker {
       }
     }
 
-    constexpr int64_t room = step_values + Runs::slack;
+    constexpr int64_t room = values_per_step + RleDecoder::slack;
     uint32_t continues[room] = {}, depths[room] = {}, picks[room];
     const bool is_expanded = indices || prefixes;
-    for (int64_t left = page.count, count; (count = std::min(left, step_values)); left -= count) {
+    for (int64_t left = page.count, count; (count = std::min(left, values_per_step));
+         left -= count) {
       if (shape_.most_repetition) repetitions.take(continues, count);
       if (shape_.most_definition && is_expanded) definitions.take(depths, count);
       if (indices) {
@@ -135,7 +136,7 @@ class Marker {
 
 std::vector<SizeMark> mark_sizes(ColumnChunk chunk, LeafShape shape, int64_t step) {
   PageReader pages(std::move(chunk), shape.most_repetition, shape.most_definition);
-  Marker marker(shape, step);
+  SizeMarker marker(shape, step);
   try {
     for (int64_t left = shape.levels; left > 0;) {
       const Page page = pages.next();
@@ -146,7 +147,7 @@ std::vector<SizeMark> mark_sizes(ColumnChunk chunk, LeafShape shape, int64_t ste
         marker.add_page(page);
       }
     }
-  } catch (const Unusual&) {
+  } catch (const NeedsFallback&) {
   }
   marker.end_row();
   return std::move(marker.marks);

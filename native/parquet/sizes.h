@@ -1,6 +1,6 @@
-// Finds where the bytes of a Parquet column lie among its rows, at any depth and without making
-// its values. A few stored bytes may stand for gigabytes, and the footer does not say in which
-// rows.
+// Finds how a Parquet column's decoded bytes are spread over its rows, at any depth of nesting and
+// without decoding its values. A few stored bytes may decode to gigabytes, and the footer does not
+// say in which rows.
 #pragma once
 
 #include <vector>
@@ -15,12 +15,12 @@ struct LeafShape {
   int64_t levels;
 };
 
-// About what the rows after the last mark take in memory, up to and with this one.
+// Roughly the memory that the rows take, from after the previous mark up to and including `row`.
 struct SizeMark {
   int64_t row, bytes;
 };
 
-// A mark for every `step` bytes or more. They end at anything unusual.
+// A mark for every `step` bytes or more. The marks stop at the first damaged or unsupported page.
 std::vector<SizeMark> mark_sizes(ColumnChunk chunk, LeafShape shape, int64_t step);
 
 }  // namespace feedmill

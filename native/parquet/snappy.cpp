@@ -28,10 +28,10 @@ bool starts_with_size(const uint8_t*& at, const uint8_t* end, size_t size) {
   return false;
 }
 
-// Takes elements of up to 64 bytes with no branch on their kind, which no CPU could predict.
-// Stops before any other, and near either end.
-inline void expand_short(const uint8_t*& in, const uint8_t* in_end, const uint8_t* first,
-                         uint8_t*& out, const uint8_t* out_end) {
+// Decodes elements of up to 64 bytes with no branch on their kind, which no CPU could predict.
+// Stops before any other element, and near the end of the input or the output.
+inline void decompress_short(const uint8_t*& in, const uint8_t* in_end, const uint8_t* first,
+                             uint8_t*& out, const uint8_t* out_end) {
   while (in_end - in >= room && out_end - out >= room) {
     const size_t tag = *in, kind = tag & 3, next = load<uint16_t>(in + 1);
     const size_t is_near = -size_t(kind == 1), is_literal = -size_t(kind == 0);
@@ -40,7 +40,7 @@ inline void expand_short(const uint8_t*& in, const uint8_t* in_end, const uint8_
     const size_t unfit = (back == 0) | (back > size_t(out - first));
     if ((kind == 3) | (is_literal & (length > 60)) | (~is_literal & unfit)) return;
     if (~is_literal & (back < length)) {
-      // Each move doubles the repeats that lie ready behind `out`.
+      // An overlapping copy. Each move doubles the length of the pattern that is already written.
       const uint8_t* from = out - back;
       for (uint8_t* to = out; to < out + length;) {
         move_16(to, from);
@@ -63,12 +63,12 @@ inline void expand_short(const uint8_t*& in, const uint8_t* in_end, const uint8_
 
 }  // namespace
 
-bool snappy_expand(Span packed, uint8_t* out, size_t size) {
+bool snappy_decompress(Span packed, uint8_t* out, size_t size) {
   const uint8_t *in = packed.data, *const in_end = in + packed.size;
   const uint8_t *const first = out, *const out_end = out + size;
   if (!starts_with_size(in, in_end, size)) return false;
   while (true) {
-    expand_short(in, in_end, first, out, out_end);
+    decompress_short(in, in_end, first, out, out_end);
     if (in == in_end) return out == out_end;
     const int tag = *in++, kind = tag & 3;
     size_t length = (tag >> 2) + 1, back;

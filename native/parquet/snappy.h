@@ -6,7 +6,7 @@
 
 namespace feedmill {
 
-// Whether `in` is sound and expands to exactly `size` bytes.
-bool snappy_expand(Span in, uint8_t* out, size_t size);
+// Returns whether `in` is well formed and decompresses to exactly `size` bytes.
+bool snappy_decompress(Span in, uint8_t* out, size_t size);
 
 }  // namespace feedmill

@@ -5,25 +5,25 @@
 namespace feedmill {
 namespace {
 
-// Strings this short are moved as one vector, past their end.
+// Strings this short are copied as one vector, which may run past their end.
 constexpr size_t short_text = 16;
 
 template <typename Stored, typename Narrow>
 void narrow(const uint8_t* __restrict in, void* out, int64_t count) {
   using Bits = std::make_unsigned_t<Stored>;
   constexpr int bits = 8 * sizeof(Narrow);
-  Bits lifted = 0;
+  Bits biased = 0;  // a value fits if adding half of the narrow range leaves no higher bit set
   for (int64_t i = 0; i < count; ++i) {
     const Bits value = load<Bits>(in + i * sizeof(Stored));
     static_cast<Narrow*>(out)[i] = value;
-    lifted |= value + (Bits{1} << (bits - 1));
+    biased |= value + (Bits{1} << (bits - 1));
   }
-  expect(!(lifted >> bits));
+  expect(!(biased >> bits));
 }
 
 }  // namespace
 
-void Values::start_page(const Page& page) {
+void ValueDecoder::start_page(const Page& page) {
   expect(page.kind != Page::Kind::prefixed && page.kind != Page::Kind::other);
   page_ = page.values;
   at_ = 0;
@@ -33,11 +33,12 @@ void Values::start_page(const Page& page) {
   } else if (!is_plain_) {
     expect(entries_ >= 0);
     // A page of nulls may lack even the width.
-    indices_ = page_.size ? Runs({page_.data + 1, page_.size - 1}, page_.data[0]) : Runs();
+    indices_ =
+        page_.size ? RleDecoder({page_.data + 1, page_.size - 1}, page_.data[0]) : RleDecoder();
   }
 }
 
-void Values::read_dictionary(const Page& page) {
+void ValueDecoder::read_dictionary(const Page& page) {
   expect(entries_ < 0 && size_t(page.count) * (size_ ? stored_size_ : 4) <= page_.size);
   entries_ = page.count;
   if (size_) {
@@ -45,26 +46,26 @@ void Values::read_dictionary(const Page& page) {
     dictionary_.data = numbers;
     return take_plain_numbers(numbers, entries_);
   }
-  const size_t table = entries_ * sizeof(Text);
+  const size_t table = entries_ * sizeof(TextRange);
   uint8_t* copy = dictionary_memory_.room(table + page_.size + short_text) + table;
   if (page_.size) std::memcpy(copy, page_.data, page_.size);
   dictionary_ = {copy, page_.size + short_text};
-  dictionary_texts_ = reinterpret_cast<Text*>(copy - table);
+  dictionary_texts_ = reinterpret_cast<TextRange*>(copy - table);
   take_plain_texts(dictionary_texts_, entries_);
 }
 
-void Values::add(int64_t slots, int64_t present, const uint8_t* is_set) {
+void ValueDecoder::add(int64_t slots, int64_t present, const uint8_t* is_set) {
   if (size_ == 2) return add_numbers<uint16_t>(slots, present, is_set);
   if (size_ == 4) return add_numbers<uint32_t>(slots, present, is_set);
   if (size_ == 8) return add_numbers<uint64_t>(slots, present, is_set);
   add_texts(slots, present, is_set);
 }
 
-void Values::take_indices(uint32_t* indices, int64_t count) {
+void ValueDecoder::take_indices(uint32_t* indices, int64_t count) {
   expect(count == 0 || indices_.take(indices, count) < entries_);
 }
 
-void Values::take_plain_numbers(void* out, int64_t count) {
+void ValueDecoder::take_plain_numbers(void* out, int64_t count) {
   const size_t bytes = count * stored_size_;
   expect(bytes <= page_.size - at_);
   if (!bytes) return;
@@ -76,9 +77,9 @@ void Values::take_plain_numbers(void* out, int64_t count) {
 }
 
 template <typename T>
-void Values::take_numbers(T* __restrict out, int64_t count) {
+void ValueDecoder::take_numbers(T* __restrict out, int64_t count) {
   if (is_plain_) return take_plain_numbers(out, count);
-  uint32_t indices[step_values + Runs::slack];
+  uint32_t indices[values_per_step + RleDecoder::slack];
   take_indices(indices, count);
   const T* entries = reinterpret_cast<const T*>(dictionary_.data);
   // A word at a time, since stores are what bounds this loop.
@@ -95,10 +96,10 @@ void Values::take_numbers(T* __restrict out, int64_t count) {
 }
 
 template <typename T>
-void Values::add_numbers(int64_t slots, int64_t present, const uint8_t* is_set) {
+void ValueDecoder::add_numbers(int64_t slots, int64_t present, const uint8_t* is_set) {
   T* out = data.extend<T>(slots);
   if (present == slots) return take_numbers(out, slots);
-  T dense[step_values + 1];
+  T dense[values_per_step + 1];
   take_numbers(dense, present);
   dense[present] = 0;
   for (int64_t i = 0, next = 0; i < slots; ++i) {
@@ -108,7 +109,7 @@ void Values::add_numbers(int64_t slots, int64_t present, const uint8_t* is_set) 
   }
 }
 
-void Values::take_plain_texts(Text* texts, int64_t count) {
+void ValueDecoder::take_plain_texts(TextRange* texts, int64_t count) {
   const Span page = page_;
   size_t at = at_;
   for (int64_t i = 0; i < count; ++i) {
@@ -119,12 +120,12 @@ void Values::take_plain_texts(Text* texts, int64_t count) {
   expect((at_ = at) <= page.size);
 }
 
-void Values::add_texts(int64_t slots, int64_t present, const uint8_t* is_set) {
-  Text texts[step_values + 1];
+void ValueDecoder::add_texts(int64_t slots, int64_t present, const uint8_t* is_set) {
+  TextRange texts[values_per_step + 1];
   if (is_plain_) {
     take_plain_texts(texts, present);
   } else {
-    uint32_t indices[step_values + Runs::slack];
+    uint32_t indices[values_per_step + RleDecoder::slack];
     take_indices(indices, present);
     for (int64_t i = 0; i < present; ++i) texts[i] = dictionary_texts_[indices[i]];
   }
@@ -146,7 +147,7 @@ void Values::add_texts(int64_t slots, int64_t present, const uint8_t* is_set) {
   const Span source = is_plain_ ? page_ : dictionary_;
   uint8_t* out = data.extend<uint8_t>(end - data.size, short_text);
   for (int64_t i = 0; i < present; ++i) {
-    const Text text = texts[i];
+    const TextRange text = texts[i];
     if (text.size <= short_text && text.start + short_text <= source.size) {
       std::memcpy(out, source.data + text.start, short_text);
     } else {

@@ -5,14 +5,15 @@
 
 namespace feedmill {
 
-// Levels and values are decoded this many at a time, so that what lies between stays in the cache.
-constexpr int64_t step_values = 2048;
+// Levels and values are decoded this many at a time, so that temporary arrays stay in the cache.
+constexpr int64_t values_per_step = 2048;
 
 // A buffer whose memory is the caller's.
-struct Growing {
+struct GrowingBuffer {
   uint8_t* data = nullptr;
   int64_t size = 0, capacity = 0;
-  std::function<void(Growing&, int64_t)> grow;  // to that capacity or more, keeping the content
+  std::function<void(GrowingBuffer&, int64_t)>
+      grow;  // to that capacity or more, keeping the content
 
   // Adds room for `count` values. As many bytes as `slack` may be written past them.
   template <typename T>
@@ -24,23 +25,23 @@ struct Growing {
   }
 };
 
-class Values {
+class ValueDecoder {
  public:
-  // Stored in 4 or 8 bytes each, or with sizes of 0, strings. Signed integers may be given a
-  // smaller `size`, of 2 or 4, which they must fit.
-  Values(int stored_size, int size, Allocate allocate)
+  // `stored_size` is 4 or 8 bytes for numbers. Both sizes are 0 for strings. Signed integers may be
+  // given a smaller `size`, of 2 or 4, which they must fit.
+  ValueDecoder(int stored_size, int size, Allocate allocate)
       : stored_size_(stored_size), size_(size), dictionary_memory_(allocate) {}
 
   void start_page(const Page& page);
 
-  // Adds up to `step_values` slots. `is_set` has a 1 for each of the `present` ones that take a
-  // value, and is not looked at if they all do.
+  // Adds up to `values_per_step` slots. `is_set` has a 1 for each of the `present` ones that take a
+  // value, and is not read if they all do.
   void add(int64_t slots, int64_t present, const uint8_t* is_set);
 
-  Growing data, offsets;
+  GrowingBuffer data, offsets;
 
  private:
-  struct Text {
+  struct TextRange {
     uint32_t start, size;
   };
 
@@ -51,18 +52,18 @@ class Values {
   void take_numbers(T* out, int64_t count);
   template <typename T>
   void add_numbers(int64_t slots, int64_t present, const uint8_t* is_set);
-  void take_plain_texts(Text* texts, int64_t count);
+  void take_plain_texts(TextRange* texts, int64_t count);
   void add_texts(int64_t slots, int64_t present, const uint8_t* is_set);
 
   int stored_size_, size_;
   bool is_plain_ = true;
   Span page_{nullptr, 0};
   size_t at_ = 0;  // in a plain page
-  Runs indices_;
+  RleDecoder indices_;
   int64_t entries_ = -1;
   Scratch dictionary_memory_;
   Span dictionary_{nullptr, 0};
-  Text* dictionary_texts_ = nullptr;
+  TextRange* dictionary_texts_ = nullptr;
 };
 
 }  // namespace feedmill

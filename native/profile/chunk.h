@@ -1,4 +1,4 @@
-// Values are profiled a chunk at a time, in short loops that vectorise and stay in the first cache.
+// Values are profiled a chunk at a time, in short loops that vectorise and stay in the L1 cache.
 #pragma once
 
 #include <algorithm>
@@ -74,7 +74,7 @@ inline void unpack(Bitmap map, int64_t start, int count, uint8_t* out) {
 template <typename T>
 std::pair<const T*, int> valid_values(const ArrowView& array, const T* stored, int64_t start,
                                       T* gathered) {
-  // The next chunk arrives while this one is worked on.
+  // Prefetches the next chunk while this one is worked on.
   const int64_t end = std::min(start + 2 * kChunk, array.length());
   for (int64_t row = start + kChunk; row < end; row += 64 / sizeof(T)) {
     __builtin_prefetch(stored + row, 0, 2);
@@ -87,7 +87,7 @@ std::pair<const T*, int> valid_values(const ArrowView& array, const T* stored, i
 
 // Calls `visit(i)` for each i of a chunk that passes `test`, with no branch for those that fail.
 template <typename Test, typename Visit>
-void each_passing(unsigned count, Test test, Visit visit) {
+void each_matching(unsigned count, Test test, Visit visit) {
   alignas(64) uint8_t passes[kChunk];
   for (int i = 0; i < int(count); ++i) passes[i] = test(i);
   std::fill_n(passes + count, -count & 63, 0);
@@ -100,7 +100,7 @@ void each_passing(unsigned count, Test test, Visit visit) {
   }
 }
 
-// In two loops, since GCC leaves one that does both scalar.
+// In two loops, since GCC does not vectorise one that does both.
 template <typename T>
 std::pair<T, T> range_of(const T* values, int count) {
   T low = std::numeric_limits<T>::max(), high = std::numeric_limits<T>::min();
@@ -123,7 +123,8 @@ std::pair<int64_t, int64_t> rises_and_falls(const T* values, int count) {
 // A hash whose leading bits are well mixed, in 32-bit steps, which vectorise far better than wider
 // ones. Each odd `salt` gives another.
 inline uint32_t hash32(int64_t key, uint32_t salt = 0x9e3779b1) {
-  // The upper half as it differs from the lower's sign, which for a 32-bit key costs nothing.
+  // The upper half is taken relative to the lower's sign extension, so for a 32-bit key it is 0 and
+  // costs nothing.
   const uint32_t lower = key, upper = (key >> 32) - (static_cast<int32_t>(lower) >> 31);
   const uint32_t x = lower + upper * salt + salt;
   const uint32_t y = (x ^ x >> 16) * (salt ^ 0xe1dc4c9c);
@@ -131,7 +132,7 @@ inline uint32_t hash32(int64_t key, uint32_t salt = 0x9e3779b1) {
 }
 
 // MurmurHash3's finaliser, moved off its fixed point at 0.
-inline uint64_t scrambled(uint64_t x) {
+inline uint64_t mix64(uint64_t x) {
   x += 0x9e3779b97f4a7c15;
   x = (x ^ x >> 33) * 0xff51afd7ed558ccd;
   x = (x ^ x >> 33) * 0xc4ceb9fe1a85ec53;

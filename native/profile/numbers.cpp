@@ -24,7 +24,7 @@ KeyOf<Float> key_of(Float value) {
   return bits < 0 ? bits ^ std::numeric_limits<KeyOf<Float>>::max() : bits;
 }
 
-// In fixed lanes, so that it vectorises, and rounds alike whatever the instructions.
+// Sums in a fixed number of lanes, so that it vectorises, and rounds the same on every CPU.
 template <typename Float>
 double sum_of(const Float* values, int count, double unit) {
   constexpr int kLanes = 16;
@@ -39,15 +39,15 @@ double sum_of(const Float* values, int count, double unit) {
 }
 
 template <typename Key>
-void add_keys(const Key* keys, int count, Key low, Key high, Scan scan) {
+void add_keys(const Key* keys, int count, Key low, Key high, ScanTargets scan) {
   scan.summary.sample.take(count, [=](int i) { return keys[i]; });
   scan.summary.add_keys(keys, count, low, high);
-  scan.tally.add_numbers(keys, count, low, high);
+  scan.counter.add_numbers(keys, count, low, high);
 }
 
 // False, with nothing done, if any is NaN or infinite.
 template <typename Float>
-bool add_finite(const Float* values, int count, Scan scan) {
+bool add_finite(const Float* values, int count, ScanTargets scan) {
   constexpr Float kInfinity = std::numeric_limits<Float>::infinity();
   constexpr Float kAllWhole = 1 / std::numeric_limits<Float>::epsilon();
   if (count <= 0) return true;
@@ -75,12 +75,12 @@ bool add_finite(const Float* values, int count, Scan scan) {
 }
 
 template <typename Float>
-void add_floats(const Float* values, int count, Scan scan) {
+void add_floats(const Float* values, int count, ScanTargets scan) {
   alignas(64) Float finite[kChunk];
   while (!add_finite(values, count, scan)) {
     int nans = 0, kept = 0;
     for (int i = 0; i < count; ++i) nans += values[i] != values[i];
-    each_passing(
+    each_matching(
         count, [=](int i) { return std::fabs(values[i]) <= std::numeric_limits<Float>::max(); },
         [&](int i) { finite[kept++] = values[i]; });
     scan.summary.nans += nans;
@@ -90,8 +90,8 @@ void add_floats(const Float* values, int count, Scan scan) {
 }
 
 template <typename Key>
-void add_integers(const Key* keys, int count, Scan scan) {
-  // In halves, which cannot overflow their lanes.
+void add_integers(const Key* keys, int count, ScanTargets scan) {
+  // Upper and lower halves are summed apart, so that neither sum can overflow its lane.
   constexpr int kHalf = 4 * sizeof(Key);
   Key upper = 0, lower = 0;
   for (int i = 0; i < count; ++i) {
@@ -105,7 +105,7 @@ void add_integers(const Key* keys, int count, Scan scan) {
 
 // `chunk(start, spare)` gives the floats or keys from `start` that are not null, and their count.
 template <typename T, typename Chunk>
-void scan_chunks(int64_t length, Chunk chunk, Scan scan) {
+void scan_chunks(int64_t length, Chunk chunk, ScanTargets scan) {
   vectorised([&] {
     alignas(64) T spare[kChunk];
     for (int64_t start = 0; start < length; start += kChunk) {
@@ -121,7 +121,7 @@ void scan_chunks(int64_t length, Chunk chunk, Scan scan) {
 
 }  // namespace
 
-void scan_numbers(const ArrowView& values, Scan scan) {
+void scan_numbers(const ArrowView& values, ScanTargets scan) {
   const auto as_stored = [&](const auto* stored) {
     using T = std::decay_t<decltype(*stored)>;
     const auto chunk = [&](int64_t start, T* spare) {

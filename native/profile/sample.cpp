@@ -2,21 +2,22 @@
 
 namespace feedmill::profile {
 
-int Sample::level() const {
+int ValueSample::level() const {
   const uint64_t times_too_many = std::max<int64_t>(0, elsewhere_ + offered_ - 1) / most_;
   return times_too_many ? 64 - __builtin_clzll(times_too_many) : 0;
 }
 
-int Sample::pick(int count, Pick* picks) {
-  // Each block has a phase of its own, so that a pattern in the data cannot beat with the stride.
+int ValueSample::pick(int count, Pick* picks) {
+  // Each block starts at its own random offset, so that a periodic pattern in the data cannot alias
+  // with the stride.
   constexpr int kBlock = 64;
   const uint64_t place = seed_ + offered_;
   offered_ += count;
-  if (items_.size() > uint64_t(2 * most_)) thin();
+  if (items_.size() > uint64_t(2 * most_)) downsample();
   const uint64_t stride = uint64_t{1} << level();
   int picked = 0;
   for (int start = 0; start < count; start += kBlock) {
-    const uint64_t phase = scrambled(place + start);
+    const uint64_t phase = mix64(place + start);
     const uint64_t size = std::min(kBlock, count - start);
     for (uint64_t i = phase & (stride - 1); i < size; i += stride) {
       picks[picked++] = {uint16_t(start + i), uint8_t(__builtin_ctzll((i ^ phase) | 1ull << 62))};
@@ -25,7 +26,7 @@ int Sample::pick(int count, Pick* picks) {
   return picked;
 }
 
-void Sample::thin() {
+void ValueSample::downsample() {
   const unsigned least = level();
   size_t kept = 0, from = 0, to = 0;
   for (size_t first = 0; first < items_.size(); first += kChunk) {
@@ -40,26 +41,26 @@ void Sample::thin() {
       }
       items_[kept++] = items[i];
     };
-    each_passing(count, [=](int i) { return items[i].level >= least; }, keep);
+    each_matching(count, [=](int i) { return items[i].level >= least; }, keep);
   }
   items_.resize(kept);
   heads_.resize(to);
 }
 
-void Sample::append(Sample&& later) {
+void ValueSample::append(ValueSample&& later) {
   const int before = level();
   offered_ += later.offered_;
-  // Thinned early and grown once, since among many columns fresh memory costs more than all else.
-  if (level() > before) thin();
+  // Downsampled early and grown only once, since with many columns fresh memory is the main cost.
+  if (level() > before) downsample();
   if (items_.size() + later.items_.size() > uint64_t(most_ / 8)) items_.reserve(most_ * 5 / 4);
   items_.insert(items_.end(), later.items_.begin(), later.items_.end());
   heads_ += later.heads_;
-  if (items_.size() > uint64_t(2 * most_)) thin();
+  if (items_.size() > uint64_t(2 * most_)) downsample();
 }
 
-std::vector<Counted> Sample::counts() {
-  thin();
-  std::vector<Counted> found;
+std::vector<ValueCount> ValueSample::counts() {
+  downsample();
+  std::vector<ValueCount> found;
   found.reserve(items_.size());
   const int shift = __builtin_clz(2 * items_.size() + 1);
   std::vector<uint32_t> slots(size_t{1} << (32 - shift));  // a place in `found`, from 1

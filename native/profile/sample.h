@@ -1,16 +1,16 @@
-// One value of a column in every 2^level, at random. Which ones depends on their places alone, so
-// a sample that was taken at a low level and thinned equals one that was taken at the higher level.
+// A random sample of one in every 2^level of a column's values. Which ones depends only on their
+// positions, so downsampling from a lower level gives the same sample as starting at a higher one.
 #pragma once
 
 #include "profile/value_counter.h"
 
 namespace feedmill::profile {
 
-class Sample {
+class ValueSample {
  public:
-  // It keeps about `most` at most. `seed` differs for each array of a column, and the column has
-  // at least `elsewhere` values in its other arrays.
-  Sample(int64_t most, uint64_t seed, int64_t elsewhere)
+  // It keeps up to about `most` values. `seed` differs for each array of a column, and the column
+  // has at least `elsewhere` values in its other arrays.
+  ValueSample(int64_t most, uint64_t seed, int64_t elsewhere)
       : most_(most), seed_(seed), elsewhere_(elsewhere) {}
 
   // Offers the array's next `count` numbers.
@@ -32,10 +32,10 @@ class Sample {
     }
   }
 
-  void append(Sample&& later);
+  void append(ValueSample&& later);
 
   // Each distinct value, once every array has been appended.
-  std::vector<Counted> counts();
+  std::vector<ValueCount> counts();
 
  private:
   struct Pick {
@@ -47,19 +47,19 @@ class Sample {
     size_t head_size() const { return std::clamp<int64_t>(size, 0, Excerpt::kLongest); }
 
     int64_t key;
-    int64_t size : 56;   // as in Counted
-    uint64_t level : 8;  // the last that keeps it
+    int64_t size : 56;   // as in ValueCount
+    uint64_t level : 8;  // the highest level that keeps it
   };
 
   int level() const;
   int pick(int count, Pick* picks);
-  void thin();
+  void downsample();
 
   int64_t most_;
   uint64_t seed_;
   int64_t elsewhere_, offered_ = 0;
-  std::vector<Item> items_;  // some may be below the level, until they are thinned
-  std::string heads_;        // the items', one after another
+  std::vector<Item> items_;  // some may be below the level, until the next `downsample`
+  std::string heads_;        // the items' first bytes, one after another
 };
 
 }  // namespace feedmill::profile

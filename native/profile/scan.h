@@ -1,4 +1,4 @@
-// One pass over an array, into a new summary and a tally that goes on from earlier arrays.
+// One pass over an array, into a new summary and a counter that continues from earlier arrays.
 #pragma once
 
 #include "base/arrow_view.h"
@@ -6,17 +6,17 @@
 
 namespace feedmill::profile {
 
-struct Scan {
+struct ScanTargets {
   Summary& summary;
-  Tally& tally;
+  ValueCounter& counter;
 };
 
-// Booleans, integers and floats. A signed integer is its own key, and a uint64's is 2^63 less.
-// A float's is its bits as a signed integer, with all but the sign flipped where that is set.
-// Halves count as 32-bit floats.
-void scan_numbers(const ArrowView& values, Scan scan);
+// Booleans, integers and floats. Each number has an int64 key that sorts as it does. A signed
+// integer is its own key, and a uint64's is 2^63 less. A float's is its bits as a signed integer,
+// with all but the sign bit flipped if it is negative. float16 counts as float32.
+void scan_numbers(const ArrowView& values, ScanTargets scan);
 
 // With int32 `indices`, the values are a dictionary's, and none of them is null.
-void scan_texts(const ArrowView& values, const ArrowView* indices, Scan scan);
+void scan_texts(const ArrowView& values, const ArrowView* indices, ScanTargets scan);
 
 }  // namespace feedmill::profile

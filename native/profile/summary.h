@@ -1,11 +1,11 @@
-// What a run of one column's values comes to. Runs are appended in their order.
+// Statistics of consecutive values of one column. Summaries are appended in the values' order.
 #pragma once
 
 #include "profile/sample.h"
 
 namespace feedmill::profile {
 
-// A number's key orders as the number does. A string's bounds order by their heads.
+// A number is compared by its key, and a string by its first bytes.
 struct Bound {
   int64_t key = 0;
   Excerpt text;
@@ -16,7 +16,7 @@ struct Bound {
 };
 
 struct Summary {
-  explicit Summary(Sample empty) : sample(std::move(empty)) {}
+  explicit Summary(ValueSample empty) : sample(std::move(empty)) {}
 
   void append(Summary&& later);
 
@@ -33,7 +33,7 @@ struct Summary {
     high.key = std::max<int64_t>(high.key, greatest);
   }
 
-  int64_t count = 0;  // leaves out nulls, NaNs and infinities, as all below does
+  int64_t count = 0;  // like all the statistics below, it leaves out nulls, NaNs and infinities
   int64_t nans = 0, infinities = 0;
   int64_t rises = 0, falls = 0;  // from each value to the next
   Bound first, last, low, high;
@@ -42,7 +42,7 @@ struct Summary {
   double sum = 0;
   double huge_sum = 0;  // in units of 2^64, so that it cannot overflow
   bool has_fraction = false;
-  Sample sample;
+  ValueSample sample;
 };
 
 }  // namespace feedmill::profile

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kAhead = 8 * kChunk;
 
-struct Text {
+struct HashedText {
   std::string_view view;
   uint64_t prefix;  // the first eight bytes, which order as the string does unless they tie
   int64_t key;
@@ -24,16 +24,15 @@ uint64_t first_bytes(uint64_t word, int64_t count) {
   return word >> half >> half << half << half;
 }
 
-// What a string of up to 16 bytes has in its key besides its prefix.
-uint64_t salt(uint64_t second, uint64_t size) {
-  return scrambled(second + size * 0xd6e8feb86659fd93);
-}
+// The part of a key that comes from a string's second eight bytes and its size, for strings of up
+// to 16 bytes.
+uint64_t salt(uint64_t second, uint64_t size) { return mix64(second + size * 0xd6e8feb86659fd93); }
 
 // The strings of a chunk that are not null.
 template <typename Offset>
-struct Texts {
+struct TextChunk {
   std::string_view view(int i) const { return {data + starts[i], size_t(sizes[i])}; }
-  Text operator[](int i) const { return {view(i), prefixes[i], keys[i]}; }
+  HashedText operator[](int i) const { return {view(i), prefixes[i], keys[i]}; }
   bool may_tie() const { return shortest != longest || longest > 8; }
 
   // Takes the chunk from `start`.
@@ -51,7 +50,8 @@ struct Texts {
     hash(offsets[values.length()]);
   }
 
-  // Ids often have one size and nulls have none, and then the strings lie at even steps.
+  // A fast path for ids: if all strings have one size and nulls take no bytes, the strings are
+  // evenly spaced.
   bool fill_evenly(const ArrowView& values, const Offset* all_offsets, int64_t start) {
     const Offset* const offsets = all_offsets + start;
     const int rows = std::min<int64_t>(kChunk, values.length() - start);
@@ -73,7 +73,7 @@ struct Texts {
   }
 
   void hash(int64_t end) {
-    // Whole words, whatever the size: a branch on that would often be guessed wrong.
+    // Loads whole words, whatever the size: a branch on that would often be mispredicted.
     const int size = count;
     int safe = size;
     alignas(64) uint64_t seconds[kChunk];
@@ -84,7 +84,7 @@ struct Texts {
       seconds[safe - 1] = big_endian(padded + 8);
     }
     const char* const bytes = data;
-    // The next chunk's first strings arrive while this one's are worked on.
+    // Prefetches the next chunk's first strings while this one's are worked on.
     for (int64_t at = starts[size - 1]; at < std::min(end, starts[size - 1] + kAhead); at += 64) {
       __builtin_prefetch(bytes + at, 0, 2);
     }
@@ -106,7 +106,7 @@ struct Texts {
     }
     if (longest <= 16) return;
     const auto* const unsigned_bytes = reinterpret_cast<const uint8_t*>(bytes);
-    each_passing(
+    each_matching(
         size, [&](int i) { return sizes[i] > 16; },
         [&](int i) { keys[i] = fingerprint64(unsigned_bytes + starts[i], sizes[i]); });
   }
@@ -119,17 +119,17 @@ struct Texts {
   Offset shortest, longest;
 };
 
-// `utmost` is the chunk's prefix that lies furthest in the direction of `beyond`.
+// Widens `bound` to cover the chunk, whose furthest prefix in the order `beyond` is `extreme`.
 template <typename Compare, typename Chunk>
-void widen(Text& bound, Compare beyond, uint64_t utmost, const Chunk& texts) {
-  if (beyond(bound.prefix, utmost)) return;
+void widen(HashedText& bound, Compare beyond, uint64_t extreme, const Chunk& texts) {
+  if (beyond(bound.prefix, extreme)) return;
   const auto consider = [&](int i) {
     if (texts.keys[i] != bound.key && beyond(texts.view(i), bound.view)) bound = texts[i];
   };
   if (texts.may_tie()) {
-    each_passing(texts.count, [&](int i) { return texts.prefixes[i] == utmost; }, consider);
+    each_matching(texts.count, [&](int i) { return texts.prefixes[i] == extreme; }, consider);
   } else {
-    consider(std::find(texts.prefixes, texts.prefixes + texts.count, utmost) - texts.prefixes);
+    consider(std::find(texts.prefixes, texts.prefixes + texts.count, extreme) - texts.prefixes);
   }
 }
 
@@ -143,7 +143,7 @@ void add_order(const Chunk& texts, std::string_view before, Summary& summary) {
     return (texts.prefixes[i] == texts.prefixes[i + 1]) & (texts.keys[i] != texts.keys[i + 1]);
   };
   int64_t tied = 0, tied_rises = 0;
-  each_passing(texts.count - 1, ties, [&](int i) {
+  each_matching(texts.count - 1, ties, [&](int i) {
     ++tied;
     tied_rises += texts.view(i + 1) > texts.view(i);
   });
@@ -158,10 +158,10 @@ void add_sizes(int64_t total, int64_t shortest, int64_t longest, Summary& summar
 }
 
 template <typename Offset>
-void scan_plain(const ArrowView& values, const Offset* offsets, Scan scan) {
+void scan_plain(const ArrowView& values, const Offset* offsets, ScanTargets scan) {
   Summary& summary = scan.summary;
-  Texts<Offset> texts;
-  Text last{}, low{}, high{};
+  TextChunk<Offset> texts;
+  HashedText last{}, low{}, high{};
   const auto view = [&](int i) { return texts.view(i); };
   for (int64_t start = 0; start < values.length(); start += kChunk) {
     texts.fill(values, offsets, start);
@@ -181,7 +181,7 @@ void scan_plain(const ArrowView& values, const Offset* offsets, Scan scan) {
     last = texts[count - 1];
     summary.sample.take(count, [&](int i) { return texts.keys[i]; }, view);
     summary.count += count;
-    scan.tally.add_texts(texts.keys, count, view);
+    scan.counter.add_texts(texts.keys, count, view);
   }
   summary.last.text = Excerpt(last.view);
   summary.low.text = Excerpt(low.view);
@@ -189,11 +189,11 @@ void scan_plain(const ArrowView& values, const Offset* offsets, Scan scan) {
 }
 
 // A dictionary's distinct strings in order, and where each of its entries stands among them.
-struct Sorted {
+struct SortedDictionary {
   template <typename Offset>
-  Sorted(const ArrowView& values, const Offset* offsets) : places(values.length()) {
-    std::vector<std::pair<Text, int64_t>> entries;
-    Texts<Offset> chunk;
+  SortedDictionary(const ArrowView& values, const Offset* offsets) : places(values.length()) {
+    std::vector<std::pair<HashedText, int64_t>> entries;
+    TextChunk<Offset> chunk;
     for (int64_t start = 0; start < values.length(); start += kChunk) {
       chunk.fill(values, offsets, start);
       for (int i = 0; i < chunk.count; ++i) entries.emplace_back(chunk[i], start + i);
@@ -207,12 +207,12 @@ struct Sorted {
     }
   }
 
-  std::vector<Text> texts;
+  std::vector<HashedText> texts;
   std::vector<int32_t> places;
 };
 
-// Counts the rows by their places among the sorted entries, and turns the outcome into text.
-void scan_coded(const Sorted& entries, const ArrowView& indices, Scan scan) {
+// Profiles the rows by their positions in the sorted dictionary, then maps those back to strings.
+void scan_dictionary(const SortedDictionary& entries, const ArrowView& indices, ScanTargets scan) {
   Summary& summary = scan.summary;
   std::vector<int64_t> counts(entries.texts.size());
   const uint32_t* const stored = indices.values<uint32_t>();
@@ -225,9 +225,9 @@ void scan_coded(const Sorted& entries, const ArrowView& indices, Scan scan) {
     if (range_of(codes, count).second >= entries.places.size()) {
       throw std::invalid_argument("an index leads outside its dictionary");
     }
-    in_eights(
+    unrolled_loop(
         count, [&, codes = codes](int64_t i) { return places[i] = place_of[codes[i]]; },
-        [tally = counts.data()](int32_t place) { ++tally[place]; });
+        [count_of = counts.data()](int32_t place) { ++count_of[place]; });
     const auto [low, high] = range_of(places, count);
     summary.add_keys(places, count, low, high);
     summary.sample.take(
@@ -241,20 +241,20 @@ void scan_coded(const Sorted& entries, const ArrowView& indices, Scan scan) {
   for (size_t i = 0; i < counts.size(); ++i) {
     if (!counts[i]) continue;
     const int64_t size = entries.texts[i].view.size();
-    scan.tally.add({entries.texts[i].key, counts[i], entries.texts[i].view, size});
+    scan.counter.add({entries.texts[i].key, counts[i], entries.texts[i].view, size});
     add_sizes(size * counts[i], size, size, summary);
   }
 }
 
 }  // namespace
 
-void scan_texts(const ArrowView& values, const ArrowView* indices, Scan scan) {
+void scan_texts(const ArrowView& values, const ArrowView* indices, ScanTargets scan) {
   if (!values.is_bytes()) values.refuse();
   if (indices && !indices->is_one_of("i")) indices->refuse();
   const auto run = [&](const auto* offsets) {
     if (!indices) return vectorised([&] { scan_plain(values, offsets, scan); });
-    const Sorted entries(values, offsets);
-    vectorised([&] { scan_coded(entries, *indices, scan); });
+    const SortedDictionary entries(values, offsets);
+    vectorised([&] { scan_dictionary(entries, *indices, scan); });
   };
   values.is_one_of("uz") ? run(values.values<int32_t>()) : run(values.offsets().data());
 }

@@ -1,5 +1,5 @@
-// Counts each key exactly while few are distinct, and after that only how many are.
-// The outcome depends on the keys, and not on their order or on how tallies were merged.
+// Counts each key exactly while few are distinct, and after that estimates only how many are, by
+// HyperLogLog. The result does not depend on the keys' order, or on how counters were merged.
 #pragma once
 
 #include <cstdint>
@@ -22,16 +22,16 @@ struct Excerpt {
   int64_t size = 0;
 };
 
-struct Counted {
+struct ValueCount {
   int64_t key;
   int64_t count;
   std::string_view head = {};  // of a string
   int64_t size = -1;           // of a string; -1 for a number
 };
 
-class Tally {
+class ValueCounter {
  public:
-  explicit Tally(size_t most_counted) : most_counted_(most_counted) { resize(2); }
+  explicit ValueCounter(size_t most_counted) : most_counted_(most_counted) { resize(2); }
 
   // Up to kChunk keys, of which `low` is the least and `high` the greatest. Key is int32 or int64.
   template <typename Key>
@@ -47,23 +47,24 @@ class Tally {
     }
   }
 
-  void add(const Counted& value);
+  void add(const ValueCount& value);
 
-  void merge(Tally other);
-  // For when another tally of the column has stopped, so that this one's counts are of no use.
+  void merge(ValueCounter other);
+  // For when another counter of the column has stopped, so that this one's counts are of no use.
   void stop_counting();
 
-  // What follows holds after this, and for a tally that has only had others merged into it.
-  void empty_window();
+  // Moves the dense counts into the table. The three methods below are valid only after this, or on
+  // a counter that has only had others merged into it.
+  void flush_dense();
   bool is_exact() const { return ranks_.empty(); }
-  std::vector<Counted> counts() const;
+  std::vector<ValueCount> counts() const;
   // HyperLogLog's registers, if not exact.
   const std::vector<uint8_t>& ranks() const { return ranks_; }
 
  private:
-  struct Slot {
+  struct CountSlot {
     int64_t key;
-    int64_t count;  // 0: empty, and then the key is one that is not at home here
+    int64_t count;  // 0: empty, and then the key is one that hashes to another slot
   };
 
   size_t place(int64_t key) const;
@@ -73,11 +74,11 @@ class Tally {
   template <typename Key>
   void rank(const Key* keys, int count);
   void resize(size_t slots);
-  std::vector<Slot> taken() const;
-  bool window_covers(int64_t low, int64_t high);
+  std::vector<CountSlot> used_slots() const;
+  bool dense_covers(int64_t low, int64_t high);
 
   size_t most_counted_;
-  std::vector<Slot> slots_;
+  std::vector<CountSlot> slots_;
   int shift_;
   size_t used_ = 0;
   std::vector<std::pair<int64_t, Excerpt>> texts_;
@@ -85,10 +86,10 @@ class Tally {
   int lowest_rank_ = 0;  // as it was a few chunks ago
   uint64_t chunks_ranked_ = 0;
 
-  // Numbers that lie close together are counted by position, and join the table at the end.
-  std::vector<uint32_t> window_;
-  uint64_t window_start_ = 0;
-  uint32_t window_room_ = 0;  // the keys that it can take before a count might overflow
+  // Numbers in a narrow range are counted in a plain array, and join the hash table at the end.
+  std::vector<uint32_t> dense_;
+  uint64_t dense_start_ = 0;
+  uint32_t dense_room_ = 0;  // the keys that it can take before a count might overflow
   int64_t low_ = INT64_MAX, high_ = INT64_MIN;
 };
 

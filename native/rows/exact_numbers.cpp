@@ -37,7 +37,8 @@ inline bool in_range(Float value) {
   return (value >= Float(Limits::min())) & (value < Float(Limits::max() / 2 + 1) * 2);
 }
 
-// Whether `to` stands for `from`. It has no branches, so that the loop around it vectorises.
+// Returns whether the conversion kept the value, as exact_numbers defines that. It has no branches,
+// so that the loop around it vectorises.
 template <typename From, typename To>
 inline bool convert(From from, To& to) {
   if constexpr (is_float<From> && is_float<To>) {
@@ -118,9 +119,9 @@ int size_of_kind(char kind) {
   return visit_kind(kind, [](auto number) { return int{sizeof(number)}; });
 }
 
-Numbers exact_numbers(const ArrowView& column, char kind) {
+ExactNumbers exact_numbers(const ArrowView& column, char kind) {
   if (!column.is_one_of("bcCsSiIlLfg")) column.refuse();
-  Numbers numbers;
+  ExactNumbers numbers;
   visit_kind(column.format()[0], [&](auto from) {
     using From = decltype(from);
     if (column.format()[0] == kind && kind != 'b' && !column.validity().bits) {

@@ -8,7 +8,7 @@
 
 namespace feedmill {
 
-struct Numbers {
+struct ExactNumbers {
   const uint8_t* data = nullptr;
   std::unique_ptr<uint8_t[]> owned;  // empty where `data` is the column's own memory
   int64_t bad_row = -1;              // the first that is null or would change, if there is one
@@ -18,6 +18,6 @@ struct Numbers {
 int size_of_kind(char kind);
 
 // A null float becomes NaN, a bool takes a byte, and a fraction may round to a narrower float.
-Numbers exact_numbers(const ArrowView& column, char kind);
+ExactNumbers exact_numbers(const ArrowView& column, char kind);
 
 }  // namespace feedmill

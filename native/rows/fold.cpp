@@ -51,22 +51,22 @@ void put_fixed(const uint8_t* values, int64_t width, int count, uint8_t* const* 
 }  // namespace
 
 template <typename Visit>
-void Folder::visit_offsets(size_t column, Visit visit) const {
+void RowFolder::visit_offsets(size_t column, Visit visit) const {
   const void* const offsets = sources_[column].offsets;
   if (layout_.columns[column].has_long_offsets) return visit(static_cast<const int64_t*>(offsets));
   visit(static_cast<const int32_t*>(offsets));
 }
 
-Folder::Folder(const ArrowView& batch)
+RowFolder::RowFolder(const ArrowView& batch)
     : layout_(batch), rows_(batch.length()), bits_((layout_.bits + 7) / 8 * 8) {
   for (size_t i = 0; i < layout_.columns.size() && rows_; ++i) {
-    const Column& column = layout_.columns[i];
+    const FoldColumn& column = layout_.columns[i];
     const ArrowView array = batch.field(i);
-    Source& source = sources_.emplace_back(Source{nullptr, nullptr, column.width});
+    SourceColumn& source = sources_.emplace_back(SourceColumn{nullptr, nullptr, column.width});
     bits_[i] = array.validity();
-    if (column.shape == Column::boolean) bits_[column.at] = array.bitmap(1);
-    if (column.shape == Column::fixed) source.data = fixed_data(array, column.width);
-    if (column.shape != Column::varying) continue;
+    if (column.shape == FoldColumn::boolean) bits_[column.at] = array.bitmap(1);
+    if (column.shape == FoldColumn::fixed) source.data = fixed_data(array, column.width);
+    if (column.shape != FoldColumn::varying) continue;
     source.offsets = fixed_data(array, column.has_long_offsets ? 8 : 4);
     visit_offsets(i, [&](const auto* offsets) {
       const int64_t first = offsets[0], end = offsets[rows_], width = column.width;
@@ -78,7 +78,7 @@ Folder::Folder(const ArrowView& batch)
   }
 }
 
-void Folder::measure(int64_t* starts) const {
+void RowFolder::measure(int64_t* starts) const {
   starts[0] = 0;
   // A few thousand rows at a time, so that their sizes stay in the cache.
   for (int64_t first = 0; first < rows_; first += 2048) {
@@ -86,7 +86,7 @@ void Folder::measure(int64_t* starts) const {
     int64_t* const sizes = starts + first + 1;
     std::fill_n(sizes, count, layout_.head);
     for (size_t c = 0; c < sources_.size(); ++c) {
-      if (layout_.columns[c].shape != Column::varying) continue;
+      if (layout_.columns[c].shape != FoldColumn::varying) continue;
       visit_offsets(c, [=, width = sources_[c].stored_width](const auto* offsets) {
         const auto add = [=, at = offsets + first](auto unit) {
           for (int64_t i = 0; i < count; ++i) {
@@ -101,7 +101,7 @@ void Folder::measure(int64_t* starts) const {
   }
 }
 
-void Folder::put_bits(int64_t first, int count, uint8_t* const* heads) const {
+void RowFolder::put_bits(int64_t first, int count, uint8_t* const* heads) const {
   for (size_t byte = 0; byte < bits_.size() / 8; ++byte) {
     uint64_t words[8];
     for (int bit = 0; bit < 8; ++bit) words[bit] = word_of(bits_[8 * byte + bit], first, count);
@@ -116,7 +116,7 @@ void Folder::put_bits(int64_t first, int count, uint8_t* const* heads) const {
   }
 }
 
-void Folder::put_lengths(size_t c, int64_t first, int count, uint8_t* const* heads) const {
+void RowFolder::put_lengths(size_t c, int64_t first, int count, uint8_t* const* heads) const {
   const int64_t at = layout_.columns[c].at;
   visit_offsets(c, [=](const auto* offsets) {
     scatter(count, [=](int64_t i) {
@@ -128,20 +128,23 @@ void Folder::put_lengths(size_t c, int64_t first, int count, uint8_t* const* hea
   for (int i = 0; i < count; ++i) heads[i][at + 1] = sources_[c].stored_width;
 }
 
-// `heads` has one more than `count`. It may spoil any but the first of them.
-void Folder::put_items(size_t c, int64_t first, int count, uint8_t* const* heads,
-                       uint8_t** tails) const {
+// `heads` has count + 1 pointers. Vector stores may overwrite any of those heads but the first, so
+// heads are written after the items.
+void RowFolder::put_items(size_t c, int64_t first, int count, uint8_t* const* heads,
+                          uint8_t** tails) const {
   const int64_t width = layout_.columns[c].width, stored_width = sources_[c].stored_width;
   const int64_t head = layout_.head, rows_left = rows_ - first;
   const uint8_t* const data = sources_[c].data;
   visit_offsets(c, [=](const auto* all_offsets) {
     const auto* const offsets = all_offsets + first;
-    int misfits = width != 1 || count == rows_left || offsets[rows_left] - offsets[count] < kShort;
-    for (int i = 0; i < count; ++i) misfits += offsets[i + 1] - offsets[i] > kShort;
+    // Counts the reasons why the strings cannot all be copied as whole vectors.
+    int obstacles =
+        width != 1 || count == rows_left || offsets[rows_left] - offsets[count] < kShort;
+    for (int i = 0; i < count; ++i) obstacles += offsets[i + 1] - offsets[i] > kShort;
     for (int i = 0; i < count && head < kShort; ++i) {
-      misfits += heads[i + 1] + head - tails[i] < kShort;
+      obstacles += heads[i + 1] + head - tails[i] < kShort;
     }
-    if (!misfits) {
+    if (!obstacles) {
       scatter(count,
               [=](int64_t i) { return std::pair(tails[i], load<Short>(data + offsets[i])); });
       for (int i = 0; i < count; ++i) tails[i] += offsets[i + 1] - offsets[i];
@@ -160,7 +163,7 @@ void Folder::put_items(size_t c, int64_t first, int count, uint8_t* const* heads
   });
 }
 
-void Folder::fill(const int64_t* starts, uint8_t* out) const {
+void RowFolder::fill(const int64_t* starts, uint8_t* out) const {
   uint8_t *heads[kTile + 1], *tails[kTile];
   const int64_t head = layout_.head;
   for (int64_t first = 0; first < rows_; first += kTile) {
@@ -170,13 +173,13 @@ void Folder::fill(const int64_t* starts, uint8_t* out) const {
     }
     for (int i = 0; i < count; ++i) tails[i] = heads[i] + head;
     for (size_t c = 0; c < sources_.size(); ++c) {
-      if (layout_.columns[c].shape == Column::varying) put_items(c, first, count, heads, tails);
+      if (layout_.columns[c].shape == FoldColumn::varying) put_items(c, first, count, heads, tails);
     }
     put_bits(first, count, heads);
     for (size_t c = 0; c < sources_.size(); ++c) {
-      const Column& column = layout_.columns[c];
-      if (column.shape == Column::varying) put_lengths(c, first, count, heads);
-      if (column.shape == Column::fixed) {
+      const FoldColumn& column = layout_.columns[c];
+      if (column.shape == FoldColumn::varying) put_lengths(c, first, count, heads);
+      if (column.shape == FoldColumn::fixed) {
         put_fixed(sources_[c].data + first * column.width, column.width, count, heads, column.at);
       }
     }

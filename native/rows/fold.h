@@ -1,14 +1,14 @@
-// From columns to the rows that fold_layout.h describes.
+// From columns to the rows that rows/fold_layout.h describes.
 #pragma once
 
 #include "rows/fold_layout.h"
 
 namespace feedmill::fold {
 
-class Folder {
+class RowFolder {
  public:
   // Nulls among a list's items are not kept.
-  explicit Folder(const ArrowView& batch);
+  explicit RowFolder(const ArrowView& batch);
 
   // Writes where each row starts, and where the last ends.
   void measure(int64_t* starts) const;
@@ -16,7 +16,7 @@ class Folder {
   void fill(const int64_t* starts, uint8_t* out) const;
 
  private:
-  struct Source {
+  struct SourceColumn {
     const uint8_t* data;
     const void* offsets;
     int64_t stored_width;
@@ -30,9 +30,9 @@ class Folder {
   void put_items(size_t column, int64_t first, int count, uint8_t* const* heads,
                  uint8_t** tails) const;
 
-  Layout layout_;
+  FoldLayout layout_;
   int64_t rows_;
-  std::vector<Source> sources_;
+  std::vector<SourceColumn> sources_;
   std::vector<Bitmap> bits_;
 };
 

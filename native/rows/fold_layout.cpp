@@ -23,28 +23,28 @@ int64_t width_of(const ArrowView& array) {
   return format == "tdD" || format == "tts" || format == "ttm" || format == "tiM" ? 4 : 8;
 }
 
-Column column_of(const ArrowView& array) {
-  if (array.is_one_of("b")) return {Column::boolean, 0, false, 0};
-  if (array.is_one_of("uzUZ")) return {Column::varying, 1, array.is_one_of("UZ"), 0};
+FoldColumn column_of(const ArrowView& array) {
+  if (array.is_one_of("b")) return {FoldColumn::boolean, 0, false, 0};
+  if (array.is_one_of("uzUZ")) return {FoldColumn::varying, 1, array.is_one_of("UZ"), 0};
   if (array.format() == "+l" || array.format() == "+L") {
-    return {Column::varying, width_of(array.child(0, 0, 0)), array.format() == "+L", 0};
+    return {FoldColumn::varying, width_of(array.child(0, 0, 0)), array.format() == "+L", 0};
   }
-  return {Column::fixed, width_of(array), false, 0};
+  return {FoldColumn::fixed, width_of(array), false, 0};
 }
 
 }  // namespace
 
-Layout::Layout(const ArrowView& batch) : bits(batch.child_count()) {
+FoldLayout::FoldLayout(const ArrowView& batch) : bits(batch.child_count()) {
   for (int64_t i = 0; i < batch.child_count(); ++i) {
-    Column& column = columns.emplace_back(column_of(batch.field(i)));
-    if (column.shape == Column::boolean) column.at = bits++;
+    FoldColumn& column = columns.emplace_back(column_of(batch.field(i)));
+    if (column.shape == FoldColumn::boolean) column.at = bits++;
   }
   head = (bits + 7) / 8;
-  for (Column& column : columns) {
-    if (column.shape == Column::boolean) continue;
+  for (FoldColumn& column : columns) {
+    if (column.shape == FoldColumn::boolean) continue;
     column.at = head;
-    head += column.shape == Column::fixed ? column.width : 1 + column.narrows();
-    has_tail |= column.shape == Column::varying;
+    head += column.shape == FoldColumn::fixed ? column.width : 1 + column.narrows();
+    has_tail |= column.shape == FoldColumn::varying;
   }
 }
 

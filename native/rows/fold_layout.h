@@ -1,9 +1,9 @@
 // Where each column's value lies in a folded row, which holds a whole row in adjoining bytes.
 //
-// A row is a head of fixed size, then a tail. The head has a bit for each column's validity and
-// for each boolean, every fixed-width value, and a byte for the length of each string or list. The
-// tail has their items, column after column. A length of kLongLength or more stands in the tail,
-// in eight bytes before its items.
+// A row is a head of fixed size, then a tail. The head has a bit for each column's validity and for
+// each boolean, every fixed-width value, and a byte for the length of each string or list. The tail
+// has their items, column after column. A length of kLongLength or more is stored in the tail, in
+// eight bytes before its items.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 
 namespace feedmill::fold {
 
-// Rows are moved a column at a time, in tiles that stay in the first cache.
+// Rows are moved a column at a time, in tiles that stay in the L1 cache.
 constexpr int kTile = 64;
 constexpr uint8_t kLongLength = 255;
 
@@ -23,7 +23,7 @@ constexpr uint8_t kLongLength = 255;
 constexpr int kShort = 16;
 using Short = uint8_t __attribute__((vector_size(kShort)));
 
-struct Column {
+struct FoldColumn {
   enum Shape { boolean, fixed, varying };
 
   // Such items may be stored without their leading zero bytes. The head's next byte has their size.
@@ -35,17 +35,17 @@ struct Column {
   int64_t at;  // the byte in the head, or a boolean's bit
 };
 
-struct Layout {
+struct FoldLayout {
   // Takes booleans, fixed-width values, strings, and lists of fixed-width values.
-  explicit Layout(const ArrowView& batch);
+  explicit FoldLayout(const ArrowView& batch);
 
-  std::vector<Column> columns;  // column i is valid where bit i is set
+  std::vector<FoldColumn> columns;  // column i is valid where bit i is set
   int64_t bits = 0;
   int64_t head = 0;
   bool has_tail = false;
 };
 
-// Mirrors a square of 8 by 8 bits along its diagonal.
+// Transposes a matrix of 8 by 8 bits.
 inline uint64_t transposed(uint64_t x) {
   const auto swap = [&x](int shift, uint64_t mask) {
     const uint64_t differ = (x ^ x >> shift) & mask;
@@ -73,10 +73,10 @@ bool visit_width(int64_t width, Visit visit) {
 void resize_items(const uint8_t* from, int64_t from_width, uint8_t* to, int64_t to_width,
                   int64_t count);
 
-// Stores `get(i)`, a pair of a place and a value, for each i.
+// Stores `get(i)`, a pair of an address and a value, for each i.
 template <typename Get>
 inline void scatter(int count, Get get) {
-  in_eights(count, get, [](auto placed) { store(placed.first, placed.second); });
+  unrolled_loop(count, get, [](auto placed) { store(placed.first, placed.second); });
 }
 
 }  // namespace feedmill::fold

@@ -27,7 +27,7 @@ inline const uint8_t* record(const RowPlace& place) {
 
 template <typename Narrow, int count, typename Full>
 inline void widen_run(const uint8_t* __restrict in, Full* __restrict out, int64_t first) {
-  // Left a loop, so that it becomes one vector instruction and not `count` plain ones.
+  // Not unrolled, so that it becomes one vector instruction and not `count` scalar ones.
 #pragma GCC unroll 1
   for (int64_t c = first; c < first + count; ++c) {
     Narrow value;
@@ -63,12 +63,14 @@ inline void unpack(const RowPlace* places, int64_t rows, int64_t fetch_ahead, si
   }
 }
 
-inline void gather(const std::vector<RowPlace>& places, const std::vector<Matrix>& matrices,
+inline void gather(const std::vector<RowPlace>& places, const std::vector<MatrixShape>& matrices,
                    uint8_t* const* outs) {
   const int64_t rows = places.size();
   int64_t widest = 0;
-  for (const Matrix& matrix : matrices) widest = std::max(widest, matrix.columns * matrix.size);
-  // Long tiles, since a column's values are written the quicker, the longer their run is.
+  for (const MatrixShape& matrix : matrices) {
+    widest = std::max(widest, matrix.columns * matrix.size);
+  }
+  // Long tiles, since a column's values are written faster in longer runs.
   const int64_t tile_rows = std::clamp<int64_t>(tile_bytes / (widest + 1) / 32 * 32, 32, 512);
   const std::unique_ptr<uint8_t[]> scratch(new uint8_t[tile_rows * widest]);
 
@@ -93,25 +95,25 @@ inline void gather(const std::vector<RowPlace>& places, const std::vector<Matrix
 
 #if defined(FEEDMILL_X86)
 FEEDMILL_AVX2 void gather_avx2(const std::vector<RowPlace>& places,
-                               const std::vector<Matrix>& matrices, uint8_t* const* outs) {
+                               const std::vector<MatrixShape>& matrices, uint8_t* const* outs) {
   gather(places, matrices, outs);
 }
 
 FEEDMILL_AVX512 void gather_avx512(const std::vector<RowPlace>& places,
-                                   const std::vector<Matrix>& matrices, uint8_t* const* outs) {
+                                   const std::vector<MatrixShape>& matrices, uint8_t* const* outs) {
   gather(places, matrices, outs);
 }
 #endif
 
-struct Span {
+struct RowBytes {
   const uint8_t* bytes;
   int64_t size;
 };
 
-inline Span span(const RowPlace& place, size_t index) {
-  const Strand& strand = place.block->strands[index];
-  const int64_t start = strand.offsets[place.row];
-  return {strand.bytes + start, strand.offsets[place.row + 1] - start};
+inline RowBytes bytes_of(const RowPlace& place, size_t index) {
+  const RaggedBuffer& buffer = place.block->ragged[index];
+  const int64_t start = buffer.offsets[place.row];
+  return {buffer.bytes + start, buffer.offsets[place.row + 1] - start};
 }
 
 }  // namespace
@@ -145,7 +147,7 @@ void RowIndex::locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t
   }
 }
 
-void gather_records(const std::vector<RowPlace>& places, const std::vector<Matrix>& matrices,
+void gather_records(const std::vector<RowPlace>& places, const std::vector<MatrixShape>& matrices,
                     uint8_t* const* outs) {
 #if defined(FEEDMILL_X86)
   if (cpu_has(Instructions::avx512)) return gather_avx512(places, matrices, outs);
@@ -154,20 +156,20 @@ void gather_records(const std::vector<RowPlace>& places, const std::vector<Matri
   gather(places, matrices, outs);
 }
 
-int64_t strand_size(const std::vector<RowPlace>& places, size_t strand) {
+int64_t ragged_size(const std::vector<RowPlace>& places, size_t index) {
   int64_t size = 0;
-  for (const RowPlace& place : places) size += span(place, strand).size;
+  for (const RowPlace& place : places) size += bytes_of(place, index).size;
   return size;
 }
 
-void gather_strand(const std::vector<RowPlace>& places, size_t strand, uint8_t* out) {
+void gather_ragged(const std::vector<RowPlace>& places, size_t index, uint8_t* out) {
   constexpr size_t ahead = 8;
   for (size_t i = 0; i < places.size(); ++i) {
     if (i + ahead < places.size()) {
-      const Span later = span(places[i + ahead], strand);
+      const RowBytes later = bytes_of(places[i + ahead], index);
       prefetch(later.bytes, later.size);
     }
-    const Span now = span(places[i], strand);
+    const RowBytes now = bytes_of(places[i], index);
     if (now.size) std::memcpy(out, now.bytes, now.size);
     out += now.size;
   }

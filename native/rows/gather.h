@@ -1,4 +1,4 @@
-// Fetches rows, in any order, from blocks of the records that row_packer.h describes.
+// Fetches rows, in any order, from blocks of the records that rows/packer.h describes.
 #pragma once
 
 #include <cstddef>
@@ -7,15 +7,15 @@
 
 namespace feedmill {
 
-// What a group of a record becomes.
-struct Matrix {
+// The matrix that one group of a record's columns is gathered into.
+struct MatrixShape {
   int64_t columns;
   int size;      // of a value
   bool by_rows;  // [rows, columns], or else [columns, rows]
 };
 
-// Bytes of which each row has its own number: those from offsets[row] up to offsets[row + 1].
-struct Strand {
+// Data of varying length. A row owns the bytes from offsets[row] up to offsets[row + 1].
+struct RaggedBuffer {
   const uint8_t* bytes;
   const int64_t* offsets;
 };
@@ -27,8 +27,8 @@ struct RowBlock {
   };
   const uint8_t* records;
   int64_t stride;
-  std::vector<Segment> segments;  // one for each Matrix
-  std::vector<Strand> strands;
+  std::vector<Segment> segments;  // one for each MatrixShape
+  std::vector<RaggedBuffer> ragged;
 };
 
 struct RowPlace {
@@ -53,10 +53,10 @@ class RowIndex {
   int hint_bits_ = 0;
 };
 
-void gather_records(const std::vector<RowPlace>& places, const std::vector<Matrix>& matrices,
+void gather_records(const std::vector<RowPlace>& places, const std::vector<MatrixShape>& matrices,
                     uint8_t* const* outs);
 
-int64_t strand_size(const std::vector<RowPlace>& places, size_t strand);
-void gather_strand(const std::vector<RowPlace>& places, size_t strand, uint8_t* out);
+int64_t ragged_size(const std::vector<RowPlace>& places, size_t index);
+void gather_ragged(const std::vector<RowPlace>& places, size_t index, uint8_t* out);
 
 }  // namespace feedmill

@@ -45,7 +45,7 @@ inline void pack_words(const uint8_t* const* columns, int64_t first, int64_t row
   constexpr int count = 8 / sizeof(Narrow);
   const Full* values[count];
   for (int c = 0; c < count; ++c) values[c] = reinterpret_cast<const Full*>(columns[c]) + first;
-  // There are more columns than the CPU can follow by itself.
+  // There are more columns than the CPU's own prefetcher can follow.
   for (const Full* column : values) prefetch_run<0>(column + rows, tile_rows * sizeof(Full));
   uint64_t words[tile_rows];
   for (int64_t i = 0; i < rows; ++i) {
@@ -60,7 +60,7 @@ inline void pack_words(const uint8_t* const* columns, int64_t first, int64_t row
 }
 
 #if defined(FEEDMILL_X86)
-// Transposes eight columns of 16-bit values, in squares, for a whole tile.
+// Transposes eight columns of 16-bit values, in blocks of 8 by 8, for a whole tile.
 inline void pack_squares(const uint8_t* const* columns, int64_t first, uint8_t* out,
                          int64_t stride) {
   const uint8_t* values[8];

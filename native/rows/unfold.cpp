@@ -6,19 +6,20 @@ namespace {
 constexpr int kRowsAhead = 24;
 constexpr size_t kMostPrefetched = 512;  // The CPU follows a longer run by itself.
 
-// GCC takes a function that only prefetches for one with no effect, and drops calls to it.
-__attribute__((always_inline)) inline void prefetch(Rows rows, int64_t row) {
+// Always inlined, since GCC treats a function that only prefetches as having no effect, and drops
+// calls to it.
+__attribute__((always_inline)) inline void prefetch(RowList rows, int64_t row) {
   if (row >= rows.count) return;
-  const Row each = rows.each[row];
+  const FoldedRow each = rows.each[row];
   const size_t size = std::min<size_t>(each.size, kMostPrefetched);
   for (size_t at = 0; at + 1 < size; at += 64) __builtin_prefetch(each.data + at);
   __builtin_prefetch(each.data + size - (size > 0));
 }
 
-[[noreturn]] void refuse() { throw std::invalid_argument("a folded row is damaged"); }
+[[noreturn]] void throw_damaged() { throw std::invalid_argument("a folded row is damaged"); }
 
-// Adds the lengths at `at` to `used` and `total`, unless one of them stands in a tail.
-bool add_short(const Row* tile, int count, int64_t at, uint64_t* used, int64_t& total) {
+// Adds the lengths at `at` to `used` and `total`, unless one of them is stored in a tail.
+bool add_short(const FoldedRow* tile, int count, int64_t at, uint64_t* used, int64_t& total) {
   uint8_t lengths[kTile] = {}, longest = 0;
   for (int i = 0; i < count; ++i) lengths[i] = tile[i].data[at];
   for (const uint8_t length : lengths) longest = std::max(longest, length);
@@ -30,7 +31,7 @@ bool add_short(const Row* tile, int count, int64_t at, uint64_t* used, int64_t& 
   return true;
 }
 
-void take_bits(const Row* tile, int count, const std::vector<uint64_t*>& maps, int64_t word) {
+void take_bits(const FoldedRow* tile, int count, const std::vector<uint64_t*>& maps, int64_t word) {
   for (size_t byte = 0; 8 * byte < maps.size(); ++byte) {
     uint64_t words[8] = {};
     for (int row = 0; row < count; row += 8) {
@@ -47,7 +48,7 @@ void take_bits(const Row* tile, int count, const std::vector<uint64_t*>& maps, i
   }
 }
 
-void take_fixed(const Row* tile, int count, int64_t at, int64_t width, uint8_t* out) {
+void take_fixed(const FoldedRow* tile, int count, int64_t at, int64_t width, uint8_t* out) {
   const auto take_words = [=](auto word) {
     for (int i = 0; i < count; ++i) {
       store(out + i * sizeof word, load<decltype(word)>(tile[i].data + at));
@@ -59,8 +60,8 @@ void take_fixed(const Row* tile, int count, int64_t at, int64_t width, uint8_t* 
 
 // `offsets` starts at the tile's first row. Copies nothing unless all strings are short.
 template <typename Offset>
-bool take_short(const Row* tile, int count, int64_t at, const Target target, Offset* offsets,
-                const uint8_t** tails) {
+bool take_short(const FoldedRow* tile, int count, int64_t at, const ColumnBuffers target,
+                Offset* offsets, const uint8_t** tails) {
   int64_t filled = offsets[0];
   uint8_t longest = 0;
   for (int i = 0; i < count; ++i) {
@@ -76,8 +77,8 @@ bool take_short(const Row* tile, int count, int64_t at, const Target target, Off
 }
 
 template <typename Offset>
-void take_varying(const Row* tile, int count, bool has_slack, const Column column,
-                  const Target target, Offset* offsets, const uint8_t** tails) {
+void take_varying(const FoldedRow* tile, int count, bool has_slack, const FoldColumn column,
+                  const ColumnBuffers target, Offset* offsets, const uint8_t** tails) {
   if (has_slack && column.width == 1 &&
       take_short(tile, count, column.at, target, offsets, tails)) {
     return;
@@ -99,21 +100,21 @@ void take_varying(const Row* tile, int count, bool has_slack, const Column colum
 
 }  // namespace
 
-std::vector<int64_t> count_items(const Layout& layout, Rows rows) {
+std::vector<int64_t> count_items(const FoldLayout& layout, RowList rows) {
   std::vector<int64_t> items(layout.columns.size());
   const uint64_t head = layout.head;
   uint64_t used[kTile];
   for (int64_t first = 0; first < rows.count; first += kTile) {
-    const Row* const tile = rows.each + first;
+    const FoldedRow* const tile = rows.each + first;
     const int count = std::min<int64_t>(kTile, rows.count - first);
     for (int i = 0; i < count; ++i) {
-      if (tile[i].size < head) refuse();
+      if (tile[i].size < head) throw_damaged();
       if (layout.has_tail) prefetch(rows, first + kTile + i);
       used[i] = head;
     }
     for (size_t c = 0; c < items.size(); ++c) {
-      const Column column = layout.columns[c];
-      if (column.shape != Column::varying) continue;
+      const FoldColumn column = layout.columns[c];
+      if (column.shape != FoldColumn::varying) continue;
       const bool narrows = column.narrows();
       if (column.width == 1 && add_short(tile, count, column.at, used, items[c])) continue;
       uint64_t total = 0;
@@ -121,12 +122,12 @@ std::vector<int64_t> count_items(const Layout& layout, Rows rows) {
         uint64_t length = tile[i].data[column.at], width = column.width;
         if (narrows) {
           width = tile[i].data[column.at + 1];
-          if (width > uint64_t(column.width) || !visit_width(width, [](auto) {})) refuse();
+          if (width > uint64_t(column.width) || !visit_width(width, [](auto) {})) throw_damaged();
         }
         if (length == kLongLength) {
-          if (used[i] + 8 > tile[i].size) refuse();
+          if (used[i] + 8 > tile[i].size) throw_damaged();
           length = load<uint64_t>(tile[i].data + used[i]);
-          if (width && length > tile[i].size) refuse();
+          if (width && length > tile[i].size) throw_damaged();
           used[i] += 8;
         }
         used[i] += length * width;
@@ -135,26 +136,26 @@ std::vector<int64_t> count_items(const Layout& layout, Rows rows) {
       items[c] += total;
     }
     for (int i = 0; i < count; ++i) {
-      if (used[i] != tile[i].size) refuse();
+      if (used[i] != tile[i].size) throw_damaged();
     }
   }
   return items;
 }
 
-void unfold(const Layout& layout, Rows rows, const std::vector<Target>& targets) {
+void unfold(const FoldLayout& layout, RowList rows, const std::vector<ColumnBuffers>& targets) {
   std::vector<uint64_t*> maps(layout.bits);
   for (size_t c = 0; c < targets.size(); ++c) {
-    const Column& column = layout.columns[c];
+    const FoldColumn& column = layout.columns[c];
     maps[c] = targets[c].validity;
-    if (column.shape == Column::boolean) {
+    if (column.shape == FoldColumn::boolean) {
       maps[column.at] = reinterpret_cast<uint64_t*>(targets[c].data);
-    } else if (column.shape == Column::varying) {
+    } else if (column.shape == FoldColumn::varying) {
       std::fill_n(targets[c].offsets, column.has_long_offsets ? 8 : 4, 0);
     }
   }
   const uint8_t* tails[kTile];
   for (int64_t first = 0; first < rows.count; first += kTile) {
-    const Row* const tile = rows.each + first;
+    const FoldedRow* const tile = rows.each + first;
     const int count = std::min<int64_t>(kTile, rows.count - first);
     bool has_slack = true;
     for (int i = 0; i < count; ++i) {
@@ -164,14 +165,14 @@ void unfold(const Layout& layout, Rows rows, const std::vector<Target>& targets)
     }
     take_bits(tile, count, maps, first / kTile);
     for (size_t c = 0; c < targets.size(); ++c) {
-      const Column& column = layout.columns[c];
-      const Target& target = targets[c];
-      if (column.shape == Column::fixed) {
+      const FoldColumn& column = layout.columns[c];
+      const ColumnBuffers& target = targets[c];
+      if (column.shape == FoldColumn::fixed) {
         take_fixed(tile, count, column.at, column.width, target.data + first * column.width);
-      } else if (column.shape == Column::varying && column.has_long_offsets) {
+      } else if (column.shape == FoldColumn::varying && column.has_long_offsets) {
         auto* const offsets = reinterpret_cast<int64_t*>(target.offsets);
         take_varying(tile, count, has_slack, column, target, offsets + first, tails);
-      } else if (column.shape == Column::varying) {
+      } else if (column.shape == FoldColumn::varying) {
         auto* const offsets = reinterpret_cast<int32_t*>(target.offsets);
         take_varying(tile, count, has_slack, column, target, offsets + first, tails);
       }
@@ -179,7 +180,7 @@ void unfold(const Layout& layout, Rows rows, const std::vector<Target>& targets)
   }
 }
 
-void join(Rows rows, uint8_t* out) {
+void join(RowList rows, uint8_t* out) {
   for (int64_t row = 0; row < rows.count; ++row) {
     prefetch(rows, row + kRowsAhead);
     out = std::copy_n(rows.each[row].data, rows.each[row].size, out);

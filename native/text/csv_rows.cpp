@@ -17,8 +17,9 @@ bool starts_field(std::string_view before, const CsvSyntax& syntax) {
 
 // The end of the last row after `from`, or 0 if none is certain.
 //
-// An even run of quotes changes nothing. An odd run at a field's start opens or closes. Any other
-// odd run leaves us outside quotes, wherever we were, so a search can begin in the middle.
+// An even run of quotes changes nothing. An odd run at a field's start opens or closes a quoted
+// field. After any other odd run we are outside quotes, whatever came before, so a search can begin
+// in the middle of the text.
 size_t last_row_end(std::string_view text, size_t from, const CsvSyntax& syntax) {
   bool known = from == 0, inside = false;
   size_t found = 0;
@@ -38,7 +39,7 @@ size_t last_row_end(std::string_view text, size_t from, const CsvSyntax& syntax)
   return found;
 }
 
-// Slower, but it assumes nothing of quotes.
+// The same by splitting every row: slower, but right for any kind of quoting.
 size_t end_of_split_rows(std::string_view text, const CsvSyntax& syntax) {
   size_t found = 0;
   for (CsvRows rows(text, syntax); rows.next(0) && !rows.unclosed;) {
@@ -50,7 +51,7 @@ size_t end_of_split_rows(std::string_view text, const CsvSyntax& syntax) {
 }  // namespace
 
 size_t whole_csv_rows(std::string_view text, const CsvSyntax& syntax) {
-  // Its "\n" may be still to come.
+  // A final "\r" may be the first half of "\r\n".
   if (!text.empty() && text.back() == '\r') text.remove_suffix(1);
   if (syntax.quoting != Quoting::doubled) return end_of_split_rows(text, syntax);
   const size_t tail = text.size() > kTailBytes ? text.size() - kTailBytes : 0;

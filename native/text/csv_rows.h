@@ -15,10 +15,10 @@ enum class Quoting { doubled, backslash, none };
 
 struct CsvSyntax {
   std::string delimiter;
-  bool spaced = false;  // spaces after a delimiter are no part of the field
+  bool spaced = false;  // spaces after a delimiter are not part of the field
   Quoting quoting = Quoting::doubled;
 
-  // Any run of spaces and tabs separates fields, and those at a line's ends count for nothing.
+  // Any run of spaces and tabs separates fields, and those at a line's ends are ignored.
   bool is_aligned() const { return spaced && delimiter == " "; }
 };
 
@@ -36,7 +36,7 @@ class CsvRows {
   std::string_view row;
   bool unclosed = false;     // this row has a quote that nothing closes; it is then one line long
   bool backslashed = false;  // this row seems to escape a quote as \", though quotes are doubled
-  bool unusual = false;      // some row so far has quotes that Arrow would read another way
+  bool has_stray_quotes = false;  // some row so far has quotes that Arrow would read another way
 
   // Keeps at most `most` fields, so that one endless row cannot fill memory.
   bool next(size_t most) {
@@ -75,10 +75,10 @@ class CsvRows {
     if (at_ < end_ && *at_ == '"' && syntax_.quoting != Quoting::none) {
       const char* const close = closing_quote(at_ + 1);
       if (close == end_) return unclosed = true, CsvField{};
-      for (at_ = close + 1; !at_field_end(at_) && *at_ == ' '; ++at_) unusual = true;
+      for (at_ = close + 1; !at_field_end(at_) && *at_ == ' '; ++at_) has_stray_quotes = true;
       if (at_field_end(at_)) return {{start + 1, size_t(close - start - 1)}, true};
       // As in: "Yes" she said. The quotes are part of the text, unless they would swallow a line.
-      unusual = true;
+      has_stray_quotes = true;
       backslashed |= syntax_.quoting == Quoting::doubled && close[-1] == '\\';
       if (count_line_ends(start, close)) return unclosed = true, CsvField{};
     }

@@ -11,7 +11,7 @@ namespace {
 
 using std::string_view;
 
-constexpr int64_t kPlainlyText = 64;
+constexpr int64_t kEnoughTexts = 64;
 
 class NullWords {
  public:
@@ -45,7 +45,7 @@ void each_row(string_view text, const CsvRules& rules, bool is_utf8, CsvSurvey& 
   while (rows.next(2 * rules.width + 64)) {
     const bool fits = rows.count() == rules.width;
     if (is_blank(rows)) {
-      // Arrow passes over empty lines, and only those.
+      // Arrow skips empty lines, and only those.
       const bool kept = fits && rules.keep_blank_rows;
       if (kept || !is_line_end(rows.row[0])) survey.plain = false;
       if (!kept) {
@@ -67,11 +67,12 @@ void each_row(string_view text, const CsvRules& rules, bool is_utf8, CsvSurvey& 
       survey.faulty_width = rows.count();
     }
   }
-  if (rows.unusual || survey.faults) survey.plain = false;
+  if (rows.has_stray_quotes || survey.faults) survey.plain = false;
 }
 
-// 1,234,567.8 without its marks, in `kept`. Any other value, such as 1,23, stays as it is.
-string_view ungrouped(string_view value, const std::vector<std::string>& marks, std::string& kept) {
+// Turns 1,234,567.8 into 1234567.8, stored in `kept`. Any other value, such as 1,23, is unchanged.
+string_view without_thousands_marks(string_view value, const std::vector<std::string>& marks,
+                                    std::string& kept) {
   const auto digits_end = [&](size_t from) {
     return std::min(value.find_first_not_of("0123456789", from), value.size());
   };
@@ -101,9 +102,9 @@ void note_value(const CsvField& field, const NullWords& nulls, const CsvRules& r
     return;
   }
   // A later date may yet show whether the day or the month comes first.
-  if (column.texts > kPlainlyText && (column.kinds & (kWords | kDayOrMonthFirst)) == kWords) return;
+  if (column.texts > kEnoughTexts && (column.kinds & (kWords | kDayOrMonthFirst)) == kWords) return;
   const string_view bare =
-      rules.thousands.empty() ? value : ungrouped(value, rules.thousands, scratch);
+      rules.thousands.empty() ? value : without_thousands_marks(value, rules.thousands, scratch);
   if (bare.size() != value.size()) column.kinds |= kUntidy;
   const uint32_t kind = value_kind(bare);
   column.kinds |= kind;
@@ -168,7 +169,7 @@ std::string tidy_csv(string_view text, const CsvRules& rules, string_view roles)
           ((!is_text || rules.nulls_in_text) && nulls.has(value)) ||
           (role == 'v' && (value.back() | 0x20) == 'n' && value_kind(value) == kNan);
       if (!is_null) {
-        append_quoted(is_text ? value : ungrouped(value, rules.thousands, scratch),
+        append_quoted(is_text ? value : without_thousands_marks(value, rules.thousands, scratch),
                       fields[i].quoted ? rules.syntax.quoting : Quoting::none, out);
       }
       out += ',';

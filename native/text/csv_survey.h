@@ -1,4 +1,4 @@
-// One pass over whole CSV rows, to learn what they hold or to respell them for Arrow's parser.
+// One pass over whole CSV rows, to learn what they hold or to rewrite them for Arrow's parser.
 #pragma once
 
 #include "text/csv_rows.h"
@@ -16,7 +16,7 @@ struct CsvRules {
 
 struct CsvColumn {
   uint32_t kinds = 0;
-  int64_t typed = 0;  // this and `texts` stop counting once the column is plainly text
+  int64_t typed = 0;  // this and `texts` stop counting once the column is certain to be text
   int64_t texts = 0;
   std::string_view first_text;
 };

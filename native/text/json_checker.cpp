@@ -130,7 +130,7 @@ uint32_t JsonChecker::scalar() {
   if (at_ == end_ || !is_digit(*at_)) {
     if (!negative && take_word("null")) return 0;
     if (!negative && (take_word("true") || take_word("false"))) return kBool;
-    // No part of JSON, but Python writes them.
+    // Not valid JSON, but Python writes them.
     if (take_word("Infinity") || (!negative && take_word("NaN"))) return kFloat | kNan;
     fail("value");
   }

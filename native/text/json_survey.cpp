@@ -18,7 +18,7 @@ const char* string_end(const char* at, const char* end) {
   return at < end ? at + 1 : end;
 }
 
-// Calls `visit` with each good row, and counts the others. Bad rows leave their mark on `shape`.
+// Calls `visit` with each good row, and counts the others. Bad rows also add to `shape`.
 template <typename Visit>
 void each_row(string_view text, const JsonRules& rules, bool is_utf8, JsonShape& shape,
               JsonSurvey& survey, Visit visit) {
@@ -29,7 +29,7 @@ void each_row(string_view text, const JsonRules& rules, bool is_utf8, JsonShape&
       ++at;
       continue;
     }
-    // Files that were joined end to end keep their marks.
+    // Files that were concatenated keep their byte order marks.
     if (*at != '{' && string_view(at, end - at).substr(0, 3) == kByteOrderMark) {
       at += kByteOrderMark.size();
       survey.plain = false;
@@ -67,9 +67,9 @@ struct TextPaths {
 };
 
 // Copies a row that has been checked.
-class Respeller {
+class RowRewriter {
  public:
-  Respeller(string_view row, std::string& out)
+  RowRewriter(string_view row, std::string& out)
       : at_(row.data()), end_(at_ + row.size()), out_(out) {}
 
   void value(const TextPaths* paths, int lists) {
@@ -130,9 +130,9 @@ JsonSurvey survey_json(string_view text, const JsonRules& rules, bool is_utf8) {
   if (!survey.faults || !rules.skip) return survey;
   // Again, so that the shape is that of the good rows alone.
   JsonSurvey good;
-  JsonShape spoiled;
+  JsonShape with_bad_rows;
   JsonChecker checker(rules, text.data() + text.size(), good.shape);
-  each_row(text, rules, is_utf8, spoiled, good,
+  each_row(text, rules, is_utf8, with_bad_rows, good,
            [&](string_view row) { checker.check_row(row.data()); });
   return good;
 }
@@ -152,7 +152,7 @@ std::string tidy_json(string_view text, const JsonRules& rules,
     if (text_paths.empty() && !count_line_ends(row.data(), row.data() + row.size())) {
       out.append(row);
     } else {
-      Respeller(row, out).value(&root, 0);
+      RowRewriter(row, out).value(&root, 0);
     }
     out += '\n';
   });

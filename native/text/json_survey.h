@@ -1,4 +1,4 @@
-// One pass over JSON objects, to check them and learn their shape, or to respell them for Arrow.
+// One pass over JSON objects, to check them and learn their shape, or to rewrite them for Arrow.
 #pragma once
 
 #include <cstdint>

@@ -65,7 +65,7 @@ bool is_in_range(string_view whole, string_view fraction, int64_t exponent) {
 }
 
 // ISO 8601, as far as Arrow parses it. 0 for anything else.
-uint32_t moment_kind(string_view text) {
+uint32_t timestamp_kind(string_view text) {
   const int year = take_number(text, 4);
   const int month = take(text, '-') ? take_number(text, 2) : -1;
   const int day = take(text, '-') ? take_number(text, 2) : -1;
@@ -106,7 +106,7 @@ uint32_t word_kind(string_view text) {
   return std::any_of(text.begin(), text.end(), is_letter) ? kWords : kSymbols;
 }
 
-// Whether it is such as 1.234,5, with any sign or currency around it.
+// Whether it looks like 1.234,5, with any sign or currency around it.
 bool has_point_groups(string_view text) {
   while (!text.empty() && !is_digit(text.front())) text.remove_prefix(1);
   if (take_digits(text).size() > 3 || !take(text, '.')) return false;
@@ -117,7 +117,7 @@ bool has_point_groups(string_view text) {
          std::none_of(text.begin(), text.end(), is_digit);
 }
 
-// Where the day stands in what starts such as 13/01/ or 1.2. does. 0 for anything else.
+// Whether the day or the month comes first, in text that starts like 13/01/ or 1.2. Otherwise 0.
 uint32_t order_kind(string_view text) {
   const auto take_part = [&] {
     const int number = take_number(text, 2);
@@ -132,7 +132,7 @@ uint32_t order_kind(string_view text) {
   return first > 12 ? kDayFirst : second > 12 ? kMonthFirst : kDayOrMonthFirst;
 }
 
-// Such as 1234e567: digits and one "e", and too long to be a person's 1e6.
+// Such as 1234e567: digits and one "e", and too long to be a number that a person wrote, like 1e6.
 bool could_be_hex(string_view text) {
   return text.size() >= 6 && text.find_first_of(".,+-") == text.npos;
 }
@@ -173,7 +173,7 @@ uint32_t value_kind(string_view text) {
   if (const uint32_t kind = number_kind(text)) {
     return kind == kFloat && could_be_hex(text) ? kId : kind;
   }
-  const uint32_t kind = text.size() >= 10 && text[4] == '-' ? moment_kind(text) : 0;
+  const uint32_t kind = text.size() >= 10 && text[4] == '-' ? timestamp_kind(text) : 0;
   if (kind) return kind;
   const uint32_t word = word_kind(text);
   return word | order_kind(text) | (word == kSymbols && has_point_groups(text) ? kPointGroups : 0u);

@@ -7,7 +7,7 @@
 namespace feedmill {
 
 // formats/plaintext/kinds.py has the same bits, in the same order.
-enum Kind : uint32_t {
+enum ValueKind : uint32_t {
   kInteger = 1 << 0,
   kNegative = 1 << 1,
   kInexact = 1 << 2,       // an integer past 2^53, which a float may change
@@ -25,7 +25,7 @@ enum Kind : uint32_t {
   kMillis = 1 << 14,
   kMicros = 1 << 15,
   kNanos = 1 << 16,
-  kFarOff = 1 << 17,   // beyond the years that nanoseconds reach
+  kFarOff = 1 << 17,   // outside the years that nanosecond timestamps can hold
   kId = 1 << 18,       // like a number, but a number would change it: 007, +4930, 12e45678
   kSymbols = 1 << 19,  // text with no letter from A to Z
   kWords = 1 << 20,

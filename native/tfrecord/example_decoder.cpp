@@ -7,7 +7,7 @@ namespace feedmill {
 namespace {
 
 // A feature of another kind is a fault only if no later entry of the record replaces it.
-constexpr Place kOtherKind{UINT32_MAX, 0};
+constexpr FeaturePlace kOtherKind{UINT32_MAX, 0};
 
 // About the bytes of records that stay in the cache while every column visits them.
 constexpr int64_t kTileBytes = 128 << 10;
@@ -16,14 +16,14 @@ constexpr int64_t kTileBytes = 128 << 10;
 
 // The wanted keys are the first in the parser's tables, so a key's index picks its target.
 struct ExampleDecoder::Sink {
-  struct Target {
-    Place* places;
+  struct KeyTarget {
+    FeaturePlace* places;
     FeatureKind kind;
   };
 
-  void feature(uint32_t key, Located found) {
+  void feature(uint32_t key, LocatedFeature found) {
     if (key >= feature_count) return;
-    const Target target = features[key];
+    const KeyTarget target = features[key];
     if (found.kind != target.kind && found.kind != FeatureKind::none) {
       found.place = kOtherKind;
       saw_other_kind = true;
@@ -31,34 +31,34 @@ struct ExampleDecoder::Sink {
     target.places[row] = found.place;
   }
 
-  void feature_list(uint32_t key, Place steps) {
+  void feature_list(uint32_t key, FeaturePlace steps) {
     if (key < feature_list_count) feature_lists[key].places[row] = steps;
   }
 
-  const Target *features, *feature_lists;
+  const KeyTarget *features, *feature_lists;
   size_t feature_count, feature_list_count;
   int64_t row = 0;
   bool saw_other_kind = false;
 };
 
-ExampleDecoder::ExampleDecoder(Span buffer, int64_t rows, std::vector<Wanted> wanted, bool raw,
-                               bool is_checked)
+ExampleDecoder::ExampleDecoder(Span buffer, int64_t rows, std::vector<WantedFeature> wanted,
+                               bool raw, bool is_checked)
     : columns(wanted.size()), wanted_(std::move(wanted)) {
   rows = std::clamp<int64_t>(rows, 0, buffer.size / (kFrameHeader + kFrameFooter) + 1);
-  // An odd number of cache lines, or one row's places would all compete for the same few.
+  // An odd number of cache lines, or one row's places would all map to the same few cache sets.
   stride_ = (rows / 8 + 1) * 8 | 8;
   places_.resize(stride_ * columns.size());
   locate(buffer, rows, raw, is_checked);
   for (size_t i = 0; i < columns.size(); ++i) {
-    Column& column = columns[i];
+    DecodedColumn& column = columns[i];
     const bool steps = wanted_[i].steps;
     if (steps) gather_steps(i);
     try {
       column.array.emplace(parser_, buffer, steps ? column.steps.data() : places(i),
                            steps ? column.steps.size() : progress.rows, wanted_[i].type,
                            wanted_[i].lists);
-    } catch (const Misfit& misfit) {
-      throw Fault{int64_t(i), row_of(i, misfit)};
+    } catch (const BadItem& bad_item) {
+      throw DecodeFault{int64_t(i), row_of(i, bad_item)};
     }
   }
 }
@@ -75,8 +75,8 @@ void ExampleDecoder::locate(Span buffer, int64_t rows, bool raw, bool is_checked
     return;
   }
 
-  std::vector<Sink::Target> targets[2];
-  Key* last[2] = {parser_.features.start(), parser_.feature_lists.start()};
+  std::vector<Sink::KeyTarget> targets[2];
+  FeatureKey* last[2] = {parser_.features.start(), parser_.feature_lists.start()};
   for (size_t i = 0; i < wanted_.size(); ++i) {
     const bool steps = wanted_[i].steps;
     KeyTable& keys = steps ? parser_.feature_lists : parser_.features;
@@ -92,20 +92,21 @@ void ExampleDecoder::locate(Span buffer, int64_t rows, bool raw, bool is_checked
   });
   for (int64_t row = 0; sink.saw_other_kind && row < progress.rows; ++row) {
     for (size_t i = 0; i < wanted_.size(); ++i) {
-      if (places(i)[row].at == kOtherKind.at) throw Fault{int64_t(i), row};
+      if (places(i)[row].at == kOtherKind.at) throw DecodeFault{int64_t(i), row};
     }
   }
 }
 
 void ExampleDecoder::gather_steps(size_t index) {
-  Column& column = columns[index];
+  DecodedColumn& column = columns[index];
   const FeatureKind kind = kind_of(wanted_[index].type);
   for (int64_t row = 0; row < progress.rows; ++row) {
-    const Place range = places(index)[row];
+    const FeaturePlace range = places(index)[row];
     column.null_rows += !range.present();
     for (uint32_t i = range.at; i < range.at + range.count(); ++i) {
-      const Located step = parser_.steps[i];
-      if (step.kind != kind && step.kind != FeatureKind::none) throw Fault{int64_t(index), row};
+      const LocatedFeature step = parser_.steps[i];
+      if (step.kind != kind && step.kind != FeatureKind::none)
+        throw DecodeFault{int64_t(index), row};
       column.steps.push_back(step.place);
     }
   }
@@ -113,10 +114,10 @@ void ExampleDecoder::gather_steps(size_t index) {
   column.row_offsets.need((progress.rows + 1) * sizeof(int32_t));
 }
 
-int64_t ExampleDecoder::row_of(size_t column, Misfit misfit) {
-  if (!wanted_[column].steps) return misfit.item;
+int64_t ExampleDecoder::row_of(size_t column, BadItem bad_item) {
+  if (!wanted_[column].steps) return bad_item.item;
   int64_t row = 0;
-  while ((misfit.item -= places(column)[row].count()) >= 0) ++row;
+  while ((bad_item.item -= places(column)[row].count()) >= 0) ++row;
   return row;
 }
 
@@ -137,8 +138,8 @@ void ExampleDecoder::fill() {
     for (size_t i = 0; i < columns.size(); ++i) {
       try {
         columns[i].array->fill(wanted_[i].steps ? columns[i].row_offsets.as<int32_t>()[end] : end);
-      } catch (const Misfit& misfit) {
-        throw Fault{int64_t(i), row_of(i, misfit)};
+      } catch (const BadItem& bad_item) {
+        throw DecodeFault{int64_t(i), row_of(i, bad_item)};
       }
     }
   }

@@ -32,23 +32,23 @@ inline uint8_t* put_field(uint8_t* out, const void* content, int64_t size) {
   return out + size;
 }
 
-// One column's map entries.
-class Entries {
+// Measures and writes one column's map entries.
+class EntryWriter {
  public:
-  explicit Entries(FeatureColumn column) : column_(std::move(column)) {}
+  explicit EntryWriter(FeatureColumn column) : column_(std::move(column)) {}
 
   const FeatureColumn& column() const { return column_; }
   int64_t header_stride() const { return stride_; }
 
   // Adds each row's entry to its size.
   void measure(int64_t rows, int64_t* sizes) {
-    if (column_.shape == Shape::scalar) return measure_scalars(rows, sizes);
+    if (column_.shape == FeatureShape::scalar) return measure_scalars(rows, sizes);
     payloads_.resize(rows);
     step_payloads_.resize(column_.step_offsets.size());
     for (int64_t row = 0; row < rows; ++row) {
       if (!column_.present[row]) continue;
       const int64_t first = column_.row_offsets[row], end = column_.row_offsets[row + 1];
-      if (column_.shape == Shape::list) {
+      if (column_.shape == FeatureShape::list) {
         payloads_[row] = payload_size(first, end);
         sizes[row] += entry_size(feature_size(payloads_[row]));
         continue;
@@ -64,7 +64,7 @@ class Entries {
 
   // All that the fast path reads, in one cache line.
   struct alignas(64) Cursor {
-    const Entries* entries;
+    const EntryWriter* writer;
     const uint8_t* codes;  // null unless the column is scalar
     const uint8_t* headers;
     const void* values;
@@ -74,7 +74,7 @@ class Entries {
     ValueType type;
 
     uint8_t* put(uint8_t* out, int64_t row) const {
-      if (!codes || codes[row] == kLong) return entries->put_any(out, row);
+      if (!codes || codes[row] == kLong) return writer->put_any(out, row);
       const int code = codes[row];
       const uint8_t* header = headers + code * stride;
       std::memcpy(out, header, kVector);
@@ -112,8 +112,8 @@ class Entries {
   }
 
  private:
-  // A scalar's entry depends only on the size of its value. So a row's code, that size plus one,
-  // picks ready-made bytes; a null picks none, which spares it a branch.
+  // The header of a scalar's entry depends only on the size of its value. So a row's code, which is
+  // that size plus one, selects a prepared header. A null selects an empty one, with no branch.
   static constexpr uint8_t kAbsent = 0;
   static constexpr uint8_t kLong = kVector + 2;
   static constexpr size_t kLongestPreparedKey = 1024;
@@ -224,12 +224,12 @@ class Entries {
 
   __attribute__((noinline)) uint8_t* put_any(uint8_t* out, int64_t row) const {
     if (!column_.present[row]) return out;
-    if (column_.shape == Shape::scalar) {
+    if (column_.shape == FeatureShape::scalar) {
       const int64_t payload = payload_size(row, row + 1);
       return put_feature(open_entry(out, feature_size(payload)), row, row + 1, payload);
     }
     const int64_t first = column_.row_offsets[row], end = column_.row_offsets[row + 1];
-    if (column_.shape == Shape::list) {
+    if (column_.shape == FeatureShape::list) {
       return put_feature(open_entry(out, feature_size(payloads_[row])), first, end, payloads_[row]);
     }
     out = open_entry(out, payloads_[row]);
@@ -251,39 +251,39 @@ class Entries {
 
 // Features or FeatureLists.
 struct Section {
-  std::vector<Entries::Cursor> cursors;
+  std::vector<EntryWriter::Cursor> cursors;
   std::vector<int64_t> sizes;
 
   uint8_t* put(uint8_t* out, int number, int64_t row) const {
     out = open_field(out, number, sizes[row]);
-    for (const Entries::Cursor& cursor : cursors) out = cursor.put(out, row);
+    for (const EntryWriter::Cursor& cursor : cursors) out = cursor.put(out, row);
     return out;
   }
 };
 
 }  // namespace
 
-struct ExampleEncoder::Plan {
+struct ExampleEncoder::Impl {
   int64_t rows;
   bool sequence, framed;
   int64_t* offsets;
-  std::vector<Entries> columns;
+  std::vector<EntryWriter> columns;
   Section features, feature_lists;
 
   void measure() {
     features.sizes.resize(rows);
     feature_lists.sizes.resize(sequence ? rows : 0);
-    for (Entries& entries : columns) {
-      Section& section = entries.column().shape == Shape::steps ? feature_lists : features;
-      entries.measure(rows, section.sizes.data());
-      section.cursors.push_back(entries.cursor());
+    for (EntryWriter& writer : columns) {
+      Section& section = writer.column().shape == FeatureShape::steps ? feature_lists : features;
+      writer.measure(rows, section.sizes.data());
+      section.cursors.push_back(writer.cursor());
     }
     const int64_t frame = framed ? kFrameHeader + kFrameFooter : 0;
     int64_t total = offsets[0] = 0;
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t size =
           field_size(features.sizes[row]) + (sequence ? field_size(feature_lists.sizes[row]) : 0);
-      if (size > kMaxRecordBytes) throw Fault{Fault::too_large, -1, row};
+      if (size > kMaxRecordBytes) throw EncodeFault{EncodeFault::too_large, -1, row};
       offsets[row + 1] = total += size + frame;
     }
   }
@@ -312,41 +312,42 @@ struct ExampleEncoder::Plan {
 };
 
 ExampleEncoder::ExampleEncoder(const ArrowView& batch, const Options& options, int64_t* offsets)
-    : plan_(new Plan{batch.length(), options.sequence, options.framed, offsets, {}, {}, {}}) {
-  plan_->columns.reserve(batch.child_count());
+    : impl_(new Impl{batch.length(), options.sequence, options.framed, offsets, {}, {}, {}}) {
+  impl_->columns.reserve(batch.child_count());
   for (int64_t i = 0; i < batch.child_count(); ++i) {
     FeatureColumn column(batch.field(i), options.sequence && options.as_steps.at(i));
     if (column.row_with_inner_null >= 0)
-      throw Fault{Fault::inner_null, i, column.row_with_inner_null};
-    plan_->columns.emplace_back(std::move(column));
+      throw EncodeFault{EncodeFault::inner_null, i, column.row_with_inner_null};
+    impl_->columns.emplace_back(std::move(column));
   }
 #if defined(FEEDMILL_X86)
   if (cpu_has(Instructions::avx2)) {
-    plan_->measure_avx2();
+    impl_->measure_avx2();
     return;
   }
 #endif
-  plan_->measure();
+  impl_->measure();
 }
 
 ExampleEncoder::~ExampleEncoder() = default;
 
 int64_t ExampleEncoder::capacity() const {
   int64_t stride = 0;
-  for (const Entries& entries : plan_->columns) stride = std::max(stride, entries.header_stride());
-  return plan_->offsets[plan_->rows] + stride + kVarintSlack;
+  for (const EntryWriter& writer : impl_->columns)
+    stride = std::max(stride, writer.header_stride());
+  return impl_->offsets[impl_->rows] + stride + kVarintSlack;
 }
 
 void ExampleEncoder::write(uint8_t* out) const {
 #if defined(FEEDMILL_X86)
-  if (cpu_has(Instructions::avx2)) return plan_->write_avx2(out);
+  if (cpu_has(Instructions::avx2)) return impl_->write_avx2(out);
 #endif
-  plan_->write(out);
+  impl_->write(out);
 }
 
 std::vector<int> ExampleEncoder::losses() const {
   std::vector<int> loss;
-  for (const Entries& entries : plan_->columns) loss.push_back(entries.column().losses);
+  for (const EntryWriter& writer : impl_->columns) loss.push_back(writer.column().losses);
   return loss;
 }
 

@@ -20,14 +20,14 @@ class ExampleEncoder {
   };
 
   // Why a row cannot be stored.
-  struct Fault {
-    enum Kind { inner_null, too_large } kind;
+  struct EncodeFault {
+    enum Reason { inner_null, too_large } reason;
     int64_t column;
     int64_t row;
   };
 
   // Fills `offsets`, which has room for one more than the batch's rows, with where each record
-  // starts. The batch and `offsets` must outlive the encoder. Throws Fault.
+  // starts. The batch and `offsets` must outlive the encoder. Throws EncodeFault.
   ExampleEncoder(const ArrowView& batch, const Options& options, int64_t* offsets);
   ~ExampleEncoder();
 
@@ -39,8 +39,8 @@ class ExampleEncoder {
   std::vector<int> losses() const;
 
  private:
-  struct Plan;
-  std::unique_ptr<Plan> plan_;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace feedmill

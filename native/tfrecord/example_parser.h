@@ -10,9 +10,9 @@
 
 namespace feedmill {
 
-// Where a feature's values lie. A "chunk" is one byte string, or a run of packed numbers.
-// Mostly this is one chunk of the buffer. With kMany set, it is a range of the parser's `chunks`.
-struct Place {
+// Where a feature's values lie. A "chunk" is one byte string, or a run of packed numbers. Usually
+// this is one chunk's offset and size. With kMany set, it is a range of the parser's `chunks_`.
+struct FeaturePlace {
   static constexpr uint32_t kMany = 1u << 31;
 
   uint32_t at = 0;
@@ -24,21 +24,21 @@ struct Place {
   uint32_t count() const { return size & ~kMany; }
 };
 
-struct Located {
-  Place place;
+struct LocatedFeature {
+  FeaturePlace place;
   FeatureKind kind = FeatureKind::none;
 };
 
 class ExampleParser {
  public:
-  // The buffer that holds the frames. Places found so far lose their meaning.
+  // Sets the buffer that holds the frames. This invalidates the places found so far.
   void reset(const uint8_t* base);
 
-  // Calls sink.feature(key, Located) and sink.feature_list(key, Place), the latter with a range of
-  // `steps`. A key may come twice, and then the last call counts.
+  // Calls sink.feature(key, LocatedFeature) and sink.feature_list(key, FeaturePlace), the latter
+  // with a range of `steps`. A key may come twice, and then the last call counts.
   template <typename Sink>
   Stop parse(Span record, Sink& sink) {
-    Fields fields(record);
+    WireReader fields(record);
     while (fields.next()) {
       Stop stop = Stop::enough;
       if (fields.tag == tag_of(1, kDelimited)) {
@@ -50,11 +50,11 @@ class ExampleParser {
       }
       if (stop != Stop::enough) return stop;
     }
-    return fields.sound() ? Stop::enough : Stop::malformed;
+    return fields.well_formed() ? Stop::enough : Stop::malformed;
   }
 
   template <typename Take>
-  void each_chunk(Place place, Take take) const {
+  void each_chunk(FeaturePlace place, Take take) const {
     if (!place.many()) return take(Span{base_ + place.at, place.size});
     for (uint32_t i = place.at; i < place.at + place.count(); ++i) {
       take(Span{base_ + chunks_[i].at, chunks_[i].size});
@@ -62,17 +62,17 @@ class ExampleParser {
   }
 
   // How many values a feature holds, or -1 if its numbers are malformed.
-  int64_t count_values(Located feature) const;
+  int64_t count_values(LocatedFeature feature) const;
 
   KeyTable features, feature_lists;
-  std::vector<Located> steps;
+  std::vector<LocatedFeature> steps;
   bool saw_unknown_field = false;
 
  private:
-  struct Entry {
+  struct MapEntry {
     Stop stop;
-    Key* key;  // null for a field that is no entry
-    Located value;
+    FeatureKey* key;  // null for a field that is not a map entry
+    LocatedFeature value;
     const uint8_t* end;
   };
 
@@ -80,13 +80,13 @@ class ExampleParser {
   Stop parse_features(Span map, Sink& sink) {
     const uint8_t* const base = base_;
     const uint8_t* const end = map.data + map.size;
-    Key* previous = features.start();
+    FeatureKey* previous = features.start();
     for (const uint8_t* at = map.data; at != end;) {
       const uint64_t size = at[1];
       if (size < 0x80 && size + 2 <= static_cast<uint64_t>(end - at)) {
-        Key* key = previous->next;
+        FeatureKey* key = previous->next;
         int n = key->match(at, size);
-        // A null leaves its key out.
+        // A null feature is left out of its record, so try the next few keys too.
         for (int tries = 0; n < 0 && tries < 3; ++tries) n = (key = key->next)->match(at, size);
         if (n >= 0) {
           at += size + 2;
@@ -95,7 +95,7 @@ class ExampleParser {
           continue;
         }
       }
-      const Entry entry = parse_entry({at, static_cast<size_t>(end - at)}, previous, false);
+      const MapEntry entry = parse_entry({at, static_cast<size_t>(end - at)}, previous, false);
       if (entry.stop != Stop::enough) return entry.stop;
       if (entry.key) sink.feature((previous = entry.key)->index, entry.value);
       at = entry.end;
@@ -106,9 +106,9 @@ class ExampleParser {
   template <typename Sink>
   Stop parse_feature_lists(Span map, Sink& sink) {
     const uint8_t* const end = map.data + map.size;
-    Key* previous = feature_lists.start();
+    FeatureKey* previous = feature_lists.start();
     for (const uint8_t* at = map.data; at != end;) {
-      const Entry entry = parse_entry({at, static_cast<size_t>(end - at)}, previous, true);
+      const MapEntry entry = parse_entry({at, static_cast<size_t>(end - at)}, previous, true);
       if (entry.stop != Stop::enough) return entry.stop;
       if (entry.key) sink.feature_list((previous = entry.key)->index, entry.value.place);
       at = entry.end;
@@ -116,14 +116,14 @@ class ExampleParser {
     return Stop::enough;
   }
 
-  // The first field of what is left of a map, however it is spelled.
-  Entry parse_entry(Span rest, Key* previous, bool of_steps);
-  bool merge_feature(Span feature, Located& into);
+  // The slow path: parses the first field of the rest of a map, in any valid encoding.
+  MapEntry parse_entry(Span rest, FeatureKey* previous, bool of_steps);
+  bool merge_feature(Span feature, LocatedFeature& into);
   bool merge_steps(Span feature_list);
-  void add_chunk(Span chunk, Place& to);
+  void add_chunk(Span chunk, FeaturePlace& to);
 
   const uint8_t* base_ = nullptr;
-  std::vector<Place> chunks_;
+  std::vector<FeaturePlace> chunks_;
 };
 
 }  // namespace feedmill

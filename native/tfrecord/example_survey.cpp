@@ -5,7 +5,7 @@
 namespace feedmill {
 namespace {
 
-void note(ExampleSurvey::Sightings& seen, FeatureKind kind, int64_t values,
+void note(ExampleSurvey::KeyStats& seen, FeatureKind kind, int64_t values,
           ExampleSurvey::Position here) {
   if (kind == FeatureKind::none) return;
   if (auto& first = seen.first[static_cast<int>(kind)]; first.record < 0) first = here;
@@ -16,7 +16,7 @@ void note(ExampleSurvey::Sightings& seen, FeatureKind kind, int64_t values,
 
 }  // namespace
 
-Progress ExampleSurvey::add(Span buffer, Position start, int64_t rows, size_t limit) {
+ReadProgress ExampleSurvey::add(Span buffer, Position start, int64_t rows, size_t limit) {
   return FrameReader(buffer, rows, limit).each([&](Span record, int64_t row) {
     if (raw_) return Stop::enough;
     parser_.reset(buffer.data);
@@ -29,13 +29,14 @@ Progress ExampleSurvey::add(Span buffer, Position start, int64_t rows, size_t li
 }
 
 bool ExampleSurvey::count_pending() {
-  bool sound = true;
-  for (Pending& entry : pending_) sound &= (entry.values = parser_.count_values(entry.found)) >= 0;
+  bool well_formed = true;
+  for (Pending& entry : pending_)
+    well_formed &= (entry.values = parser_.count_values(entry.found)) >= 0;
   step_values_.clear();
-  for (const Located& step : parser_.steps) {
-    sound &= step_values_.emplace_back(parser_.count_values(step)) >= 0;
+  for (const LocatedFeature& step : parser_.steps) {
+    well_formed &= step_values_.emplace_back(parser_.count_values(step)) >= 0;
   }
-  return sound;
+  return well_formed;
 }
 
 void ExampleSurvey::note_pending(Position here) {
@@ -48,9 +49,9 @@ void ExampleSurvey::note_pending(Position here) {
     int64_t& last = last_offset_[entry->steps][entry->key];
     if (last == here.offset) continue;
     last = here.offset;
-    Sightings& seen = (entry->steps ? feature_lists : features)[entry->key];
+    KeyStats& seen = (entry->steps ? feature_lists : features)[entry->key];
     if (seen.first[0].record < 0) seen.first[0] = here;
-    const Place place = entry->found.place;
+    const FeaturePlace place = entry->found.place;
     seen.rows += place.present();
     note(seen, entry->found.kind, entry->values, here);
     for (uint32_t i = place.at; entry->steps && i < place.at + place.count(); ++i) {

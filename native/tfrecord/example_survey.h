@@ -12,8 +12,8 @@ class ExampleSurvey {
     int64_t offset = 0;
   };
 
-  // What one key held. Of a feature list, the counts of values are those of its steps.
-  struct Sightings {
+  // What the records held under one key. For a feature list, values are counted per step.
+  struct KeyStats {
     int64_t rows = 0;  // in which it is not null
     int64_t fewest = INT64_MAX, most = 0;
     Position first[4];  // the first record with the key, then the first with each FeatureKind
@@ -24,13 +24,13 @@ class ExampleSurvey {
   explicit ExampleSurvey(bool raw) : raw_(raw) {}
 
   // Adds up to `rows` records, of those that start before `limit`. `start` is where `buffer` lies
-  // in its file. The record at which this stops leaves no sighting.
-  Progress add(Span buffer, Position start, int64_t rows, size_t limit);
+  // in its file. The record at which this stops is left out of the statistics.
+  ReadProgress add(Span buffer, Position start, int64_t rows, size_t limit);
 
   const ExampleParser& parser() const { return parser_; }
 
   // By the key's index. A key that only a malformed record had may be missing, or never seen.
-  std::vector<Sightings> features, feature_lists;
+  std::vector<KeyStats> features, feature_lists;
 
  private:
   friend ExampleParser;
@@ -38,12 +38,14 @@ class ExampleSurvey {
   struct Pending {
     uint32_t key;
     bool steps;
-    Located found;
+    LocatedFeature found;
     int64_t values;
   };
 
-  void feature(uint32_t key, Located found) { pending_.push_back({key, false, found, 0}); }
-  void feature_list(uint32_t key, Place steps) { pending_.push_back({key, true, {steps}, 0}); }
+  void feature(uint32_t key, LocatedFeature found) { pending_.push_back({key, false, found, 0}); }
+  void feature_list(uint32_t key, FeaturePlace steps) {
+    pending_.push_back({key, true, {steps}, 0});
+  }
   bool count_pending();
   void note_pending(Position here);
 

@@ -12,7 +12,7 @@ constexpr size_t kVector = 32;
 
 }  // namespace
 
-void write_validity(const Place* places, int64_t count, uint8_t* bits) {
+void write_validity(const FeaturePlace* places, int64_t count, uint8_t* bits) {
   for (int64_t first = 0; first < count; first += 64) {
     uint8_t flags[64] = {};
     const int64_t group = std::min<int64_t>(64, count - first);
@@ -23,8 +23,8 @@ void write_validity(const Place* places, int64_t count, uint8_t* bits) {
   }
 }
 
-FeatureArray::FeatureArray(const ExampleParser& parser, Span buffer, Place* places, int64_t items,
-                           ValueType type, bool lists)
+FeatureArray::FeatureArray(const ExampleParser& parser, Span buffer, FeaturePlace* places,
+                           int64_t items, ValueType type, bool lists)
     : items(items), parser_(parser), buffer_(buffer), places_(places), type_(type), lists_(lists) {
   lists ? measure_lists() : measure_scalars();
   if (nulls) validity.need((items + 7) / 8);
@@ -37,7 +37,7 @@ FeatureArray::FeatureArray(const ExampleParser& parser, Span buffer, Place* plac
 // Afterwards every item is absent or one chunk, and a chunk of numbers is not empty.
 void FeatureArray::measure_scalars() {
   values = items;
-  for (bool tidied = false;; tidied = true) {
+  for (bool is_second_pass = false;; is_second_pass = true) {
     uint32_t sizes = 0, size_bits = 0, absent = 0, empty = 0;
     for (int64_t i = 0; i < items; ++i) {
       sizes += places_[i].size;
@@ -48,18 +48,18 @@ void FeatureArray::measure_scalars() {
     bytes_ = sizes;
     nulls = absent;
     const bool plain =
-        !(size_bits & Place::kMany) && (type_ == ValueType::bytes || empty == absent);
-    if (plain || tidied) return;
+        !(size_bits & FeaturePlace::kMany) && (type_ == ValueType::bytes || empty == absent);
+    if (plain || is_second_pass) return;
     for (int64_t i = 0; i < items; ++i) make_single(i);
   }
 }
 
 void FeatureArray::make_single(int64_t item) {
   if (!places_[item].present()) return;
-  Place single;
+  FeaturePlace single;
   parser_.each_chunk(places_[item], [&](Span chunk) {
     if (chunk.size == 0 && type_ != ValueType::bytes) return;
-    if (single.present()) throw Misfit{item};
+    if (single.present()) throw BadItem{item};
     single = {uint32_t(chunk.data - buffer_.data), uint32_t(chunk.size)};
   });
   places_[item] = single;
@@ -72,7 +72,7 @@ void FeatureArray::measure_lists() {
       continue;
     }
     const int64_t count = parser_.count_values({places_[i], kind_of(type_)});
-    if (count < 0) throw Misfit{i};
+    if (count < 0) throw BadItem{i};
     values += count;
     parser_.each_chunk(places_[i], [&](Span chunk) { bytes_ += chunk.size; });
   }
@@ -102,16 +102,16 @@ bool FeatureArray::is_utf8() const {
   return are_utf8(data.as<char>(), byte_offsets.as<int32_t>(), values);
 }
 
-// In the loops over scalars a null takes the path of a value, and so spares them a branch.
+// In the loops over scalars, a null takes the same path as a value, which saves a branch.
 
 template <typename T>
 void FeatureArray::fill_integers(int64_t end) {
   T* const out = data.as<T>();
-  const Place* const places = places_;
+  const FeaturePlace* const places = places_;
   const Span buffer = buffer_;
   for (int64_t i = item_; i < end; ++i) {
-    const Place place = places[i];
-    if (place.size > 10) throw Misfit{i};
+    const FeaturePlace place = places[i];
+    if (place.size > 10) throw BadItem{i};
     const uint8_t* at = buffer.data + place.at;
     uint8_t copy[10];
     if (place.at + sizeof copy > buffer.size) {
@@ -121,17 +121,17 @@ void FeatureArray::fill_integers(int64_t end) {
     const int64_t value = get_varint(at, place.size);
     const bool absent = place.size == 0;
     out[i] = static_cast<T>(value);
-    if (!(absent | is_one_varint(at, place.size + absent)) || out[i] != value) throw Misfit{i};
+    if (!(absent | is_one_varint(at, place.size + absent)) || out[i] != value) throw BadItem{i};
   }
 }
 
 void FeatureArray::fill_floats(int64_t end) {
   uint32_t* const out = data.as<uint32_t>();
-  const Place* const places = places_;
+  const FeaturePlace* const places = places_;
   const uint8_t* const base = buffer_.data;
   for (int64_t i = item_; i < end; ++i) {
-    const Place place = places[i];
-    if (place.size & ~4u) throw Misfit{i};
+    const FeaturePlace place = places[i];
+    if (place.size & ~4u) throw BadItem{i};
     out[i] = load<uint32_t>(base + place.at) & -(place.size / 4);
   }
 }
@@ -139,11 +139,11 @@ void FeatureArray::fill_floats(int64_t end) {
 void FeatureArray::fill_strings(int64_t end) {
   int32_t* const ends = byte_offsets.as<int32_t>() + 1;
   uint8_t* const out = data.data;
-  const Place* const places = places_;
+  const FeaturePlace* const places = places_;
   const Span buffer = buffer_;
   int64_t byte = byte_;
   for (int64_t i = item_; i < end; ++i) {
-    const Place place = places[i];
+    const FeaturePlace place = places[i];
     if (place.size <= kVector && place.at + kVector <= buffer.size) {
       std::memcpy(out + byte, buffer.data + place.at, kVector);
     } else {
@@ -159,7 +159,7 @@ void FeatureArray::fill_integer_lists(int64_t end) {
   T* out = data.as<T>() + value_;
   for (int64_t i = item_; i < end; ++i) {
     parser_.each_chunk(places_[i], [&](Span chunk) {
-      if (!(out = get_varints(chunk, out))) throw Misfit{i};
+      if (!(out = get_varints(chunk, out))) throw BadItem{i};
     });
     list_offsets.as<int32_t>()[i + 1] = value_ = out - data.as<T>();
   }

@@ -8,12 +8,12 @@
 namespace feedmill {
 
 // An item that is not what was asked for: of another kind, too large, several values, malformed.
-struct Misfit {
+struct BadItem {
   int64_t item;
 };
 
 // A buffer that a kernel sizes, and its caller allocates. None is needed where `size` is negative.
-struct Output {
+struct OutputBuffer {
   int64_t size = -1;
   int64_t capacity = 0;  // a little more, since short values are stored a vector at a time
   uint8_t* data = nullptr;
@@ -27,25 +27,26 @@ struct Output {
 };
 
 // Sets bit i where places[i] is present.
-void write_validity(const Place* places, int64_t count, uint8_t* bits);
+void write_validity(const FeaturePlace* places, int64_t count, uint8_t* bits);
 
 class FeatureArray {
  public:
-  // An item is a list, or else one value, and then an empty feature is a null. Throws Misfit.
-  FeatureArray(const ExampleParser& parser, Span buffer, Place* places, int64_t items,
+  // With `lists`, each item is a list. Without, it is one value, and an empty feature is a null.
+  // Throws BadItem.
+  FeatureArray(const ExampleParser& parser, Span buffer, FeaturePlace* places, int64_t items,
                ValueType type, bool lists);
 
-  // Decodes the items from where the last call ended up to `end`. Throws Misfit.
+  // Decodes the items from where the last call ended up to `end`. Throws BadItem.
   void fill(int64_t end);
 
   // Completes the buffers, once every item is decoded.
   void finish();
 
-  // Whether each of the finished byte strings is.
+  // Whether every byte string is valid UTF-8. Call it after `finish`.
   bool is_utf8() const;
 
   int64_t items, nulls = 0, values = 0;
-  Output validity, list_offsets, byte_offsets, data;
+  OutputBuffer validity, list_offsets, byte_offsets, data;
 
  private:
   void measure_scalars();
@@ -61,7 +62,7 @@ class FeatureArray {
 
   const ExampleParser& parser_;
   Span buffer_;
-  Place* places_;
+  FeaturePlace* places_;
   ValueType type_;
   bool lists_;
   int64_t bytes_ = 0;

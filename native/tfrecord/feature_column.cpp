@@ -30,7 +30,7 @@ FeatureColumn::FeatureColumn(const ArrowView& column, bool as_steps)
   ArrowView leaf = column;
   Bitmap step_validity;
   if (leaf.is_list()) {
-    shape = as_steps ? Shape::steps : Shape::list;
+    shape = as_steps ? FeatureShape::steps : FeatureShape::list;
     leaf = descend(leaf, row_offsets);
     if (as_steps && leaf.is_list()) {
       step_validity = leaf.validity();
@@ -43,16 +43,16 @@ FeatureColumn::FeatureColumn(const ArrowView& column, bool as_steps)
   take_values(leaf);
 
   const double* doubles = leaf.is_one_of("g") ? leaf.values<double>() : nullptr;
-  const Bitmap value_validity = shape == Shape::scalar ? Bitmap{} : leaf.validity();
+  const Bitmap value_validity = shape == FeatureShape::scalar ? Bitmap{} : leaf.validity();
   if (!doubles && !value_validity.bits && !step_validity.bits) return;
 
   // Row by row, since whatever lies under a null row does not count.
   for (int64_t row = 0; row < column.length(); ++row) {
     if (!present[row]) continue;
-    int64_t first = shape == Shape::scalar ? row : row_offsets[row];
-    int64_t end = shape == Shape::scalar ? row + 1 : row_offsets[row + 1];
+    int64_t first = shape == FeatureShape::scalar ? row : row_offsets[row];
+    int64_t end = shape == FeatureShape::scalar ? row + 1 : row_offsets[row + 1];
     const bool null_step = any_null(step_validity, first, end);
-    if (shape == Shape::steps) first = step_offsets[first], end = step_offsets[end];
+    if (shape == FeatureShape::steps) first = step_offsets[first], end = step_offsets[end];
     if (null_step || any_null(value_validity, first, end)) {
       row_with_inner_null = row;
       return;
@@ -79,7 +79,7 @@ void FeatureColumn::take_values(const ArrowView& leaf) {
     values = narrowed_.data();
   } else if (leaf.is_one_of("lL")) {
     values = leaf.values<int64_t>();
-  } else if (leaf.is_one_of("i") && shape != Shape::scalar) {
+  } else if (leaf.is_one_of("i") && shape != FeatureShape::scalar) {
     type = ValueType::int32;
     values = leaf.values<int32_t>();
   } else if (leaf.is_one_of("b")) {

@@ -10,7 +10,7 @@ namespace feedmill {
 
 enum class ValueType : uint8_t { int32, int64, float32, bytes };
 
-enum class Shape : uint8_t {
+enum class FeatureShape : uint8_t {
   scalar,  // a feature of one value
   list,    // a feature of many
   steps,   // a feature list
@@ -26,7 +26,7 @@ struct FeatureColumn {
   FeatureColumn(FeatureColumn&&) = default;
 
   std::string key;
-  Shape shape = Shape::scalar;
+  FeatureShape shape = FeatureShape::scalar;
   ValueType type = ValueType::int64;
   Bitmap present;
 

@@ -7,17 +7,17 @@ namespace feedmill {
 
 // Why reading stopped. All but the first two describe the record at which it did.
 enum class Stop {
-  enough,
+  enough,      // nothing is wrong: all the records that were asked for are read
   incomplete,  // the buffer ends here, or inside this frame
   bad_length,
   too_long,
   bad_checksum,
-  malformed,  // sound bytes, but neither an Example nor a SequenceExample
+  malformed,  // the checksums match, but it is neither an Example nor a SequenceExample
   too_many_keys,
 };
 
 // How far a kernel got: `bytes` is where the frame after its `rows` records starts.
-struct Progress {
+struct ReadProgress {
   int64_t rows = 0;
   size_t bytes = 0;
   Stop stop = Stop::enough;
@@ -29,13 +29,13 @@ class FrameReader {
   static constexpr size_t kGroup = 48;
 
   // Reads at most `rows` frames, of those that start before `limit`. Their records never add up to
-  // more than kMaxRecordBytes, so 32 bits hold any offset into them.
-  // Where the buffer as a whole `is_checked`, the records' own checksums are passed over.
+  // more than kMaxRecordBytes, so 32 bits hold any offset into them. `is_checked` says that the
+  // whole buffer has passed a checksum, so the records' own are skipped.
   FrameReader(Span buffer, int64_t rows, size_t limit, bool is_checked = false);
 
-  // Calls `take(record, row)` on each sound record, until it returns other than Stop::enough.
+  // Calls `take(record, row)` on each intact record, until it returns other than Stop::enough.
   template <typename Take>
-  Progress each(Take take) {
+  ReadProgress each(Take take) {
     Span records[kGroup];
     int64_t row = 0;
     while (const size_t count = next(records)) {

@@ -2,13 +2,13 @@
 
 namespace feedmill {
 
-Key::Key(std::string_view name, uint32_t index) : index(index), name(name) {}
+FeatureKey::FeatureKey(std::string_view name, uint32_t index) : index(index), name(name) {}
 
-void Key::expect(FeatureKind seen) {
+void FeatureKey::expect(FeatureKind seen) {
   constexpr size_t kLongestShortKey = 127 - 8;
   if (seen == kind || seen == FeatureKind::none || name.size() > kLongestShortKey) return;
   kind = seen;
-  // The bytes up to the key's end, with room on either side, and which of them count.
+  // The entry's bytes up to the key's end, padded on both sides, and a mask of those to compare.
   uint8_t bytes[4 + 4 + kLongestShortKey + 4] = {}, counts[sizeof bytes] = {};
   bytes[4] = bytes[6] = 0x0a;
   bytes[7] = name.size();
@@ -23,15 +23,15 @@ void Key::expect(FeatureKind seen) {
   overhead = name.size() + 8;
 }
 
-Key* KeyTable::find(std::string_view name, Key* previous) {
+FeatureKey* KeyTable::find(std::string_view name, FeatureKey* previous) {
   if (previous->next != &start_ && previous->next->name == name) return previous->next;
   if (const auto known = by_name_.find(name); known != by_name_.end()) {
-    // A key that is left out now and then must not lose its place.
+    // A key that some records leave out must stay in the predicted order.
     if (previous->next->next != known->second) previous->next = known->second;
     return known->second;
   }
   if (keys_.size() == kMostKeys) return nullptr;
-  Key* const key = &keys_.emplace_back(name, keys_.size());
+  FeatureKey* const key = &keys_.emplace_back(name, keys_.size());
   by_name_.emplace(key->name, key);
   key->next = previous->next;
   return previous->next = key;

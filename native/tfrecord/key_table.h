@@ -16,8 +16,8 @@ enum class FeatureKind : uint8_t { none, bytes, float32, int64 };
 
 constexpr size_t kMostKeys = 100'000;
 
-struct Key {
-  Key(std::string_view name, uint32_t index);
+struct FeatureKey {
+  FeatureKey(std::string_view name, uint32_t index);
 
   // An entry of under 128 bytes, with one string or one packed chunk of size n, is
   //   0a size 0a key_size key 12 n+4 kind n+2 0a n value
@@ -37,8 +37,9 @@ struct Key {
   void expect(FeatureKind seen);
 
   uint64_t first = 0, first_mask = 0, last = 0, last_mask = 0, tail = 0;
-  Key* next = this;
-  uint32_t overhead = UINT32_MAX;  // of a short entry; this large, nothing matches
+  FeatureKey* next = this;
+  uint32_t overhead =
+      UINT32_MAX;  // bytes of a short entry besides its value; UINT32_MAX matches nothing
   uint32_t index;
   FeatureKind kind = FeatureKind::none;
   std::string name;
@@ -49,19 +50,19 @@ class KeyTable {
   KeyTable() = default;
   KeyTable(const KeyTable&) = delete;
 
-  // Stands before a map's first key.
-  Key* start() { return &start_; }
+  // A sentinel that comes before a map's first key.
+  FeatureKey* start() { return &start_; }
 
   // Adds the key if it is new, and notes that it followed `previous`. Null if there are too many.
-  Key* find(std::string_view name, Key* previous);
+  FeatureKey* find(std::string_view name, FeatureKey* previous);
 
   size_t size() const { return keys_.size(); }
-  const Key& operator[](size_t index) const { return keys_[index]; }
+  const FeatureKey& operator[](size_t index) const { return keys_[index]; }
 
  private:
-  Key start_{"", 0};
-  std::deque<Key> keys_;
-  std::unordered_map<std::string_view, Key*> by_name_;
+  FeatureKey start_{"", 0};
+  std::deque<FeatureKey> keys_;
+  std::unordered_map<std::string_view, FeatureKey*> by_name_;
 };
 
 }  // namespace feedmill

@@ -8,8 +8,8 @@
 #include <immintrin.h>
 #endif
 
-// Both passes take 64 bytes at a time, with a bit for each byte that ends a varint. The values can
-// then be found apart from each other, where a byte-wise loop waits for each to find the next.
+// Counting and decoding both take 64 bytes at a time, with a bit for each byte that ends a varint.
+// Values are then found independently, where a byte-wise loop must finish one to find the next.
 
 namespace feedmill {
 namespace {
@@ -19,9 +19,9 @@ constexpr size_t kWindow = 64;
 inline uint64_t low_bits(size_t count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 
 // Up to 64 bytes, from any of which a whole varint may be loaded.
-class Window {
+class VarintWindow {
  public:
-  Window(const uint8_t* at, size_t left, bool is_vectorised = false) : data(at) {
+  VarintWindow(const uint8_t* at, size_t left, bool is_vectorised = false) : data(at) {
     if (left < sizeof copy_) {
       std::memset(copy_, 0, sizeof copy_);
       data = static_cast<const uint8_t*>(std::memcpy(copy_, at, left));
@@ -63,20 +63,20 @@ inline int64_t count_run(Span run, Ends ends_of) {
 }
 
 inline int64_t count_portable(Span run) {
-  return count_run(run, [](const uint8_t* at, size_t left) { return Window(at, left).ends; });
+  return count_run(run, [](const uint8_t* at, size_t left) { return VarintWindow(at, left).ends; });
 }
 
 // Decodes the varints that end in the window at `at`, and moves past them.
 template <typename T>
 inline T* get_window(const uint8_t*& at, size_t left, T* out, bool& fits) {
-  const Window window(at, left);
+  const VarintWindow window(at, left);
   size_t start = 0;
   uint64_t changed = 0;
   for (uint64_t ends = window.ends; ends; ends &= ends - 1) {
     const size_t end = __builtin_ctzll(ends) + 1, size = end - start;
     const uint8_t* const varint = window.data + start;
     const int64_t value = size > 8 ? get_varint(varint, size)
-                                   : squeeze_groups(load<uint64_t>(varint) & kVarintHead[size]);
+                                   : join_7bit_groups(load<uint64_t>(varint) & kVarintHead[size]);
     changed |= value ^ (*out++ = static_cast<T>(value));
     start = end;
   }
@@ -96,12 +96,14 @@ inline T* get_run(Span run, T* out) {
 
 #if defined(FEEDMILL_X86)
 FEEDMILL_AVX2 int64_t count_avx2(Span run) {
-  return count_run(run, [](const uint8_t* at, size_t left) { return Window(at, left, true).ends; });
+  return count_run(
+      run, [](const uint8_t* at, size_t left) { return VarintWindow(at, left, true).ends; });
 }
 
-// By the varints that start in eight bytes: for each, the places of its first four bytes.
-struct Spreads {
-  constexpr Spreads() {
+// Byte shuffles, indexed by a mask of the varints that start in eight bytes. Each moves a varint's
+// first four bytes to a lane of its own.
+struct ExpandShuffles {
+  constexpr ExpandShuffles() {
     for (int starts = 0; starts < 256; ++starts) {
       for (int byte = 0, lane = 0; byte < 8; ++byte) {
         if (starts >> byte & 1) picks[starts][lane++] = byte * 0x01010101 + 0x03020100;
@@ -112,7 +114,7 @@ struct Spreads {
   alignas(32) uint32_t picks[256][8] = {};
 };
 
-constexpr Spreads kSpreads;
+constexpr ExpandShuffles kExpandShuffles;
 
 // Eight bytes at a time, where all values have at most four: moves each to a lane of its own, and
 // adds up its 7-bit groups by multiplying. Any other window takes the scalar path.
@@ -120,7 +122,7 @@ template <typename T>
 FEEDMILL_AVX2 T* get_run_avx2(Span run, T* out) {
   bool fits = true;
   for (const uint8_t *at = run.data, *end = at + run.size; at != end;) {
-    const Window window(at, end - at, true);
+    const VarintWindow window(at, end - at, true);
     const uint64_t continued = ~window.ends & low_bits(end - at), two = continued & continued >> 1;
     if (two & two >> 2) {
       out = get_window(at, end - at, out, fits);
@@ -132,7 +134,7 @@ FEEDMILL_AVX2 T* get_run_avx2(Span run, T* out) {
       const uint8_t own = starts >> first;
       const __m256i bytes = _mm256_broadcastsi128_si256(load<__m128i>(window.data + first));
       const __m256i words = _mm256_shuffle_epi8(
-          bytes, _mm256_load_si256(reinterpret_cast<const __m256i*>(kSpreads.picks[own])));
+          bytes, _mm256_load_si256(reinterpret_cast<const __m256i*>(kExpandShuffles.picks[own])));
       // Subtracting one from the marks of last bytes sets every bit below the first of them.
       const __m256i marks = ~words & _mm256_set1_epi8(-128);
       const __m256i groups =

@@ -9,13 +9,14 @@ namespace feedmill {
 constexpr size_t kDecodeSlack = 128;
 
 // Drops the continuation bits of a varint's first eight bytes, which is the inverse of put_varint.
-inline uint64_t squeeze_groups(uint64_t word) {
+inline uint64_t join_7bit_groups(uint64_t word) {
   word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
   word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
   return (word & 0xfffffff) | (word & 0x0fffffff00000000) >> 4;
 }
 
-// Which bits of a varint's first eight bytes, and of its next two, belong to it. By its size.
+// Masks of the bits that belong to a varint, in its first eight bytes and in its next two. Indexed
+// by its size.
 inline constexpr uint64_t kVarintHead[11] = {
     0,     0xff,  0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff,
     ~0ull, ~0ull, ~0ull};
@@ -24,7 +25,7 @@ inline constexpr uint16_t kVarintTail[11] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0x
 // A varint of `size` bytes, at most ten. Ten bytes must be readable.
 inline uint64_t get_varint(const uint8_t* at, size_t size) {
   const uint64_t tail = load<uint16_t>(at + 8) & kVarintTail[size];
-  return squeeze_groups(load<uint64_t>(at) & kVarintHead[size]) | (tail & 0x7f) << 56 |
+  return join_7bit_groups(load<uint64_t>(at) & kVarintHead[size]) | (tail & 0x7f) << 56 |
          tail >> 8 << 63;
 }
 
@@ -38,8 +39,8 @@ inline bool is_one_varint(const uint8_t* at, size_t size) {
 // How many varints fill `run`. -1 if the last is unfinished, or one is longer than ten bytes.
 int64_t count_varints(Span run);
 
-// Decodes a run that count_varints has passed, and returns the end of the values.
-// The first returns null if a value does not fit.
+// Decodes a run that count_varints has accepted, and returns the end of the values. The int32
+// overload returns null if a value does not fit.
 int32_t* get_varints(Span run, int32_t* out);
 int64_t* get_varints(Span run, int64_t* out);
 

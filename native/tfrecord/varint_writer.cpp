@@ -47,10 +47,10 @@ FEEDMILL_AVX2 int64_t size_of_run_avx2(const T* values, int64_t count) {
   return size_of_run(values, count);
 }
 
-// For four varints in 32-bit lanes, the bytes to keep. A lane's size, less one, has its low bit in
-// the index's low half and its high bit in the high half.
-struct Squeezes {
-  constexpr Squeezes() {
+// Byte shuffles that drop the unused bytes of four varints in 32-bit lanes. For each lane, the
+// index has the low bit of (size - 1) in its low half, and the high bit in its high half.
+struct CompressShuffles {
+  constexpr CompressShuffles() {
     for (int index = 0; index < 256; ++index) {
       for (int lane = 0; lane < 4; ++lane) {
         const int size = 1 + (index >> lane & 1) + 2 * (index >> (4 + lane) & 1);
@@ -63,7 +63,7 @@ struct Squeezes {
   uint8_t sizes[256] = {};
 };
 
-constexpr Squeezes kSqueezes;
+constexpr CompressShuffles kCompressShuffles;
 
 // Eight values in 32-bit lanes. False if any is negative, or takes over four bytes.
 template <typename T>
@@ -94,9 +94,9 @@ FEEDMILL_AVX2 uint8_t* put_run_avx2(uint8_t* out, const T* values, int64_t count
     const int low = _mm256_movemask_ps(_mm256_castsi256_ps(goes_on[0] ^ goes_on[1] ^ goes_on[2]));
     const int high = _mm256_movemask_ps(_mm256_castsi256_ps(goes_on[1]));
     const int first = (low & 15) | (high & 15) << 4, second = low >> 4 | (high & 0xf0);
-    const __m256i picks = _mm256_set_m128i(load<__m128i>(kSqueezes.picks[second]),
-                                           load<__m128i>(kSqueezes.picks[first]));
-    const int sizes[] = {kSqueezes.sizes[first], kSqueezes.sizes[second]};
+    const __m256i picks = _mm256_set_m128i(load<__m128i>(kCompressShuffles.picks[second]),
+                                           load<__m128i>(kCompressShuffles.picks[first]));
+    const int sizes[] = {kCompressShuffles.sizes[first], kCompressShuffles.sizes[second]};
     bytes = _mm256_shuffle_epi8(bytes, picks);
     store(out, _mm256_castsi256_si128(bytes));
     store(out + sizes[0], _mm256_extracti128_si256(bytes, 1));
@@ -105,8 +105,8 @@ FEEDMILL_AVX2 uint8_t* put_run_avx2(uint8_t* out, const T* values, int64_t count
   return put_run(out, values, count);
 }
 
-// Encodes a vector of values at once: spreads each into 7-bit groups, one to a byte, and squeezes
-// out the bytes above its highest group. A value too large for its lane takes the scalar path.
+// Encodes a vector of values at once: splits each into 7-bit groups, one to a byte, and drops the
+// bytes above its highest group. A value too large for its lane takes the scalar path.
 template <typename T>
 FEEDMILL_AVX512 uint8_t* put_run_avx512(uint8_t* out, const T* values, int64_t count) {
   constexpr bool kWide = sizeof(T) == 8;

@@ -9,11 +9,11 @@ enum WireType : uint32_t { kVarint, kFixed64, kDelimited, kGroupStart, kGroupEnd
 
 constexpr uint32_t tag_of(uint32_t number, WireType type) { return number << 3 | type; }
 
-class Fields {
+class WireReader {
  public:
-  explicit Fields(Span message) : at_(message.data), end_(message.data + message.size) {}
+  explicit WireReader(Span message) : at_(message.data), end_(message.data + message.size) {}
 
-  // False at the end, and at a field that is malformed. Groups, a relic, are passed over.
+  // False at the end, and at a field that is malformed. Protobuf's deprecated groups are skipped.
   bool next() {
     if (end_ - at_ >= 2 && (at_[0] & 0x87) == kDelimited && at_[0] >= 8) {
       tag = *at_++;
@@ -23,7 +23,7 @@ class Fields {
     return at_ != end_ && next_of_any_type();
   }
 
-  bool sound() const { return sound_; }
+  bool well_formed() const { return well_formed_; }
   const uint8_t* position() const { return at_; }
 
   uint32_t tag = 0;
@@ -70,11 +70,11 @@ class Fields {
     return true;
   }
 
-  bool fail() { return sound_ = false; }
+  bool fail() { return well_formed_ = false; }
 
   const uint8_t* at_;
   const uint8_t* end_;
-  bool sound_ = true;
+  bool well_formed_ = true;
 };
 
 }  // namespace feedmill

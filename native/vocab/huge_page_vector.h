@@ -9,15 +9,15 @@
 
 namespace feedmill {
 
-// Asks for huge pages, without which each random access also misses in the address cache.
+// Asks for huge pages, without which each random access also misses in the TLB.
 template <typename T>
-struct HugePages {
+struct HugePageAllocator {
   using value_type = T;
   static constexpr size_t kPage = 2 << 20;
 
-  HugePages() = default;
+  HugePageAllocator() = default;
   template <typename U>
-  HugePages(const HugePages<U>&) {}
+  HugePageAllocator(const HugePageAllocator<U>&) {}
 
   T* allocate(size_t count) {
     const size_t size = count * sizeof(T);
@@ -30,11 +30,11 @@ struct HugePages {
   }
   void deallocate(T* memory, size_t) { std::free(memory); }
 
-  bool operator==(const HugePages&) const { return true; }
-  bool operator!=(const HugePages&) const { return false; }
+  bool operator==(const HugePageAllocator&) const { return true; }
+  bool operator!=(const HugePageAllocator&) const { return false; }
 };
 
 template <typename T>
-using PagedVector = std::vector<T, HugePages<T>>;
+using HugePageVector = std::vector<T, HugePageAllocator<T>>;
 
 }  // namespace feedmill

@@ -120,10 +120,10 @@ void ValueTable::reserve(uint64_t values) {
   while (uint64_t{1} << (bits - 1) < values) ++bits;
   if (bits > 32) throw std::length_error("a vocabulary holds at most 2^31 values");
   if (bits == 32 - shift_) return;
-  PagedVector<Slot> old(size_t{1} << bits);
+  HugePageVector<Slot> old(size_t{1} << bits);
   old.swap(slots_);
   shift_ = 32 - bits;
-  // Homes follow the hashes' leading bits, so this writes almost in order.
+  // A value's home slot is its hash's leading bits, so this writes almost in order.
   for (const Slot slot : old) {
     if (slot.number == 0) continue;
     size_t at = home(slot.hash);
@@ -134,13 +134,13 @@ void ValueTable::reserve(uint64_t values) {
 
 void ValueTable::drop_slots() {
   shift_ = 32 - kFewestSlotBits;
-  slots_ = PagedVector<Slot>(1 << kFewestSlotBits);
+  slots_ = HugePageVector<Slot>(1 << kFewestSlotBits);
 }
 
 void ValueTable::clear() {
   drop_slots();
-  entries_ = PagedVector<Entry>(1);
-  arena_ = PagedVector<uint8_t>();
+  entries_ = HugePageVector<Entry>(1);
+  arena_ = HugePageVector<uint8_t>();
 }
 
 }  // namespace feedmill

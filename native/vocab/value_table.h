@@ -26,7 +26,7 @@ class ValueTable {
   void add(const ArrowView& values, const int64_t* weights);
   // Writes each value's number, or 0. Any number of threads may do so at once.
   void find(const ArrowView& values, int64_t* out) const;
-  // Frees what `add` and `find` need, and keeps the values.
+  // Frees the hash table, which `add` and `find` need, and keeps the values.
   void drop_slots();
   void clear();
 
@@ -55,9 +55,9 @@ class ValueTable {
 
   bool holds_bytes_;
   int shift_;
-  PagedVector<Slot> slots_;
-  PagedVector<Entry> entries_;
-  PagedVector<uint8_t> arena_;
+  HugePageVector<Slot> slots_;
+  HugePageVector<Entry> entries_;
+  HugePageVector<uint8_t> arena_;
 };
 
 }  // namespace feedmill

@@ -108,7 +108,7 @@ def plan_packs(
     homes: Any = None,
     /,
 ) -> tuple[pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer]:
-    """`sizes` is int32, a row for each resource. Gives packing::Plan's samples and starts
+    """`sizes` is int32, a row for each resource. Gives PackPlan's samples and starts
     (uint32), loads (int64), and its kinds' sizes (int32) and counts (uint32). `homes` is uint32."""
 
 class ProfileBatch: ...

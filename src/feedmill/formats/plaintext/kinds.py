@@ -8,7 +8,7 @@ import pyarrow as pa
 from feedmill.columns import nested
 from feedmill.formats.options import ReadOptions
 
-# The bits of Kind in native/text/value_kinds.h, which says what each means.
+# The bits of ValueKind in native/text/value_kinds.h, which says what each means.
 (
     INTEGER,
     NEGATIVE,
