@@ -90,12 +90,12 @@ def pack_rows(
 
 class Rows:
     def __init__(
-        self, shapes: Sequence[tuple[int, int, bool]], strands: int, runs: Sequence[Any], /
+        self, shapes: Sequence[tuple[int, int, bool]], ragged_count: int, runs: Sequence[Any], /
     ) -> None:
         """A shape is a group's columns, a value's bytes, and whether it comes out by rows."""
 
 def gather_rows(picks: Sequence[tuple[Rows, Any, int, int]], count: int, /) -> list[pa.Buffer]:
-    """Each group's matrix, then each strand's bytes."""
+    """Each group's matrix, then each ragged buffer's bytes."""
 
 def plan_packs(
     sizes: Any,
@@ -105,11 +105,12 @@ def plan_packs(
     whole_steps: bool,
     count_key: int,
     order_key: int,
-    homes: Any = None,
+    previous_packs: Any = None,
     /,
 ) -> tuple[pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer]:
     """`sizes` is int32, a row for each resource. Gives PackPlan's samples and starts
-    (uint32), loads (int64), and its kinds' sizes (int32) and counts (uint32). `homes` is uint32."""
+    (uint32), loads (int64), and its kinds' sizes (int32) and counts (uint32).
+    `previous_packs` is uint32."""
 
 class ProfileBatch: ...
 

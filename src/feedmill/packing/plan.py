@@ -18,7 +18,7 @@ from feedmill.runtime.arguments import whole_number
 VERSION = 1
 """Stored beside whatever rests on a plan. Any change to a plan needs a new one."""
 
-Homes = npt.NDArray[np.uint32]
+PackNumbers = npt.NDArray[np.uint32]
 """The number of each sample's pack."""
 
 
@@ -53,12 +53,12 @@ class Plan(Sequence[list[int]]):
         order_draw: int = 0,
         least_packs: int = 0,
         whole_steps: bool = True,
-        homes: Homes | None = None,
+        previous_packs: PackNumbers | None = None,
     ) -> None:
         """The draws pick among a seed's plans, and `order_draw` has no effect on the length.
 
-        Samples with the same one of `homes` are kept apart if they can be. It is overwritten with
-        this plan's own, which do not depend on what it held.
+        Samples that share a pack in `previous_packs` are kept apart if they can be. It is
+        overwritten with this plan's packs, which do not depend on what it held.
         """
         self._ranks, self._given, self._capacity = ranks, samples.given, samples.capacity
         # The kernel takes the last resource for the length. One that no sample uses would only
@@ -74,7 +74,7 @@ class Plan(Sequence[list[int]]):
             whole_steps,
             randomness.key(seed, "pack", "count", count_draw),
             randomness.key(seed, "pack", "order", order_draw),
-            homes,
+            previous_packs,
         )
         self._members: npt.NDArray[Any] = np.frombuffer(members, np.uint32)
         if samples.numbers is not None:

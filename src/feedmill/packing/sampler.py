@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown, warn
 from feedmill.packing import plan
-from feedmill.packing.plan import Homes, Plan
+from feedmill.packing.plan import PackNumbers, Plan
 from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import flag, whole_number
@@ -21,7 +21,7 @@ _TRIES = 3
 class _Epoch(NamedTuple):
     number: int
     plan: Plan
-    homes: Homes
+    pack_of: PackNumbers
 
 
 class PackSampler:
@@ -119,9 +119,9 @@ class PackSampler:
 
     def _plant(self, seed: int) -> None:
         self._seed = seed
-        homes = self._apart()
-        self._planned = _Epoch(0, Plan(self._samples, self._world_size, seed, homes=homes), homes)
-        self._packs = len(self._planned.plan)
+        pack_of = self._apart()
+        plan = Plan(self._samples, self._world_size, seed, previous_packs=pack_of)
+        self._planned, self._packs = _Epoch(0, plan, pack_of), len(plan)
         digest = hashlib.blake2b(repr(self._samples.given).encode(), digest_size=8)
         for (_, most), row in sorted(
             zip(self._samples.capacity.items(), self._samples.sizes, strict=True),
@@ -135,13 +135,13 @@ class PackSampler:
     def _plan_of(self, epoch: int) -> Plan:
         if epoch != self._planned.number:
             if epoch == self._planned.number + 1:
-                earlier = self._planned.homes
+                earlier = self._planned.pack_of
             else:
-                earlier = self._draw(epoch - 1, self._apart()).homes if epoch else self._apart()
+                earlier = self._draw(epoch - 1, self._apart()).pack_of if epoch else self._apart()
             self._planned = self._draw(epoch, earlier)
         return self._planned.plan
 
-    def _draw(self, epoch: int, earlier: Homes) -> _Epoch:
+    def _draw(self, epoch: int, earlier: PackNumbers) -> _Epoch:
         # Trainers reckon their schedule from one len(), so no epoch may be longer than the first.
         # The first's count_draw always gives its length, and still deals the samples afresh.
         draws = [*range(epoch * _TRIES, (epoch + 1) * _TRIES), 0]
@@ -153,12 +153,12 @@ class PackSampler:
                 count_draw=draws.pop(0),
                 order_draw=epoch,
                 least_packs=self._packs,
-                homes=(homes := earlier.copy()),
+                previous_packs=(pack_of := earlier.copy()),
             )
             if len(tried) == self._packs:
-                return _Epoch(epoch, tried, homes)
+                return _Epoch(epoch, tried, pack_of)
 
-    def _apart(self) -> Homes:
+    def _apart(self) -> PackNumbers:
         return np.arange(self._samples.sizes.shape[1], dtype=np.uint32)
 
     def _check(self, state: Mapping[str, Any]) -> None:

@@ -27,7 +27,7 @@ class RowBlock(NamedTuple):
     """The layout's groups, a row at a time."""
     widths: list[int]
     """The bytes of a value in each group."""
-    strands: Sequence[tuple[Any, Any]]
+    ragged: Sequence[tuple[Any, Any]]
 
 
 class Run(NamedTuple):
@@ -60,7 +60,7 @@ class BlockPacker:
         self._shapes = [
             (len(g.columns), g.dtype.itemsize, g.key is not None) for g in layout.groups
         ]
-        self._strands = sum(form.strands for form in layout.forms.values())
+        self._ragged_count = sum(form.buffer_count for form in layout.forms.values())
         # Columns that the kernel cannot read as they are, which are converted and appended.
         self._unusual: list[tuple[str, DType]] = []
         self._wanted = [
@@ -75,10 +75,10 @@ class BlockPacker:
         """Raises RowError for a null or a value that would change."""
         if self._has_structs:
             batch = flattened(batch)
-        strands = [
-            strand
+        ragged = [
+            buffer
             for name, form in self.layout.forms.items()
-            for strand in forms.split(form, batch.column(name))
+            for buffer in forms.split(form, batch.column(name))
         ]
         try:
             records, widths = _native.pack_rows(self._for_kernel(batch), self._wanted, allocate)
@@ -86,11 +86,11 @@ class BlockPacker:
             group, (column, row) = self.layout.groups[fault.args[0]], fault.args[1:]
             name = group.columns[column]
             raise numbers.fault(batch.column(name), row, name, group.dtype) from None
-        return Run(RowBlock(records, widths, strands), 0, len(batch))
+        return Run(RowBlock(records, widths, ragged), 0, len(batch))
 
     def joined(self, runs: Sequence[Run]) -> _native.Rows:
         """The runs' rows, numbered from 0. Nothing is copied."""
-        return _native.Rows(self._shapes, self._strands, runs)
+        return _native.Rows(self._shapes, self._ragged_count, runs)
 
     def gather(self, picks: Sequence[Picks], count: int) -> Any:
         """A batch of numpy arrays that share no memory with the blocks."""
@@ -131,5 +131,5 @@ class BlockPacker:
 
 
 def nbytes(run: Run) -> int:
-    """What a whole block's strands take."""
-    return sum(int(offsets[-1] - offsets[0]) + offsets.nbytes for _, offsets in run.block.strands)
+    """What a whole block's ragged buffers take."""
+    return sum(int(offsets[-1] - offsets[0]) + offsets.nbytes for _, offsets in run.block.ragged)

@@ -1,6 +1,6 @@
 """Columns that are not one number a row: lists, tensors and strings, to any depth.
 
-Such a column is split into strands: flat arrays, of values or of lengths, in which each row owns
+Such a column is split into ragged buffers: flat arrays of values or lengths, in which each row owns
 one run. Fetching rows is then the same copy of runs for every type, and `join` undoes the split.
 """
 
@@ -20,7 +20,7 @@ from feedmill.tensors.numbers import Array, DType
 from feedmill.tensors.ragged import Ragged
 
 Form: TypeAlias = "_Number | _Bytes | _Fixed | _List"
-Strand = tuple[Array, Offsets]
+RaggedBuffer = tuple[Array, Offsets]
 """A flat array, and where each row's run starts in its bytes."""
 
 
@@ -35,7 +35,7 @@ def form_of(column: str, kind: pa.DataType, pad: Any = None) -> Form:
     return form
 
 
-def split(form: Form, array: pa.Array) -> list[Strand]:
+def split(form: Form, array: pa.Array) -> list[RaggedBuffer]:
     return list(form.split(array, np.arange(len(array) + 1, dtype=np.int64)))
 
 
@@ -81,11 +81,13 @@ def _has_list(form: Form) -> bool:
     return isinstance(form, _List) or (isinstance(form, _Fixed) and _has_list(form.items))
 
 
-def _strand(values: Array, rows: Offsets) -> Strand:
+def _ragged(values: Array, rows: Offsets) -> RaggedBuffer:
     return values, rows * values.itemsize
 
 
-def _split_items(form: Form, items: pa.Array, offsets: Offsets, rows: Offsets) -> Iterator[Strand]:
+def _split_items(
+    form: Form, items: pa.Array, offsets: Offsets, rows: Offsets
+) -> Iterator[RaggedBuffer]:
     try:
         yield from form.split(items, offsets[rows])
     except RowError as error:
@@ -94,29 +96,29 @@ def _split_items(form: Form, items: pa.Array, offsets: Offsets, rows: Offsets) -
 
 
 # In each `split` below, row i of the column owns the values of `array` from rows[i] to rows[i + 1].
-# Each `join` takes its own strands from `strands`, and makes `count` values.
+# Each `join` takes its own from `buffers`, and makes `count` values.
 
 
 @dataclass(frozen=True)
 class _Number:
     column: str
     dtype: DType
-    strands = 1
+    buffer_count = 1
 
-    def split(self, array: pa.Array, rows: Offsets) -> Iterator[Strand]:
-        yield _strand(numbers.values_of(array, self.column), rows)
+    def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
+        yield _ragged(numbers.values_of(array, self.column), rows)
 
-    def join(self, strands: Iterator[pa.Buffer], count: int) -> Any:
-        return np.frombuffer(next(strands), self.dtype)
+    def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
+        return np.frombuffer(next(buffers), self.dtype)
 
 
 @dataclass(frozen=True)
 class _Bytes:
     column: str
     kind: pa.DataType
-    strands = 2
+    buffer_count = 2
 
-    def split(self, array: pa.Array, rows: Offsets) -> Iterator[Strand]:
+    def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array).cast(self.kind)
         numbers.refuse_nulls(array, self.column)
         if nested.is_text(self.kind):
@@ -126,13 +128,13 @@ class _Bytes:
             offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
         else:
             offsets, content = np.zeros(1, np.int64), None
-        yield _strand(np.diff(offsets), rows)
-        yield _strand(np.frombuffer(content or b"", np.uint8), offsets[rows])
+        yield _ragged(np.diff(offsets), rows)
+        yield _ragged(np.frombuffer(content or b"", np.uint8), offsets[rows])
 
-    def join(self, strands: Iterator[pa.Buffer], count: int) -> Any:
-        offsets = nested.offsets_of(np.frombuffer(next(strands), np.int64))
-        buffers = [None, pa.py_buffer(offsets), next(strands)]
-        return pa.Array.from_buffers(self.kind, count, buffers).to_pylist()
+    def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
+        offsets = nested.offsets_of(np.frombuffer(next(buffers), np.int64))
+        parts = [None, pa.py_buffer(offsets), next(buffers)]
+        return pa.Array.from_buffers(self.kind, count, parts).to_pylist()
 
 
 @dataclass(frozen=True)
@@ -144,18 +146,18 @@ class _Fixed:
     """The stored axes in the tensor's own order, where that differs."""
 
     @property
-    def strands(self) -> int:
-        return self.items.strands
+    def buffer_count(self) -> int:
+        return self.items.buffer_count
 
-    def split(self, array: pa.Array, rows: Offsets) -> Iterator[Strand]:
+    def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array)
         numbers.refuse_nulls(array, self.column)
         offsets, items = nested.list_parts(array)
         return _split_items(self.items, items, offsets, rows)
 
-    def join(self, strands: Iterator[pa.Buffer], count: int) -> Any:
+    def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
         size = prod(self.shape)
-        items = self.items.join(strands, count * size)
+        items = self.items.join(buffers, count * size)
         if not isinstance(items, np.ndarray):
             return Ragged(items, np.arange(count + 1, dtype=np.int64) * size)
         tensor = items.reshape(count, *self.shape, *items.shape[1:])
@@ -171,20 +173,20 @@ class _List:
     pad: Any
 
     @property
-    def strands(self) -> int:
-        return 1 + self.items.strands
+    def buffer_count(self) -> int:
+        return 1 + self.items.buffer_count
 
-    def split(self, array: pa.Array, rows: Offsets) -> Iterator[Strand]:
+    def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array)
         numbers.refuse_nulls(array, self.column)
         offsets, items = nested.list_parts(array)
-        yield _strand(np.diff(offsets), rows)
+        yield _ragged(np.diff(offsets), rows)
         yield from _split_items(self.items, items, offsets, rows)
 
-    def join(self, strands: Iterator[pa.Buffer], count: int) -> Any:
-        lengths = np.frombuffer(next(strands), np.int64)
+    def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
+        lengths = np.frombuffer(next(buffers), np.int64)
         offsets = nested.offsets_of(lengths)
-        items = self.items.join(strands, int(offsets[-1]))
+        items = self.items.join(buffers, int(offsets[-1]))
         if self.pad is None:
             return Ragged(items, offsets)
         longest = int(lengths.max(initial=0))

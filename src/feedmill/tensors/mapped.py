@@ -50,8 +50,8 @@ class MappedRows:
         runs = []
         for rows, widths, places in self._saved:
             records, *rest = (content.slice(*place) for place in places)
-            strands = list(zip(rest[::2], rest[1::2], strict=True))
-            runs.append(Run(RowBlock(records, widths, strands), 0, rows))
+            ragged = list(zip(rest[::2], rest[1::2], strict=True))
+            runs.append(Run(RowBlock(records, widths, ragged), 0, rows))
         return self._packer.joined(runs)
 
 
@@ -66,7 +66,7 @@ def checked_indices(indices: Iterable[int], length: int) -> np.ndarray[Any, np.d
 def _save(run: Run, file: IO[bytes]) -> tuple[int, list[int], Sequence[tuple[int, int]]]:
     """The rows, the widths, and each buffer's offset and size in the file."""
     buffers = [run.block.records]
-    for values, offsets in run.block.strands:
+    for values, offsets in run.block.ragged:
         buffers += [values.view(np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]]
     places = []
     for buffer in buffers:
