@@ -1,9 +1,13 @@
+import threading
+
 import numpy as np
 import pyarrow as pa
 import pytest
+import transformers
 
 import feedmill as fm
-from tests.encoders import SIZE, encoded, matrix, save_encoder
+from feedmill.cli import heap
+from tests.encoders import SIZE, encoded, matrix, save_encoder, watch
 
 
 @pytest.fixture
@@ -32,3 +36,17 @@ def test_embed_writes_vectors_warns_once_and_is_then_up_to_date(feedmill, argume
 def test_a_wrong_column_is_wrong_usage(feedmill, arguments):
     status, _, err = feedmill(*arguments, "--column", "bdy")
     assert (status, err) == (2, 'error: there is no column "bdy". Did you mean "body"?\n')
+
+
+def test_the_command_trims_the_heap_while_the_model_runs(feedmill, arguments, monkeypatch):
+    trimmed, seen = threading.Event(), []
+    monkeypatch.setattr(heap, "_malloc_trim", lambda _: trimmed.set())
+    monkeypatch.setattr(heap, "_SECONDS_BETWEEN_TRIMS", 0.01)
+
+    def wait_for_a_trim(_):
+        trimmed.clear()
+        seen.append(trimmed.wait(30))
+
+    watch(monkeypatch, transformers.BertModel, wait_for_a_trim)
+    assert feedmill(*arguments, "--column", "body")[0] == 0
+    assert set(seen) == {True}

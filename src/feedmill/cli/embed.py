@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from feedmill.cli import options
+from feedmill.cli import heap, options
 from feedmill.cli.writing import Writing
 from feedmill.runtime import progress
 
@@ -44,5 +44,5 @@ def embed(sources: tuple[str, ...], dest: str, column: str, model: str, **flags:
     """
     writing = Writing(dest, flags)
     settings = {name: flags.pop(name) for name in _OPTIONS}
-    with progress.shown():
+    with heap.trimmed(), progress.shown():
         writing.write(options.open_dataset(sources, flags).embed(column, model, **settings))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from feedmill.cli import options
+from feedmill.cli import heap, options
 from feedmill.cli.embed import device
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
@@ -46,7 +46,7 @@ def webrpg(input_dir: str, output_dir: str, model: str, **flags: Any) -> None:
     started = time.perf_counter()
     from feedmill.recipes.webrpg import embed_pages
 
-    with progress.shown() as report:
+    with heap.trimmed(), progress.shown() as report:
         paths = embed_pages(input_dir, output_dir, model, **flags)
     seconds = time.perf_counter() - started
     kept = f"; {counted(report.reused_rows, 'page')} already done" if report.reused_rows else ""

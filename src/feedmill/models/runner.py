@@ -5,9 +5,7 @@ cores, which wait for each other after every operator, and it keeps to `workers`
 batch at a time, while the other threads prepare the next ones and write the last.
 """
 
-import ctypes
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,9 +24,7 @@ R = TypeVar("R")
 # More is no faster on one core, and takes more memory on each.
 _CPU_TOKENS = 512
 _GPU_TOKENS = 32768
-_SECONDS_BETWEEN_TRIMS = 1.0
 
-_malloc_trim: Callable[[int], int] | None = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _thread_count_lock = threading.Lock()
 
 
@@ -37,7 +33,6 @@ class Runner:
         self._device = device
         self._tokens = _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS
         self._device_lock = threading.Lock()
-        self._trimmed_at = time.monotonic()
 
     def batches(self, lengths: Integers, most_rows: int | None = None) -> list[Integers]:
         return batching.by_length(lengths, self._tokens, most_rows)
@@ -51,7 +46,6 @@ class Runner:
     ) -> list[tuple[Integers, R]]:
         """`forward(prepare(rows))`, in as many parts as memory demands. Only for a pool's job."""
         _keep_to_one_core()
-        self._trim_heap()
         tokens = len(rows) * int(lengths[rows].max())
         if tokens <= self._tokens or len(rows) == 1:
             inputs = prepare(rows)
@@ -73,12 +67,6 @@ class Runner:
         middle = -(-len(rows) // 2)
         halves = rows[:middle], rows[middle:]
         return [part for half in halves for part in self.run(half, lengths, prepare, forward)]
-
-    def _trim_heap(self) -> None:
-        """Tensors of ever-changing sizes leave holes in glibc's heap, of hundreds of megabytes."""
-        if _malloc_trim and time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
-            self._trimmed_at = time.monotonic()
-            _malloc_trim(0)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
