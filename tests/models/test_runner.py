@@ -1,10 +1,13 @@
+import gc
 import threading
+from inspect import getattr_static
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 import transformers
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import feedmill as fm
 from feedmill.models import devices, linear
@@ -74,7 +77,6 @@ def test_each_batch_takes_one_core_and_the_users_settings_stay(model, monkeypatc
             torch.get_default_dtype(),
             torch.get_rng_state().tolist(),
             transformers.logging.get_verbosity(),
-            vars(transformers.PreTrainedModel)["from_pretrained"],
         )
 
     seen = set()
@@ -93,6 +95,22 @@ def test_each_batch_takes_one_core_and_the_users_settings_stay(model, monkeypatc
         assert seen == {(1, 3)}
     finally:
         torch.set_num_threads(original)
+
+
+def test_transformers_and_the_garbage_collector_are_left_alone(model, tmp_path):
+    def host():
+        classes = transformers.PreTrainedModel, transformers.BertModel, transformers.AutoModel
+        loaders = [getattr_static(kind, "from_pretrained") for kind in classes]
+        owners = {getattr(each, "__module__", "") for k in classes for each in vars(k).values()}
+        ours = [owner for owner in owners if str(owner).startswith("feedmill")]
+        return loaders, ours, gc.isenabled(), gc.get_threshold()
+
+    before, during = host(), []
+    # A patch that is undone afterwards would show while the layers are made.
+    with register_module_parameter_registration_hook(lambda *_: during.append(host())):
+        fm.read(pa.table({"text": texts(20)})).embed("text", model).write(tmp_path / "out")
+    assert during
+    assert [each for each in [*during, host()] if each != before] == []
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules as st
 
 import feedmill as fm
+from feedmill.models import loading
 from tests.encoders import (
     MINILM,
     SIZE,
@@ -161,6 +163,39 @@ def test_missing_weights_are_an_error_only_if_the_output_needs_them(plain, tmp_p
         embedded(TEXTS, model)
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("BertModel", {}),
+        ("BertForMaskedLM", {}),
+        ("T5EncoderModel", {"d_model": SIZE, "d_ff": 32, "d_kv": 8}),
+        ("RoFormerModel", {}),
+        ("MarkupLMModel", {"max_depth": 2}),
+    ],
+)
+def test_the_weights_found_missing_are_those_that_transformers_reports(kind, settings):
+    """Tied weights and computed ones are among them."""
+    kind = getattr(transformers, kind)
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
+    config = kind.config_class(**sizes | settings)
+    weights = kind(config).state_dict()
+    for left_out in [[], *([name] for name in weights), [n for n in weights if "embed" in n]]:
+        kept = {name: each.clone() for name, each in weights.items() if name not in left_out}
+        load = partial(kind.from_pretrained, None, config=config, state_dict=kept)
+        expected = load(output_loading_info=True)[1]["missing_keys"]
+        model, missing = loading.load_weights(load, "tiny")
+        nan = {name for name, each in model.state_dict().items() if each.isnan().any()}
+        assert set(missing) == nan == expected
+
+
+@pytest.mark.parametrize("mark", ["on_no_tensor", "requires_grad"])
+def test_a_transformers_that_marks_weights_in_another_way_is_refused(monkeypatch, tmp_path, mark):
+    monkeypatch.setattr(loading, "_LOADED", mark)
+    loading._check_marks.cache_clear()
+    with pytest.raises(fm.FeedmillError, match="cannot tell whether a model lacks weights"):
+        embedded(TEXTS, save_encoder(tmp_path))
+
+
 def test_weights_of_the_wrong_shape_are_named(plain, tmp_path):
     model = shutil.copytree(plain, tmp_path / "model")
     edit(model / "config.json", vocab_size=300)
@@ -232,6 +267,20 @@ def test_a_models_own_class_runs_only_when_asked(plain, with_code, tmp_path):
         embedded(TEXTS, with_code)
     assert not (tmp_path / "ran").exists()
     assert_same_vectors(embedded(TEXTS, with_code, trust_remote_code=True), -encoded(TEXTS, plain))
+
+
+OWN_LOADING = """
+    @classmethod
+    def from_pretrained(cls, *_, config, **options):
+        return cls(config)
+"""
+
+
+def test_a_class_that_loads_its_own_weights_gets_a_warning(with_code):
+    (with_code / "own.py").write_text((with_code / "own.py").read_text() + OWN_LOADING)
+    edit(with_code / "config.json", auto_map={"AutoModel": "own.Own"})
+    with pytest.warns(fm.FeedmillWarning, match="a missing one would go unnoticed"):
+        embedded(TEXTS, with_code, trust_remote_code=True)
 
 
 @pytest.mark.parametrize("needed_by", ["a module", "the architecture"])

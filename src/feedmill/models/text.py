@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from feedmill.errors import FeedmillError, RowError, listed, quoted
 from feedmill.models import devices, linear, tokens
 from feedmill.models.batching import Integers
 from feedmill.models.files import ModelFiles
-from feedmill.models.loading import Floats, loading, stored
+from feedmill.models.loading import Floats, as_finite, load_weights, loading
 from feedmill.models.runner import Runner
 from feedmill.runtime import parallel
 from feedmill.storage import reason
@@ -54,14 +54,8 @@ class TextEncoder:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._name = settings, settings.files.name
-        with loading(settings.files) as self._missing:
-            self._model: Any = sentence_transformers.SentenceTransformer(
-                settings.files.location,
-                device="cpu",
-                trust_remote_code=settings.trust_remote_code,
-                model_kwargs={"dtype": getattr(torch, settings.precision)},
-                **settings.files.arguments,
-            ).eval()
+        with loading(settings.files):
+            self._model, self._missing = load_weights(partial(_load, settings), self._name)
             _check_honoured(settings)
             parts = [each for each in self._model.modules() if isinstance(each, Transformer)]
             for part in parts:
@@ -112,7 +106,7 @@ class TextEncoder:
                     "that its tokenizer and maximum length fit it.",
                 ) from error
             for rows, values in parts:
-                vectors[rows] = stored(values, dtype, rows, self._name, self._missing)
+                vectors[rows] = as_finite(values, dtype, rows, self._name, self._missing)
 
         for _ in parallel.ordered(run, runner.batches(found.lengths)):
             pass
@@ -149,6 +143,16 @@ class TextEncoder:
             f"the model {self._name} does not give one vector for a text.\n"
             "Use a text encoder, whose modules.json, if it has one, includes a Pooling."
         )
+
+
+def _load(settings: Settings, **options: Any) -> torch.nn.Module:
+    return sentence_transformers.SentenceTransformer(
+        settings.files.location,
+        device="cpu",
+        trust_remote_code=settings.trust_remote_code,
+        model_kwargs={"dtype": getattr(torch, settings.precision), **options},
+        **settings.files.arguments,
+    ).eval()
 
 
 def _check_tokenizer(tokenizer: Any, model: str) -> None:

@@ -14,7 +14,7 @@ from feedmill.errors import FeedmillError, RowError, quoted
 from feedmill.models import devices, linear
 from feedmill.models.batching import Integers
 from feedmill.models.files import ModelFiles
-from feedmill.models.loading import Floats, loading, stored
+from feedmill.models.loading import Floats, as_finite, load_weights, loading
 from feedmill.models.runner import Runner
 
 Pages = Mapping[str, npt.NDArray[Any]]
@@ -46,14 +46,17 @@ class PageEncoder:
     def __init__(self, files: ModelFiles, device: str | None) -> None:
         self._name = files.name
         kind: Any = transformers.MarkupLMModel
-        with loading(files) as self._missing:
+        with loading(files):
             settings, _ = kind.config_class.get_config_dict(files.location, **files.arguments)
             if (found := settings.get("model_type", "markuplm")) != "markuplm":
                 raise FeedmillError(
                     f"the model {files.name} is of the type {quoted(found)}.\n"
                     "Name a MarkupLM, such as microsoft/markuplm-large."
                 )
-            model = kind.from_pretrained(files.location, dtype=torch.float32, **files.arguments)
+            load = partial(
+                kind.from_pretrained, files.location, dtype=torch.float32, **files.arguments
+            )
+            model, self._missing = load_weights(load, files.name)
         self._device = devices.place(model.eval(), device, files.name)
         linear.speed_up(model)
         _fuse_attention(model)
@@ -102,7 +105,7 @@ class PageEncoder:
         """The OUTPUTS for the pages of `batch`, in one part or more. Only for a pool's job."""
         parts = self.runner.run(batch, lengths, partial(_batch, pages, lengths), self._forward)
         return [
-            (rows, [stored(each, dtype, rows, self._name, self._missing) for each in outputs])
+            (rows, [as_finite(each, dtype, rows, self._name, self._missing) for each in outputs])
             for rows, outputs in parts
         ]
 
