@@ -11,7 +11,7 @@ from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
 import feedmill as fm
 from feedmill.models import saved_tokenizer, turns, words
-from feedmill.models.words import PATTERNS, Words
+from feedmill.models.words import PATTERNS, WordTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BITS = [
@@ -65,14 +65,14 @@ def test_words_give_the_ids_of_whole_texts(tmp_path, splits, has_extras):
         tokenizer.add_tokens(["<x1>", "  ", "a≠", "K.", AddedToken("<mask>", lstrip=True)])
         around = [("<s>", 1), ("</s>", 2)]
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s> <s>", None, around)
-    assert Words.of(tokenizer)
+    assert WordTokenizer.of(tokenizer)
     check(tokenizer, tmp_path, [*texts(2000), "\u212a.", "a=\u0338"])
 
 
 @pytest.mark.parametrize("model", [SMOL, "openai-community/gpt2", "FacebookAI/roberta-base"])
 def test_real_tokenizers_go_by_words(tmp_path, model):
     tokenizer = saved_tokenizer.load(model).build()
-    assert Words.of(tokenizer)
+    assert WordTokenizer.of(tokenizer)
     check(tokenizer, tmp_path, texts(2000))
     check(tokenizer, tmp_path, [f"{'日本語。' * n} {'語' * n}" for n in range(60)])
 
@@ -106,15 +106,15 @@ def test_a_tokenizer_that_looks_past_a_word_gets_whole_texts(tmp_path, make):
 
 
 def test_few_words_are_kept_however_many_come(monkeypatch):
-    monkeypatch.setattr(words, "_MOST_KEPT", 50)
-    known = Words.of(tokenizer := made())
+    monkeypatch.setattr(words, "_MOST_CACHED", 50)
+    known = WordTokenizer.of(tokenizer := made())
     for seed, count in enumerate([2, 3, 100, 1, 3]):
         some = texts(count, seed)
-        firsts, each_word = known.cut(pa.array(["unseen", *some], pa.large_string())[1:])
+        firsts, each_word = known.split(pa.array(["unseen", *some], pa.large_string())[1:])
         offsets, ids = known.encode(each_word)
         found = [ids[start:stop].tolist() for start, stop in pairwise(offsets[firsts])]
         assert found == [each.ids for each in tokenizer.encode_batch(some)]
-        assert 0 < len(known._kept) <= 50
+        assert 0 < len(known._cache) <= 50
 
 
 @pytest.mark.parametrize("model", [SMOL, "FacebookAI/roberta-base"])
@@ -128,7 +128,7 @@ def test_a_token_is_said_if_it_has_a_character_in_a_turn(model):
         chats.append((text, spans))
         offsets = tokenizer.encode(text, add_special_tokens=False).offsets
         expected += [not said.isdisjoint(range(min(a, b - 1), b)) for a, b in offsets]
-    _, is_said = turns.encode(tokenizer, Words.of(tokenizer), chats)
+    _, is_said = turns.encode(tokenizer, WordTokenizer.of(tokenizer), chats)
     assert np.array_equal(is_said, expected)
 
 

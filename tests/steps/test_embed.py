@@ -184,18 +184,18 @@ def test_a_pickled_step_holds_no_weights_and_loads_them_once(model, monkeypatch)
     pickled = pickle.dumps(step)
     assert len(pickled) < 4000
 
-    text._recent.cache_clear()
+    text._cached_encoder.cache_clear()
     copies = [pickle.loads(pickled) for _ in range(2)]
-    assert text._recent.cache_info().misses == 0
+    assert text._cached_encoder.cache_info().misses == 0
     assert all(copy.apply(batch, ["embedding"]) == expected for copy in copies)
-    assert text._recent.cache_info().misses == 1
+    assert text._cached_encoder.cache_info().misses == 1
 
 
 def test_a_worker_refuses_a_model_that_has_changed(tmp_path):
     batch = numbered(["w1"]).to_batches()[0]
     pickled = pickle.dumps(step_of(fm.read(batch).embed("text", save_encoder(tmp_path))))
     save_encoder(tmp_path, seed=1)
-    text._recent.cache_clear()
+    text._cached_encoder.cache_clear()
     with pytest.raises(fm.FeedmillError, match="has changed since it was named"):
         pickle.loads(pickled).apply(batch, ["embedding"])
 

@@ -1,1 +1,1 @@
-"""Frozen encoders: finding, loading and running them on batches of like length."""
+"""Pretrained tokenizers and encoders: finding, loading and running them."""

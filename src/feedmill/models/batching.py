@@ -1,11 +1,11 @@
-"""Which rows run together. Pure."""
+"""Groups rows of similar length into batches, so that little is padded."""
 
 import numpy as np
 import numpy.typing as npt
 
 Integers = npt.NDArray[np.int64]
 
-# Past this share of the budget, padding costs more than another batch would.
+# Past this share of a batch's tokens, padding costs more than another batch would.
 _MOST_PADDING = 1 / 16
 
 
@@ -15,13 +15,13 @@ def by_length(lengths: Integers, tokens: int, most_rows: int | None = None) -> l
     Padded to its longest row, a batch has at most `tokens`, unless that row alone has more.
     """
     order = np.argsort(-lengths, kind="stable")
-    falling = np.maximum(lengths[order], 1)
+    descending = np.maximum(lengths[order], 1)
     batches = []
     start = 0
     while start < len(order):
-        longest = int(falling[start])
+        longest = int(descending[start])
         fitting = max(1, min(tokens // longest, most_rows or tokens))
-        padding = np.cumsum(longest - falling[start : start + fitting])
+        padding = np.cumsum(longest - descending[start : start + fitting])
         rows = int(np.searchsorted(padding, tokens * _MOST_PADDING, side="right"))
         batches.append(order[start : start + rows])
         start += rows

@@ -1,9 +1,9 @@
 """Renders a chat as transformers does, in Jinja's sandbox, and finds the assistant's turns.
 
-A template may mark those with {% generation %}. Most do not. Their loops are watched instead, and
-a turn is what they write while on an assistant's message, less the header that prompts it. That
-takes one rendering, and holds where a template rewrites earlier turns, as comparing prefixes of
-the chat does not.
+A template may mark those with {% generation %}, but most do not. Then calls are added to its loops,
+and a turn is what it writes while a loop is on an assistant's message, less the role's header. That
+takes one rendering. Unlike comparing prefixes of the chat, it also works for a template that
+rewrites earlier turns.
 """
 
 import json
@@ -22,7 +22,7 @@ Chat = Sequence[Mapping[str, Any]]
 Span = tuple[int, int]
 """From one character of the text up to another."""
 
-_WATCHER = "feedmill_watcher"
+_TRACKER = "feedmill_tracker"
 
 
 class ChatTemplate:
@@ -34,18 +34,18 @@ class ChatTemplate:
         )
         sandbox.filters["tojson"] = _to_json
         sandbox.globals.update(variables, tools=None, documents=None)
-        sandbox.globals.update(raise_exception=_refuse, strftime_now=today.strftime)
+        sandbox.globals.update(raise_exception=_raise_exception, strftime_now=today.strftime)
         tree = sandbox.parse(source)
-        self._marked = any(name.name == _WATCHER for name in tree.find_all(nodes.Name))
-        if not self._marked:
-            tree = _WatchLoops().visit(tree).set_environment(sandbox)
+        self._has_generation_tags = any(name.name == _TRACKER for name in tree.find_all(nodes.Name))
+        if not self._has_generation_tags:
+            tree = _TrackLoops().visit(tree).set_environment(sandbox)
         self._template = sandbox.from_string(tree)
-        self._header = "" if self._marked else self._learn_header()
+        self._header = "" if self._has_generation_tags else self._find_header()
 
     def render(self, chat: Chat) -> tuple[str, list[Span]]:
         """The text, and the parts of it that the assistant says."""
         text, turns = self._run(chat)
-        if not turns and any(map(_is_assistants, chat)):
+        if not turns and any(map(_is_from_assistant, chat)):
             raise TemplateError(
                 "it does not show which text is the assistant's, which {% generation %} and "
                 "{% endgeneration %} around that text would"
@@ -56,7 +56,7 @@ class ChatTemplate:
             for start, stop in turns
         ]
 
-    def _learn_header(self) -> str:
+    def _find_header(self) -> str:
         """What an assistant's turn and the prompt for one both start with."""
         try:
             return self._header_with("Text")
@@ -68,22 +68,22 @@ class ChatTemplate:
         asked, _ = self._run(chat[:1], prompt=True)
         text, turns = self._run(chat[:2])
         start, stop = turns[0] if turns else (0, 0)
-        header = _shared_start(asked[start:], text[start:stop])
+        header = _common_prefix(asked[start:], text[start:stop])
         # A prompt may go on to open the model's thinking, which earlier turns then lack.
         text, turns = self._run(chat)
-        return _shared_start(header, *(text[start:stop] for start, stop in turns))
+        return _common_prefix(header, *(text[start:stop] for start, stop in turns))
 
     def _run(self, chat: Chat, *, prompt: bool = False) -> tuple[str, list[Span]]:
-        watcher, parts = _Watcher(), []
-        variables = {"messages": chat, "add_generation_prompt": prompt, _WATCHER: watcher}
+        tracker, parts = _TurnTracker(), []
+        variables = {"messages": chat, "add_generation_prompt": prompt, _TRACKER: tracker}
         for part in self._template.generate(variables):
             parts.append(part)
-            watcher.wrote(len(part))
-        return "".join(parts), watcher.spans
+            tracker.wrote(len(part))
+        return "".join(parts), tracker.spans
 
 
-class _Watcher:
-    """Follows one rendering, and never changes its text."""
+class _TurnTracker:
+    """Notes where the assistant's turns are in one rendering, and never changes its text."""
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
@@ -96,7 +96,7 @@ class _Watcher:
         start, message = self._written, self._loops[-1]
         self._written += count
         if count:
-            if message is not None and _is_assistants(message):
+            if message is not None and _is_from_assistant(message):
                 first = self.spans.pop()[0] if message is self._last else start
                 self.spans.append((first, self._written))
             self._last = message
@@ -106,19 +106,19 @@ class _Watcher:
         self.spans.append((self._written, self._written + len(text)))
         return text
 
-    def enter(self) -> None:
+    def enter_loop(self) -> None:
         self._loops.append(self._loops[-1])
 
-    def turn(self, item: object) -> None:
+    def next_item(self, item: object) -> None:
         self._loops[-1] = item if isinstance(item, dict) and "role" in item else self._loops[-2]
 
-    def picked(self, item: object) -> None:
+    def assigned(self, item: object) -> None:
         """Some templates scan ahead by index, and write tools' results within the caller's turn."""
         is_scan = len(self._loops) > 2 and self._loops[-1] is self._loops[-2]
         if is_scan and isinstance(item, dict) and item.get("role") == "tool":
             self._loops[-1] = item
 
-    def leave(self) -> None:
+    def leave_loop(self) -> None:
         self._loops.pop()
 
 
@@ -131,40 +131,42 @@ class _Generation(Extension):
         return nodes.CallBlock(_call("generation"), [], [], body).set_lineno(line)
 
 
-class _WatchLoops(NodeTransformer):
+class _TrackLoops(NodeTransformer):
     def visit_For(self, loop: nodes.For) -> list[nodes.Node]:
         self.generic_visit(loop)
         if not isinstance(loop.target, nodes.Name):
             return [loop]
-        loop.body.insert(0, nodes.ExprStmt(_call("turn", nodes.Name(loop.target.name, "load"))))
-        watched = [nodes.ExprStmt(_call("enter")), loop, nodes.ExprStmt(_call("leave"))]
-        return [node.set_lineno(loop.lineno) for node in watched]
+        loop.body.insert(
+            0, nodes.ExprStmt(_call("next_item", nodes.Name(loop.target.name, "load")))
+        )
+        tracked = [nodes.ExprStmt(_call("enter_loop")), loop, nodes.ExprStmt(_call("leave_loop"))]
+        return [node.set_lineno(loop.lineno) for node in tracked]
 
     def visit_Assign(self, assign: nodes.Assign) -> list[nodes.Node]:
         if not (isinstance(assign.target, nodes.Name) and isinstance(assign.node, nodes.Getitem)):
             return [assign]
-        picked = nodes.ExprStmt(_call("picked", nodes.Name(assign.target.name, "load")))
-        return [assign, picked.set_lineno(assign.lineno)]
+        call = nodes.ExprStmt(_call("assigned", nodes.Name(assign.target.name, "load")))
+        return [assign, call.set_lineno(assign.lineno)]
 
 
 def _call(method: str, *arguments: nodes.Expr) -> nodes.Call:
-    function = nodes.Getattr(nodes.Name(_WATCHER, "load"), method, "load")
+    function = nodes.Getattr(nodes.Name(_TRACKER, "load"), method, "load")
     return nodes.Call(function, list(arguments), [], None, None)
 
 
-def _is_assistants(message: Mapping[str, Any]) -> bool:
+def _is_from_assistant(message: Mapping[str, Any]) -> bool:
     return message.get("role") == "assistant"
 
 
-def _shared_start(*texts: str) -> str:
+def _common_prefix(*texts: str) -> str:
     alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
     return "".join(letters[0] for letters in alike)
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own escapes HTML and sorts the keys."""
+    """Jinja's own filter escapes HTML and sorts the keys."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)

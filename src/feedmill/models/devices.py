@@ -1,4 +1,4 @@
-"""Where a model runs."""
+"""Chooses the device that a model runs on, and recognizes when its memory runs out."""
 
 from typing import Any
 

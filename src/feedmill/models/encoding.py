@@ -18,8 +18,8 @@ Ids = npt.NDArray[np.int32]
 
 # The tokenizer takes over 100 bytes a token, and as much as ten tokens for each text, until its
 # result is dropped.
-_BYTES_A_CALL = 1 << 18
-_BYTES_A_TEXT = 32
+_BYTES_PER_CALL = 1 << 18
+_OVERHEAD_PER_TEXT = 32
 
 
 class Encoded(NamedTuple):
@@ -30,28 +30,30 @@ class Encoded(NamedTuple):
 
 def encode(tokenizer: Any, texts: pa.Array, *, special: bool) -> Encoded:
     """`texts` has no nulls. A RowError holds only the tokenizer's reason."""
-    return joined(list(map(_ids_of, _calls(tokenizer.encode_batch_fast, texts, special))))
+    return concatenate(
+        list(map(_ids_of, _encode_in_batches(tokenizer.encode_batch_fast, texts, special)))
+    )
 
 
-def encode_with_places(tokenizer: Any, texts: pa.Array) -> tuple[Encoded, Offsets]:
-    """Adds no special tokens. Also gives a row of the tokens' starts, and one of their stops, in
-    characters of their own text."""
-    parts, places = [], [np.zeros(0, np.int64)]
-    for found in _calls(tokenizer.encode_batch, texts, special=False):
+def encode_with_spans(tokenizer: Any, texts: pa.Array) -> tuple[Encoded, Offsets]:
+    """Adds no special tokens. Also gives the tokens' spans in characters of their own text, as a
+    row of starts and a row of stops."""
+    parts, spans = [], [np.zeros(0, np.int64)]
+    for found in _encode_in_batches(tokenizer.encode_batch, texts, special=False):
         parts.append(_ids_of(found))
         pairs = chain.from_iterable(each.offsets for each in found)
-        places.append(np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(parts[-1][1])))
-    starts, stops = np.concatenate(places).reshape(-1, 2).T
-    # Some tokenizers trim spaces from the offsets, which leaves a space's own token none.
-    return joined(parts), np.stack([np.minimum(starts, stops - 1), stops])
+        spans.append(np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(parts[-1][1])))
+    starts, stops = np.concatenate(spans).reshape(-1, 2).T
+    # Some tokenizers trim spaces from the offsets, which leaves a space's token an empty span.
+    return concatenate(parts), np.stack([np.minimum(starts, stops - 1), stops])
 
 
-def characters_before(texts: pa.Array) -> Offsets:
-    """Each text's start, were they all joined, and last their end."""
+def character_offsets(texts: pa.Array) -> Offsets:
+    """Like Arrow's offsets, but in characters."""
     return nested.offsets_of(pc.utf8_length(texts).to_numpy())
 
 
-def framed(encoded: Encoded, before: list[int], after: list[int]) -> Encoded:
+def with_special_tokens(encoded: Encoded, before: list[int], after: list[int]) -> Encoded:
     """With `before` and `after` around each text's ids."""
     offsets, ids = encoded
     if not (added := before + after):
@@ -61,7 +63,9 @@ def framed(encoded: Encoded, before: list[int], after: list[int]) -> Encoded:
     return Encoded(offsets + np.arange(len(offsets)) * len(added), ids)
 
 
-def _calls(call: Callable[..., list[Any]], texts: pa.Array, special: bool) -> Iterator[list[Any]]:
+def _encode_in_batches(
+    call: Callable[..., list[Any]], texts: pa.Array, special: bool
+) -> Iterator[list[Any]]:
     def encoded(start: int, stop: int) -> list[Any]:
         try:
             return call(texts[start:stop].to_pylist(), add_special_tokens=special)
@@ -70,8 +74,8 @@ def _calls(call: Callable[..., list[Any]], texts: pa.Array, special: bool) -> It
                 return [each for row in range(start, stop) for each in encoded(row, row + 1)]
             raise RowError(start, reason(error)) from error
 
-    running = nested.offsets_of(pc.binary_length(texts).to_numpy() + _BYTES_A_TEXT)
-    return (encoded(*span) for span in pairwise(sizes.cuts(running, _BYTES_A_CALL)))
+    running = nested.offsets_of(pc.binary_length(texts).to_numpy() + _OVERHEAD_PER_TEXT)
+    return (encoded(*span) for span in pairwise(sizes.cuts(running, _BYTES_PER_CALL)))
 
 
 def _ids_of(found: list[Any]) -> tuple[Offsets, Ids]:
@@ -80,7 +84,7 @@ def _ids_of(found: list[Any]) -> tuple[Offsets, Ids]:
     return lengths, np.fromiter(ids, np.int32, lengths.sum())
 
 
-def joined(parts: list[tuple[Offsets, Ids]]) -> Encoded:
+def concatenate(parts: list[tuple[Offsets, Ids]]) -> Encoded:
     """Each part is some texts' lengths, and their ids."""
     none = np.zeros(0, np.int64), np.zeros(0, np.int32)
     lengths, ids = map(np.concatenate, zip(none, *parts, strict=True))

@@ -15,7 +15,7 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
 from feedmill.storage import reason
 
-_FIRST_FILES = ("modules.json", "config.json", "adapter_config.json")
+_CONFIG_FILES = ("modules.json", "config.json", "adapter_config.json")
 _SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", ".py")
 
 
@@ -36,7 +36,7 @@ class ModelFiles:
         name = os.fspath(model)
         folder = Path(name).expanduser().absolute()
         if folder.is_dir():
-            if not any((folder / file).is_file() for file in _FIRST_FILES):
+            if not any((folder / file).is_file() for file in _CONFIG_FILES):
                 raise FeedmillError(
                     f"the folder {name} holds no model: it has no config.json or modules.json.\n"
                     "Name the folder that save_pretrained() wrote."
@@ -50,7 +50,7 @@ class ModelFiles:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What holds a loader to this version."""
+        """The keywords that pin from_pretrained to this version."""
         return {} if self.is_folder else {"revision": self.revision}
 
     def identity(self, *libraries: str) -> object:
@@ -64,7 +64,7 @@ class ModelFiles:
             )
 
     def configurations(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each config*.json with its path in the model. Of the hub's, those already fetched."""
+        """Each config*.json with its path in the model. From the hub, only those downloaded."""
         folder = Path(self.location) if self.is_folder else _snapshot(self.name, self.revision)
         for path in _files_in(folder):
             if path.match("config*.json") and isinstance(
@@ -96,7 +96,7 @@ def _digest(folder: Path) -> str:
 def _snapshot(name: str, revision: str | None = None) -> Path:
     """The cache's folder, which is named for the commit. With no network, the last one seen."""
     failure: Exception | None = None
-    for file in _FIRST_FILES:
+    for file in _CONFIG_FILES:
         try:
             return Path(huggingface_hub.hf_hub_download(name, file, revision=revision)).parent
         except EntryNotFoundError as error:

@@ -44,13 +44,13 @@ class Runner:
         prepare: Callable[[Integers], T],
         forward: Callable[[T], R],
     ) -> list[tuple[Integers, R]]:
-        """`forward(prepare(rows))`, in as many parts as memory demands. Only for a pool's job."""
+        """`forward(prepare(rows))`, halved until it fits in memory. Runs on a pool's thread."""
         _keep_to_one_core()
         tokens = len(rows) * int(lengths[rows].max())
         if tokens <= self._tokens or len(rows) == 1:
             inputs = prepare(rows)
             try:
-                with self._turn(), torch.inference_mode():
+                with self._using_device(), torch.inference_mode():
                     return [(rows, forward(inputs))]
             except RuntimeError as error:
                 if not devices.is_out_of_memory(error):
@@ -69,7 +69,7 @@ class Runner:
         return [part for half in halves for part in self.run(half, lengths, prepare, forward)]
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _using_device(self) -> Iterator[None]:
         if self._device.type == "cpu":
             yield
         else:
@@ -78,7 +78,7 @@ class Runner:
 
 
 def _keep_to_one_core() -> None:
-    """For this thread alone, which ends with its pool."""
+    """Limits torch to one core on this thread alone, which ends with its pool."""
     with _thread_count_lock:
         if (default := torch.get_num_threads()) == 1:
             return

@@ -23,7 +23,7 @@ from feedmill.runtime import parallel
 from feedmill.storage import reason
 
 # What one small core computes in a minute or two.
-_OPERATIONS_A_CHECKPOINT = 1e13
+_OPERATIONS_PER_CHECKPOINT = 1e13
 _LONG_TEXT_TOKENS = 2048
 _FEWEST_ROWS, _MOST_ROWS = 16, 16384
 
@@ -41,11 +41,11 @@ class Settings:
 def encoder_for(settings: Settings) -> "TextEncoder":
     """Loaded once in a process, however many tasks ask."""
     with _lock:
-        return _recent(settings)
+        return _cached_encoder(settings)
 
 
 @lru_cache(maxsize=2)
-def _recent(settings: Settings) -> "TextEncoder":
+def _cached_encoder(settings: Settings) -> "TextEncoder":
     return TextEncoder(settings)
 
 
@@ -56,7 +56,7 @@ class TextEncoder:
         self._settings, self._name = settings, settings.files.name
         with loading(settings.files):
             self._model, self._missing = load_weights(partial(_load, settings), self._name)
-            _check_honoured(settings)
+            _check_nothing_ignored(settings)
             parts = [each for each in self._model.modules() if isinstance(each, Transformer)]
             for part in parts:
                 _check_tokenizer(part.tokenizer, self._name)
@@ -76,21 +76,21 @@ class TextEncoder:
 
     @property
     def checkpoint_rows(self) -> int:
-        """A power of two, for texts that fill half of the maximum length."""
+        """Rows between saves: a power of two, for texts of half the maximum length."""
         weights = sum(
             weight.numel()
             for module in self._model.modules()
             if not isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
             for weight in module.parameters(recurse=False)
         )
-        operations_a_row = weights * min(self.most_tokens or _LONG_TEXT_TOKENS, _LONG_TEXT_TOKENS)
-        rows = int(_OPERATIONS_A_CHECKPOINT / max(1, operations_a_row))
+        operations_per_row = weights * min(self.most_tokens or _LONG_TEXT_TOKENS, _LONG_TEXT_TOKENS)
+        rows = int(_OPERATIONS_PER_CHECKPOINT / max(1, operations_per_row))
         return 1 << min(max(rows, _FEWEST_ROWS), _MOST_ROWS).bit_length() - 1
 
     def encode(
         self, texts: list[str], prefix: str, dtype: str
     ) -> tuple[Floats, npt.NDArray[np.bool_]]:
-        """Each text's vector, and whether it was cut. A RowError counts in `texts`."""
+        """Each text's vector, and whether it was cut. A RowError's row is in `texts`."""
         runner, tokenize = self._started(prefix)
         found = tokenize(texts)
         vectors = np.empty((len(texts), self.size), dtype)
@@ -164,8 +164,8 @@ def _check_tokenizer(tokenizer: Any, model: str) -> None:
         )
 
 
-def _check_honoured(settings: Settings) -> None:
-    """Where sentence-transformers would log a line and go on with some other model."""
+def _check_nothing_ignored(settings: Settings) -> None:
+    """Refuses settings that sentence-transformers would only log, and then run without."""
     for path, configuration in settings.files.configurations():
         kind, problem = configuration.get("model_type", "SentenceTransformer"), None
         if path == "config_sentence_transformers.json" and kind != "SentenceTransformer":

@@ -18,12 +18,12 @@ from feedmill.runtime import parallel
 
 Features = dict[str, Any]
 
-_PROBE = "  Is THIS, at 9:30, the café's last crème brûlée?\n"
+_SAMPLE_TEXT = "  Is THIS, at 9:30, the café's last crème brûlée?\n"
 _FIELDS = {"input_ids": "ids", "token_type_ids": "type_ids"}
-_CHARACTERS_A_JOB = 1 << 16
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_CHUNK = 1 << 16
+_CHARACTERS_PER_TOKEN = 4
 # Above this, a maximum length is transformers' way to say that there is none.
-_LONGEST = 1 << 30
+_NO_LIMIT = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Tokens:
 
 def most_tokens(model: Any) -> int | None:
     limit = model.max_seq_length
-    return int(limit) if limit is not None and 0 < limit < _LONGEST else None
+    return int(limit) if limit is not None and 0 < limit < _NO_LIMIT else None
 
 
 def tokenizer_of(model: Any, prefix: str) -> Callable[[list[str]], Tokens]:
@@ -43,7 +43,7 @@ def tokenizer_of(model: Any, prefix: str) -> Callable[[list[str]], Tokens]:
     if getattr(tokenizer, "pad_token", "") is None:
         # As for GPT-2. Padding is masked, so any token will do.
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token  # type: ignore[union-attr]
-    general = _ByTheModel(model, prefix)
+    general = _ModelTokenizer(model, prefix)
     first = model[0]
     if (
         type(first) is Transformer
@@ -53,14 +53,14 @@ def tokenizer_of(model: Any, prefix: str) -> Callable[[list[str]], Tokens]:
         and getattr(tokenizer, "is_fast", False)
     ):
         expected = general.example
-        direct = _Direct(model, prefix, expected)
-        found = direct.tokenize([_PROBE]).features(np.arange(1))
+        direct = _DirectTokenizer(model, prefix, expected)
+        found = direct.tokenize([_SAMPLE_TEXT]).features(np.arange(1))
         if all(np.array_equal(found.get(key, ()), value) for key, value in expected.items()):
             return direct.tokenize
     return general.tokenize
 
 
-class _Direct:
+class _DirectTokenizer:
     """Tokenizes each text once, and pads with numpy. It serves nearly every model."""
 
     def __init__(self, model: Any, prefix: str, example: Features) -> None:
@@ -77,7 +77,7 @@ class _Direct:
         self._constants = {k: v for k, v in example.items() if not isinstance(v, torch.Tensor)}
 
     def tokenize(self, texts: list[str]) -> Tokens:
-        parts = list(parallel.ordered(self._encode, _runs(texts)))
+        parts = list(parallel.ordered(self._encode, _chunks(texts)))
         lengths, was_cut, *values = (np.concatenate(each) for each in zip(*parts, strict=True))
         return Tokens(lengths, was_cut, partial(self._padded, offsets_of(lengths), values))
 
@@ -97,25 +97,27 @@ class _Direct:
         lengths = offsets[rows + 1] - offsets[rows]
         columns = np.arange(max(1, lengths.max()))
         mask = columns < lengths[:, None]
-        places = (offsets[rows, None] + columns)[mask]
+        indices = (offsets[rows, None] + columns)[mask]
         features = {**self._constants, "attention_mask": torch.from_numpy(mask.astype(np.int64))}
         for (key, pad), flat in zip(self._pads.items(), values, strict=True):
             padded = np.full(mask.shape, pad, np.int64)
-            padded[mask] = flat[places]
+            padded[mask] = flat[indices]
             features[key] = torch.from_numpy(padded)
         return features
 
 
-class _ByTheModel:
-    """Leaves it to the model: chat templates, routers, static embeddings, code of its own."""
+class _ModelTokenizer:
+    """Calls the model's `preprocess`: for chat templates, routers, static embeddings, own code."""
 
     def __init__(self, model: Any, prefix: str) -> None:
         self._model, self._prefix = model, prefix
-        # Or a text that looks like an image's path or address would be fetched.
-        self._say_text = isinstance(model[0], Transformer) or not {*model.modalities} <= {"text"}
+        # Otherwise a text that looks like an image's path or address would be fetched.
+        self._names_modality = isinstance(model[0], Transformer) or not {*model.modalities} <= {
+            "text"
+        }
         # A call may change the tokenizer's settings.
         self._lock = threading.Lock()
-        self.example = self.preprocess([_PROBE])
+        self.example = self.preprocess([_SAMPLE_TEXT])
 
     def tokenize(self, texts: list[str]) -> Tokens:
         if "attention_mask" in self.example:
@@ -123,17 +125,19 @@ class _ByTheModel:
             whole = {"text": {"truncation": False, "max_length": None}}
             was_cut = self._lengths(texts, processing_kwargs=whole) > lengths
         else:
-            lengths = np.array([len(text) // _CHARACTERS_A_TOKEN + 1 for text in texts], np.int64)
+            lengths = np.array([len(text) // _CHARACTERS_PER_TOKEN + 1 for text in texts], np.int64)
             was_cut = self._overflows(texts)
         return Tokens(lengths, was_cut, lambda rows: self.preprocess([texts[i] for i in rows]))
 
     def preprocess(self, texts: list[str], **options: Any) -> Features:
-        inputs = [{"text": text} for text in texts] if self._say_text else texts
+        inputs = [{"text": text} for text in texts] if self._names_modality else texts
         with self._lock:
             return dict(self._model.preprocess(inputs, prompt=self._prefix or None, **options))
 
     def _lengths(self, texts: list[str], **options: Any) -> Integers:
-        masks = (self.preprocess(run, **options)["attention_mask"] for run in _runs(texts, 32))
+        masks = (
+            self.preprocess(chunk, **options)["attention_mask"] for chunk in _chunks(texts, 32)
+        )
         return np.concatenate([mask.numpy().sum(axis=1, dtype=np.int64) for mask in masks])
 
     def _overflows(self, texts: list[str]) -> npt.NDArray[np.bool_]:
@@ -144,15 +148,15 @@ class _ByTheModel:
         return np.array([bool(each.overflowing) for each in found])
 
 
-def _runs(texts: list[str], most: int = 4096) -> Iterator[list[str]]:
+def _chunks(texts: list[str], most: int = 4096) -> Iterator[list[str]]:
     """A tokenizer's results take a hundred times the text's memory, so few are made at once."""
-    run: list[str] = []
+    chunk: list[str] = []
     characters = 0
     for text in texts:
-        run.append(text)
+        chunk.append(text)
         characters += len(text)
-        if characters >= _CHARACTERS_A_JOB or len(run) == most:
-            yield run
-            run, characters = [], 0
-    if run:
-        yield run
+        if characters >= _CHARACTERS_PER_CHUNK or len(chunk) == most:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk

@@ -23,15 +23,15 @@ from feedmill.columns.nested import Offsets
 from feedmill.models import encoding
 from feedmill.models.encoding import Encoded
 
-_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = [
     "|".join([letters, numbers, rf" ?[^\s\p{{L}}\p{{N}}]+[\r\n{slash}]*", _SPACES])
     for letters, slash in [
-        (rf"{_ENDINGS}|{_LEAD}\p{{L}}+", ""),
-        (f"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?", "/"),
+        (rf"{_CONTRACTION}|{_LEAD}\p{{L}}+", ""),
+        (f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?", "/"),
         (f"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*", "/"),
     ]
     for numbers in (r"\p{N}{1,3}", r"\p{N}")
@@ -39,23 +39,23 @@ PATTERNS = [
 """Those of cl100k, o200k and Tekken, which many models share. GPT-2's is built into ByteLevel."""
 
 # About 40 MB.
-_MOST_KEPT = 1 << 18
-_LONGEST_KEPT = 40
-# In a script with no spaces, words are so long that a text for each is the quicker way.
-_MEAN_OF_LONG = 20
-_CHARACTERS_A_RUN = 2 << 10
-_RUNS_A_CALL = 64
+_MOST_CACHED = 1 << 18
+_LONGEST_CACHED = 40
+# In a script with no spaces, words are so long that it is quicker to pass each as a text.
+_LONG_MEAN_LENGTH = 20
+_CHARACTERS_PER_CHUNK = 2 << 10
+_CHUNKS_PER_CALL = 64
 
 
-class Words:
-    """It may run on many threads."""
+class WordTokenizer:
+    """A tokenizer with a cache of each word's ids. It may run on many threads."""
 
     def __init__(self, tokenizer: Any, before: list[int], after: list[int]) -> None:
         self._tokenizer = tokenizer
         self.before, self.after = before, after
         """The special tokens that go around a text."""
-        self._pairs = _parting_pairs(tokenizer)
-        self._kept: dict[str, bytes] = {}
+        self._boundaries = _word_boundaries(tokenizer)
+        self._cache: dict[str, bytes] = {}
 
     @classmethod
     def of(cls, tokenizer: Any) -> Self | None:
@@ -69,15 +69,17 @@ class Words:
         return cls(tokenizer, whole.ids[:first], whole.ids[first + len(bare) :])
 
     @property
-    def trims_places(self) -> bool:
+    def trims_offsets(self) -> bool:
         """If so, a word alone has other offsets than within a text."""
-        return any(each.get("trim_offsets") for each in _parts(self._tokenizer.post_processor))
+        return any(
+            each.get("trim_offsets") for each in _settings_of(self._tokenizer.post_processor)
+        )
 
-    def cut(self, texts: pa.Array) -> tuple[Offsets, pa.Array]:
+    def split(self, texts: pa.Array) -> tuple[Offsets, pa.Array]:
         """Each text's first word, and the words. `texts` are large strings, with no nulls."""
         bounds, data = _buffers(texts)
         is_start = np.zeros(len(data) + 1, np.bool_)
-        is_start[1:-1] = self._pairs.ravel()[data[:-1].astype(np.uint16) << 8 | data[1:]]
+        is_start[1:-1] = self._boundaries.ravel()[data[:-1].astype(np.uint16) << 8 | data[1:]]
         if data.max(initial=0) >= 0x80:
             # All whitespace beyond ASCII starts with one of these bytes.
             is_start[2:] &= data[:-1] != 0xC2
@@ -92,49 +94,50 @@ class Words:
         """Adds no special tokens."""
         numbered = pc.dictionary_encode(words)
         distinct = numbered.dictionary.to_pylist()
-        found = list(map(self._kept.get, distinct))
-        if new := [place for place, ids in enumerate(found) if ids is None]:
-            offsets, ids = self._encode_new([distinct[place] for place in new])
+        found = list(map(self._cache.get, distinct))
+        if new := [index for index, ids in enumerate(found) if ids is None]:
+            offsets, ids = self._encode_new([distinct[index] for index in new])
             content = ids.tobytes()
-            for place, (start, stop) in zip(new, pairwise((4 * offsets).tolist()), strict=True):
-                found[place] = own = content[start:stop]
-                if len(word := distinct[place]) <= _LONGEST_KEPT:
-                    if len(self._kept) >= _MOST_KEPT:
-                        self._kept.clear()
-                    self._kept[word] = own
+            for index, (start, stop) in zip(new, pairwise((4 * offsets).tolist()), strict=True):
+                found[index] = own = content[start:stop]
+                if len(word := distinct[index]) <= _LONGEST_CACHED:
+                    if len(self._cache) >= _MOST_CACHED:
+                        self._cache.clear()
+                    self._cache[word] = own
         bounds, data = _buffers(pa.array(found, pa.large_binary()).take(numbered.indices))
         return Encoded(bounds // 4, data.view(np.int32))
 
     def _encode_new(self, words: list[str]) -> Encoded:
-        """As texts that are split already, which takes half as long as a text for each word."""
+        """Passes them as pretokenized texts, which takes half as long as a text for each word."""
         running = nested.offsets_of([len(word) + 1 for word in words])
-        if running[-1] > _MEAN_OF_LONG * len(words):
+        if running[-1] > _LONG_MEAN_LENGTH * len(words):
             texts = pa.array(words, pa.large_string())
             return encoding.encode(self._tokenizer, texts, special=False)
-        runs = [
-            words[start:stop] for start, stop in pairwise(sizes.cuts(running, _CHARACTERS_A_RUN))
+        chunks = [
+            words[start:stop]
+            for start, stop in pairwise(sizes.cuts(running, _CHARACTERS_PER_CHUNK))
         ]
         parts = []
-        for first in range(0, len(runs), _RUNS_A_CALL):
-            some = runs[first : first + _RUNS_A_CALL]
+        for first in range(0, len(chunks), _CHUNKS_PER_CALL):
+            some = chunks[first : first + _CHUNKS_PER_CALL]
             found = self._tokenizer.encode_batch(
                 some, is_pretokenized=True, add_special_tokens=False
             )
             parts += [
                 (
-                    np.bincount(np.array(each.word_ids, np.intp), minlength=len(run)),
+                    np.bincount(np.array(each.word_ids, np.intp), minlength=len(chunk)),
                     np.array(each.ids, np.int32),
                 )
-                for run, each in zip(some, found, strict=True)
+                for chunk, each in zip(some, found, strict=True)
             ]
-        return encoding.joined(parts)
+        return encoding.concatenate(parts)
 
 
-def _parting_pairs(tokenizer: Any) -> npt.NDArray[np.bool_]:
-    """Whether a word ends, by the bytes before and after."""
+def _word_boundaries(tokenizer: Any) -> npt.NDArray[np.bool_]:
+    """For each pair of bytes, whether a word ends between them."""
     # An apostrophe may go on with a word. Except in GPT-2's pattern, any other mark may start one.
     marks = punctuation.replace("'", "")
-    has_own_pattern = any(each["type"] == "Split" for each in _parts(tokenizer.pre_tokenizer))
+    has_own_pattern = any(each["type"] == "Split" for each in _settings_of(tokenizer.pre_tokenizer))
     pairs = np.zeros((256, 256), np.bool_)
     for before, after in [
         (ascii_letters, digits + marks + whitespace),
@@ -161,7 +164,7 @@ def _buffers(array: pa.Array) -> tuple[Offsets, Any]:
 
 
 def _keeps_words_apart(tokenizer: Any) -> bool:
-    match _parts(tokenizer.pre_tokenizer):
+    match _settings_of(tokenizer.pre_tokenizer):
         case [*splits, {"type": "ByteLevel", "add_prefix_space": False, "use_regex": has_pattern}]:
             patterns = [each for each in splits if each["type"] != "Digits"]
         case _:
@@ -170,8 +173,8 @@ def _keeps_words_apart(tokenizer: Any) -> bool:
         type(tokenizer.model).__name__ == "BPE"
         and not tokenizer.model.unk_token
         and bool(patterns or has_pattern)
-        and all(map(_is_known, patterns))
-        and all(each["type"] == "NFC" for each in _parts(tokenizer.normalizer))
+        and all(map(_has_known_pattern, patterns))
+        and all(each["type"] == "NFC" for each in _settings_of(tokenizer.normalizer))
         and not any(
             token.rstrip or token.single_word or re.search(r"[^ \t\r\n] ", token.content)
             for token in tokenizer.get_added_tokens_decoder().values()
@@ -179,7 +182,7 @@ def _keeps_words_apart(tokenizer: Any) -> bool:
     )
 
 
-def _is_known(split: dict[str, Any]) -> bool:
+def _has_known_pattern(split: dict[str, Any]) -> bool:
     return (
         split["type"] == "Split"
         and split["pattern"].get("Regex") in PATTERNS
@@ -187,7 +190,7 @@ def _is_known(split: dict[str, Any]) -> bool:
     )
 
 
-def _parts(component: Any) -> list[dict[str, Any]]:
+def _settings_of(component: Any) -> list[dict[str, Any]]:
     """A normalizer's, pre-tokenizer's or post-processor's settings, with sequences written out."""
 
     def flat(part: dict[str, Any]) -> list[dict[str, Any]]:

@@ -86,8 +86,8 @@ class Tokenize:
         return self._saved.build()
 
     @cached_property
-    def _words(self) -> words.Words | None:
-        return words.Words.of(self._tokenizer)
+    def _words(self) -> words.WordTokenizer | None:
+        return words.WordTokenizer.of(self._tokenizer)
 
     @cached_property
     def _template(self) -> ChatTemplate:
@@ -122,10 +122,12 @@ class Tokenize:
         if (known := self._words) is None:
             with self._naming_the_row(column):
                 encoded = encoding.encode(self._tokenizer, texts, special=True)
-            return encoding.framed(encoded, [], ending)
-        firsts, each_word = known.cut(texts)
+            return encoding.with_special_tokens(encoded, [], ending)
+        firsts, each_word = known.split(texts)
         offsets, ids = known.encode(each_word)
-        return encoding.framed(Encoded(offsets[firsts], ids), known.before, known.after + ending)
+        return encoding.with_special_tokens(
+            Encoded(offsets[firsts], ids), known.before, known.after + ending
+        )
 
     def _chats(self, column: pa.Array) -> tuple[Offsets, Ids, Ids]:
         chats = enumerate(column.to_pylist())
@@ -138,7 +140,7 @@ class Tokenize:
         with self._naming_the_row(column):
             encoded, is_said = turns.encode(self._tokenizer, self._words, rendered)
         if self._eos is not None:
-            encoded, is_said = turns.ended(encoded, is_said, self._eos)
+            encoded, is_said = turns.with_eos(encoded, is_said, self._eos)
         return *encoded, np.where(is_said, encoded.ids, np.int32(IGNORED))
 
     def _render(self, row: int, chat: Any) -> tuple[str, list[Span]]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["embed_pages"]
 
-# Sorted by length together, and saved together: about a minute of a large model on a small CPU.
+# A window's pages are sorted by length and saved together. It takes a large model about a minute.
 _WINDOW_PAGES = 64
 
 _Path = str | os.PathLike[str]
@@ -69,7 +69,7 @@ def embed_pages(
             identity = json.dumps([os.path.basename(file.path), file.stamp, settings])
             digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
             result = output.OutputFile(os.path.abspath(path), digest)
-            _PendingFile(file, result, encoder, batch_size, dtype, advance).run()
+            _FileEmbedding(file, result, encoder, batch_size, dtype, advance).run()
     return paths
 
 
@@ -96,7 +96,7 @@ def _chosen(folder: str, start: int, end: int | None) -> list[tuple[int, str]]:
 
 
 @dataclass(frozen=True)
-class _PendingFile:
+class _FileEmbedding:
     file: pages.PageFile
     result: output.OutputFile
     encoder: Callable[[], "PageEncoder"]
@@ -120,7 +120,7 @@ class _PendingFile:
             with closing(parallel.ordered(lambda job: job(), self._batches(missing))) as done:
                 for window, results in groupby(done, lambda result: result[0]):
                     self.result.save_part(window, (each for _, part in results for each in part))
-            self.result.publish(self._layout(), windows)
+            self.result.publish(self._array_specs(), windows)
 
     def _reuse(self, count: int) -> None:
         progress.reused(count)
@@ -132,7 +132,7 @@ class _PendingFile:
 
         for window in windows:
             read = self.file.read(window)
-            with self.file.naming(window):
+            with self.file.locating_errors(window):
                 self.encoder().check(read)
             lengths = lengths_of(read)
             for batch in self.encoder().runner.batches(lengths, self.batch_size):
@@ -143,7 +143,7 @@ class _PendingFile:
     ) -> _Chunks:
         from feedmill.recipes.webrpg.markup import OUTPUTS
 
-        with self.file.naming(window):
+        with self.file.locating_errors(window):
             parts = self.encoder().encode(read, lengths, batch, self.dtype)
         chunks = [
             output.as_chunks(
@@ -156,7 +156,7 @@ class _PendingFile:
         self.advance(len(batch))
         return window, chunks
 
-    def _layout(self) -> output.ArraySpecs:
+    def _array_specs(self) -> output.ArraySpecs:
         from feedmill.recipes.webrpg.markup import OUTPUTS
 
         count, elements = self.file.shapes["element_mask"]

@@ -31,12 +31,12 @@ class _Batch:
     """[distinct paths, tags and subscripts, depth]"""
     token_paths: torch.Tensor
     element_paths: torch.Tensor
-    members: torch.Tensor
-    """[pages, elements, tokens]: how many times the element names the token."""
+    token_counts: torch.Tensor
+    """[pages, elements, tokens]: how often the element's `element_bos` lists the token."""
 
 
-class _Embedded(torch.nn.Module):
-    """Takes the place of the model's xpath_embeddings, and is handed their result."""
+class _PrecomputedPaths(torch.nn.Module):
+    """Replaces the model's xpath_embeddings, so that each distinct path is embedded once."""
 
     def forward(self, embedded: torch.Tensor, _: None) -> torch.Tensor:
         return embedded
@@ -62,7 +62,7 @@ class PageEncoder:
         _fuse_attention(model)
         self._model, self._config = model, model.config
         self._embed_paths = model.embeddings.xpath_embeddings
-        model.embeddings.xpath_embeddings = _Embedded()
+        model.embeddings.xpath_embeddings = _PrecomputedPaths()
         self.size: int = model.config.hidden_size
         self.depth: int = model.config.max_depth
         self.runner = Runner(self._device)
@@ -102,8 +102,8 @@ class PageEncoder:
     def encode(
         self, pages: Pages, lengths: Integers, batch: Integers, dtype: str
     ) -> list[tuple[Integers, list[Floats]]]:
-        """The OUTPUTS for the pages of `batch`, in one part or more. Only for a pool's job."""
-        parts = self.runner.run(batch, lengths, partial(_batch, pages, lengths), self._forward)
+        """The OUTPUTS for the pages of `batch`, in one part or more. Runs on a pool's thread."""
+        parts = self.runner.run(batch, lengths, partial(_make_batch, pages, lengths), self._forward)
         return [
             (rows, [as_finite(each, dtype, rows, self._name, self._missing) for each in outputs])
             for rows, outputs in parts
@@ -119,8 +119,8 @@ class PageEncoder:
             return_dict=True,
         )
         states = output.last_hidden_state
-        terms = batch.members @ (states != 0).to(states.dtype)
-        means = batch.members @ states / terms.clamp(min=1)
+        nonzero = batch.token_counts @ (states != 0).to(states.dtype)
+        means = batch.token_counts @ states / nonzero.clamp(min=1)
         results = means, output.pooler_output[:, None], paths[batch.element_paths]
         return [result.cpu().numpy() for result in results]
 
@@ -136,33 +136,33 @@ def _fuse_attention(model: Any) -> None:
 
 
 def lengths_of(pages: Pages) -> Integers:
-    """The tokens that bear on each page's result: up to the last that is attended or named.
+    """Each page's tokens, up to the last that is attended to or that an element lists.
 
     Where the mask is all zeros, the model attends to every token alike.
     """
     mask = pages["input_mask"]
     attended = mask.shape[1] - mask[:, ::-1].argmax(axis=1)
-    named = pages["element_bos"].max(axis=(1, 2), initial=0) + 1
-    lengths: Integers = np.maximum(attended, named).astype(np.int64)
+    in_elements = pages["element_bos"].max(axis=(1, 2), initial=0) + 1
+    lengths: Integers = np.maximum(attended, in_elements).astype(np.int64)
     return lengths
 
 
-def _batch(pages: Pages, lengths: Integers, rows: Integers) -> _Batch:
+def _make_batch(pages: Pages, lengths: Integers, rows: Integers) -> _Batch:
     width = int(lengths[rows].max())
     of_tokens = [pages[f"xpath_{part}_seq"][rows, :width] for part in ("tags", "subs")]
     of_elements = [pages[f"all_xpath_{part}_seq"][rows] for part in ("tags", "subs")]
     every = np.concatenate([np.stack(of_tokens, axis=2), np.stack(of_elements, axis=2)], axis=1)
     flat = every.reshape(-1, 2, every.shape[-1])
     as_bytes = flat.reshape(len(flat), -1).view(f"V{flat[0].nbytes}").reshape(-1)
-    _, firsts, which = np.unique(as_bytes, return_index=True, return_inverse=True)
-    which = which.reshape(len(rows), -1)
+    _, firsts, path_ids = np.unique(as_bytes, return_index=True, return_inverse=True)
+    path_ids = path_ids.reshape(len(rows), -1)
 
     positions = pages["element_bos"][rows]
-    members = np.zeros((*positions.shape[:2], width), np.float32)
+    token_counts = np.zeros((*positions.shape[:2], width), np.float32)
     page, element, slot = np.nonzero(positions)
-    np.add.at(members, (page, element, positions[page, element, slot]), 1)
+    np.add.at(token_counts, (page, element, positions[page, element, slot]), 1)
 
     ids, mask = (pages[name][rows, :width] for name in ("input_ids", "input_mask"))
-    indices = ids, mask, flat[firsts], which[:, :width], which[:, width:]
+    indices = ids, mask, flat[firsts], path_ids[:, :width], path_ids[:, width:]
     tensors = [torch.from_numpy(each.astype(np.int64)) for each in indices]
-    return _Batch(*tensors, torch.from_numpy(members))  # type: ignore[call-arg]
+    return _Batch(*tensors, torch.from_numpy(token_counts))  # type: ignore[call-arg]

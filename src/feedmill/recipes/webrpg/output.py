@@ -59,13 +59,13 @@ class OutputFile:
             with ExitStack() as stack:
                 LOCAL.make_folder(folder)
                 try:
-                    stack.enter_context(LOCAL.lock(self._hidden("lock")))
+                    stack.enter_context(LOCAL.lock(self._hidden_path("lock")))
                 except BlockingIOError:
                     raise FeedmillError(
                         f"another run is writing {self.path}.\n"
                         "Wait for it, or give each run its own range with --start and --end."
                     ) from None
-                stack.callback(self._tidy)
+                stack.callback(self._delete_unneeded_parts)
                 yield
         except OSError as error:
             raise FeedmillError(
@@ -74,7 +74,7 @@ class OutputFile:
             ) from error
 
     def has_unfinished_work(self) -> bool:
-        return any(os.path.exists(self._hidden(kind)) for kind in ("lock", "parts"))
+        return any(os.path.exists(self._hidden_path(kind)) for kind in ("lock", "parts"))
 
     def has_part(self, window: range) -> bool:
         return receipts.find(self._parts, self._stem(window)) is not None
@@ -83,16 +83,16 @@ class OutputFile:
         LOCAL.make_folder(self._parts.folder)
         receipts.record(self._parts, spill.save(self._parts, self._stem(window), batches))
 
-    def publish(self, layout: ArraySpecs, windows: Iterable[range]) -> None:
+    def publish(self, specs: ArraySpecs, windows: Iterable[range]) -> None:
         LOCAL.make_folder(self._parts.folder)
         unfinished = os.path.join(self._parts.folder, "whole.tmp")
         with open(unfinished, "w+b", buffering=0) as raw:
-            parallel.run_tasks(partial(self._fill, layout, windows), [raw.fileno()])
+            parallel.run_tasks(partial(self._fill, specs, windows), [raw.fileno()])
             os.fsync(raw.fileno())
         LOCAL.move(unfinished, self.path)
         LOCAL.sync_folder(os.path.dirname(self.path))
 
-    def _fill(self, layout: ArraySpecs, windows: Iterable[range], descriptor: int) -> None:
+    def _fill(self, specs: ArraySpecs, windows: Iterable[range], descriptor: int) -> None:
         with closing(NewHdf5File(descriptor)) as file:
             file.root.attrs[_ATTRIBUTE] = self.id
             datasets = {
@@ -105,7 +105,7 @@ class OutputFile:
                     compression="gzip",
                     track_times=False,
                 )
-                for name, (shape, dtype) in layout.items()
+                for name, (shape, dtype) in specs.items()
             }
             for batch in self._saved(windows):
                 parallel.check()
@@ -127,7 +127,7 @@ class OutputFile:
             for number in range(len(part)):
                 yield from part.read(number, number + 1)
 
-    def _tidy(self) -> None:
+    def _delete_unneeded_parts(self) -> None:
         is_finished = self.is_finished()
         for info in LOCAL.children(self._parts.folder):
             name = info.base_name
@@ -140,9 +140,9 @@ class OutputFile:
 
     @property
     def _parts(self) -> Scratch:
-        return Scratch(LOCAL, self._hidden("parts"))
+        return Scratch(LOCAL, self._hidden_path("parts"))
 
-    def _hidden(self, kind: str) -> str:
+    def _hidden_path(self, kind: str) -> str:
         folder, name = os.path.split(self.path)
         return os.path.join(folder, f"_{os.path.splitext(name)[0]}.{kind}")
 

@@ -35,11 +35,11 @@ DTYPES = dict.fromkeys(_AXES, "int32") | dict.fromkeys(
 )
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5")
-_AGAIN = "Run stage 1 again for this file."
+_RERUN = "Run stage 1 again for this file."
 
 
 def files_in(folder: str) -> list[str]:
-    """A damaged file counts by its name, so that it does not shift the numbers of the rest."""
+    """A damaged file with an HDF5 suffix counts, so that the rest keep their numbers."""
     try:
         names = sorted(os.listdir(folder), key=natural_order)
         paths = [os.path.join(folder, name) for name in names if not name.startswith(("_", "."))]
@@ -64,7 +64,7 @@ def files_in(folder: str) -> list[str]:
 class PageFile:
     path: str
     stamp: tuple[int, int]
-    """Its size and time."""
+    """Its size and modification time."""
     shapes: dict[str, tuple[int, ...]]
 
     @classmethod
@@ -80,7 +80,7 @@ class PageFile:
                     page = min(size, expected) if axis == "pages" else 0
                     raise FeedmillError(
                         f"{_place(path, page)}: dataset {quoted(name)} has {size:,} {axis}, "
-                        f"but {quoted(other)} has {expected:,}.\n{_AGAIN}"
+                        f"but {quoted(other)} has {expected:,}.\n{_RERUN}"
                     )
         return cls(path, stamp, shapes)
 
@@ -98,15 +98,15 @@ class PageFile:
     def read(self, pages: range) -> dict[str, Values]:
         """In the types of the output."""
         found = {}
-        with _opened(self.path) as file, self.naming(pages):
+        with _opened(self.path) as file, self.locating_errors(pages):
             for name, dtype in DTYPES.items():
                 try:
-                    found[name] = _exactly(name, file[name][pages.start : pages.stop], dtype)
+                    found[name] = _cast_exactly(name, file[name][pages.start : pages.stop], dtype)
                 except OSError as error:
                     raise RowError(
                         0,
                         f"dataset {quoted(name)} is damaged in the {len(pages)} pages that start "
-                        f"here: {reason(error)}.\n{_AGAIN}",
+                        f"here: {reason(error)}.\n{_RERUN}",
                     ) from error
             if _stamp(self.path) != self.stamp:
                 raise FeedmillError(
@@ -115,8 +115,8 @@ class PageFile:
         return found
 
     @contextmanager
-    def naming(self, pages: range) -> Iterator[None]:
-        """Says which file and page a RowError among `pages` is about."""
+    def locating_errors(self, pages: range) -> Iterator[None]:
+        """Turns a RowError among `pages` into an error that names the file and the page."""
         try:
             yield
         except RowError as error:
@@ -137,7 +137,7 @@ def _opened(path: str) -> Any:
     try:
         return h5py().File(path, "r")
     except OSError as error:
-        raise FeedmillError(f"{path} cannot be read as HDF5: {reason(error)}.\n{_AGAIN}") from error
+        raise FeedmillError(f"{path} cannot be read as HDF5: {reason(error)}.\n{_RERUN}") from error
 
 
 def _shape(path: str, name: str, dataset: Any) -> tuple[int, ...]:
@@ -150,10 +150,10 @@ def _shape(path: str, name: str, dataset: Any) -> tuple[int, ...]:
         problem = f"has the shape {dataset.shape}, but needs {axes} axes, with the pages first"
     else:
         return tuple(dataset.shape)
-    raise FeedmillError(f"{path}: dataset {quoted(name)} {problem}.\n{_AGAIN}")
+    raise FeedmillError(f"{path}: dataset {quoted(name)} {problem}.\n{_RERUN}")
 
 
-def _exactly(name: str, values: Values, dtype: str) -> Values:
+def _cast_exactly(name: str, values: Values, dtype: str) -> Values:
     if values.dtype == dtype:
         return values
     with np.errstate(invalid="ignore", over="ignore"):
@@ -164,6 +164,6 @@ def _exactly(name: str, values: Values, dtype: str) -> Values:
         place = tuple(np.argwhere(changed)[0])
         raise RowError(
             int(place[0]),
-            f"dataset {quoted(name)} holds {values[place]}, which {dtype} cannot.\n{_AGAIN}",
+            f"dataset {quoted(name)} holds {values[place]}, which {dtype} cannot.\n{_RERUN}",
         )
     return converted
