@@ -19,7 +19,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Each full collection walks the million objects of torch, transformers and TensorFlow.
-gc.set_threshold(50_000, 10, 10)
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",

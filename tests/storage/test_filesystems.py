@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import shutil
 from contextlib import suppress
 
 import fsspec
@@ -89,11 +90,13 @@ def test_googles_store_on_an_emulator(tmp_path):
             fm.read(f"gs://anonymous@no-such-bucket/x{query}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("for_good", [False, True])
 def test_each_request_to_a_file_system_may_fail(tmp_path, monkeypatch, for_good):
     filesystem = DirFileSystem(str(tmp_path), fsspec.filesystem("file"))
     dataset = fm.read(write_parquet(tmp_path / "in.parquet", NEW, 30))
     dataset.write(tmp_path / "clean", shards=2)
+    fm.read(OLD).write(tmp_path / "old")
 
     def failing(real):
         def call(*arguments):
@@ -107,7 +110,7 @@ def test_each_request_to_a_file_system_may_fail(tmp_path, monkeypatch, for_good)
     requests = "info listing size read upload rename delete make_folder delete_folder"
     for first in itertools.count():
         dest, numbers, failed = tmp_path / str(first), itertools.count(), []
-        fm.read(OLD).write(dest)
+        shutil.copytree(tmp_path / "old", dest)
         options = {"shards": 2, "overwrite": True, "workers": 1, "filesystem": filesystem}
         with monkeypatch.context() as patch:
             for name in requests.split():

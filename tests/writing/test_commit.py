@@ -56,7 +56,7 @@ def fail_storage(patch, first, *, for_good):
 
 def what_a_reader_sees(dest):
     for part in dest.glob("part-*"):
-        pq.read_table(part)  # None is half written.
+        pq.ParquetFile(part).read(use_threads=False)  # None is half written.
     try:
         table = fm.read(dest).to_arrow()
     except fm.FeedmillError as error:
@@ -66,6 +66,7 @@ def what_a_reader_sees(dest):
     return "old" if table.equals(OLD) else "new" if table.equals(NEW) else "mixed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("for_good", [False, True])
 @pytest.mark.parametrize("options", [{"shards": 3}, {"shard_size": 200}])
 @pytest.mark.parametrize("over_old", [False, True])
@@ -74,11 +75,12 @@ def test_each_storage_call_may_fail(source, tmp_path, for_good, options, over_ol
         return fm.read(source).write(dest, overwrite=True, workers=1, **options)
 
     write(tmp_path / "clean")
-    dest, seen = tmp_path / "out", []
+    fm.read(OLD).write(tmp_path / "old", shards=2)
+    dest, clean, seen = tmp_path / "out", contents(tmp_path / "clean"), []
     for first in itertools.count():
         shutil.rmtree(dest, ignore_errors=True)
         if over_old:
-            fm.read(OLD).write(dest, shards=2)
+            shutil.copytree(tmp_path / "old", dest)
         with pytest.MonkeyPatch.context() as patch:
             failed = fail_storage(patch, first, for_good=for_good)
             try:
@@ -91,7 +93,7 @@ def test_each_storage_call_may_fail(source, tmp_path, for_good, options, over_ol
         assert "No space left on device" in message
         seen.append(what_a_reader_sees(dest))
         write(dest)
-        assert contents(dest) == contents(tmp_path / "clean"), f"after {failed[0]}, call {first}"
+        assert contents(dest) == clean, f"after {failed[0]}, call {first}"
     in_turn = [state for state, _ in itertools.groupby(seen)]
     assert in_turn == (["old", "new"] if over_old else ["nothing", "unfinished", "new"])
 
@@ -99,9 +101,9 @@ def test_each_storage_call_may_fail(source, tmp_path, for_good, options, over_ol
 def test_another_write_tidies_up_after_a_failure_at_any_call(source, tmp_path):
     other = numbered(7, start=900)
     fm.read(other).write(tmp_path / "clean")
+    fm.read(OLD).write(tmp_path / "old", shards=2)
     for first in itertools.count():
-        dest = tmp_path / str(first)
-        fm.read(OLD).write(dest, shards=2)
+        dest = shutil.copytree(tmp_path / "old", tmp_path / str(first))
         with pytest.MonkeyPatch.context() as patch:
             fail_storage(patch, first, for_good=True)
             try:

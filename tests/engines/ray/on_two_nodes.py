@@ -37,7 +37,8 @@ def cluster():
     # Workers take a store's keys from their own environment, and its address from the driver.
     keys = servers.s3_environment(0)
     os.environ.update({name: value for name, value in keys.items() if "ENDPOINT" not in name})
-    cluster = Cluster(True, head_node_args=offline.NODE)
+    unwatched = {"no_monitor": True, "include_log_monitor": False}
+    cluster = Cluster(True, head_node_args=offline.NODE | unwatched)
     cluster.add_node(**offline.NODE)
     ray.init(cluster.address, log_to_driver=False)
     cluster.wait_for_nodes()

@@ -1,6 +1,7 @@
 """Runs the tests in on_two_nodes.py, all in one process that is kept off the network."""
 
 import ast
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,7 +23,14 @@ NAMES = [
 def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ray")
     flags = [f"--junitxml={folder}/report.xml", f"--basetemp={folder}/files", "--tb=short"]
-    done = offline.run(["-m", "pytest", INNER, *flags], capture_output=True, timeout=1200)
+    # Fifty processes start, and a third of their imports' time would go to the collector.
+    (folder / "sitecustomize.py").write_text("import gc; gc.set_threshold(50_000)")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        # Else the workers starve while other tests run.
+        patch.setenv("RAY_worker_niceness", "0")
+        patch.setenv("RAY_enable_metrics_collection", "0")
+        done = offline.run(["-m", "pytest", INNER, *flags], capture_output=True, timeout=1200)
     assert (folder / "report.xml").exists(), done.stdout + done.stderr
     return {
         case.get("name"): case for case in ElementTree.parse(folder / "report.xml").iter("testcase")
