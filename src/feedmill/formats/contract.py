@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -51,8 +51,7 @@ class Scan:
     pieces: Sequence[Piece]
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """What the manifest knows of a shard that Feedmill wrote."""
 
     schema: pa.Schema

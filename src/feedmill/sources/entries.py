@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from feedmill.errors import FeedmillError, UsageError, warn
@@ -29,7 +30,8 @@ class Entries(list[Entry]):
     """There may be a hundred thousand, and they go to every worker."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        inputs, formats, manifests, shards = zip(*self, strict=True)
+        # Not zip(*self), which would make an iterator for each entry.
+        inputs, formats, manifests, shards = (list(map(itemgetter(i), self)) for i in range(4))
         files = ByColumn.of(File, [each.file for each in inputs])
         wrappers = [each.compression for each in inputs], [each.member for each in inputs]
         own = ByColumn.of(Shard, shards) if all(shards) else shards
@@ -42,7 +44,8 @@ def entries_of(files: Sequence[Listed], given: Format | None) -> tuple[Entries, 
     """With their one format. Empty files of no format are left out."""
     _check_each_once(files)
     groups = [files[i : i + _FILES_A_JOB] for i in range(0, len(files), _FILES_A_JOB)]
-    spread = map if all(each.own or each.inputs for each in files) else parallel.ordered
+    are_known = all(each.shard or each.format or each.inputs for each in files)
+    spread = map if are_known else parallel.ordered
     entries = list(chain.from_iterable(spread(lambda each: _identify(each, given), groups)))
     return Entries([entry for entry in entries if entry.format]), _one_format(entries)
 
@@ -66,18 +69,20 @@ def folders_below_roots(entries: Sequence[Entry], roots: Sequence[Root]) -> list
 def _identify(files: Sequence[Listed], given: Format | None) -> list[Entry]:
     entries = []
     for each in files:
-        if each.own is None:
+        if each.format:
+            entries.append(Entry(Input(each.file), each.format))
+            continue
+        if (manifest := each.manifest) is None:
             inputs = each.inputs or detect.identify(each.file, given)
             entries += [Entry(*found) for found in inputs]
             continue
-        manifest, shard = each.own
         own = table.named(manifest.format)
         if given not in (None, own):
             raise UsageError(
                 f"{each.file.name} is {own.name}, as its manifest says.\nLeave the format out."
             )
         compression = manifest._compression if each.file.path.endswith((".gz", ".zlib")) else None
-        entries.append(Entry(Input(each.file, compression), own, manifest, shard))
+        entries.append(Entry(Input(each.file, compression), own, manifest, each.shard))
     return entries
 
 

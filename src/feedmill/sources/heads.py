@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from feedmill.formats import detect, parquet
 from feedmill.formats.contract import Format
-from feedmill.formats.inputs import Input
 from feedmill.sources.walk import Listed
 
 # Readers look at a file's start several times over, and a small file is all start.
@@ -18,11 +17,11 @@ def identified(files: Sequence[Listed], given: Format | None) -> list[Listed]:
     room = _MOST_KEPT_BYTES
     for at, each in enumerate(files):
         file = each.file
-        if each.own:
+        if each.shard:
             continue
         if given in (None, parquet.FORMAT) and file.size and file.path.endswith(".parquet"):
             # Its footer is read next, and shows whether the name is true.
-            found[at] = Listed(file, None, ((Input(file), parquet.FORMAT),))
+            found[at] = Listed(file, format=parquet.FORMAT)
         elif not file.storage.is_local:
             length = min(file.size, _HEAD_BYTES)
             room -= length

@@ -80,7 +80,7 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
     are_named = all(walk.root.file for walk in walks)
     # To check a file is not to take its rows for a table's.
     if not (are_named and is_lenient):
-        others = [each.file for files in found for each in files if not each.own]
+        others = [each.file for files in found for each in files if not each.shard]
         metadata = check_tables(
             others, first.folders, are_named=are_named, may_refuse=not is_lenient
         )

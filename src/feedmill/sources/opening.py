@@ -63,11 +63,12 @@ def _open_files(
     try:
         return FileSource(roots, believed, given, options, cluster)
     except FeedmillError as error:
-        if not any(each.inputs and each.file.storage.is_local for each in believed):
+        if not any(each.format and each.file.storage.is_local for each in believed):
             # From a store, only the file at fault is worth a second look.
             for each in believed:
                 is_at_fault = each.file.name in str(error) and not isinstance(error, StoreError)
-                if is_at_fault and each.inputs and each.inputs[0][1] is parquet.FORMAT:
+                found = each.inputs[0][1] if each.inputs else each.format
+                if is_at_fault and found is parquet.FORMAT:
                     placeholders.check_file(each.file, parquet.FORMAT)
             raise
     # A name may have lied, and content comes first.

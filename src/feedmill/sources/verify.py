@@ -67,10 +67,10 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
 
 
 def _check_vocabularies(files: Sequence[Listed], findings: Findings) -> None:
-    datasets = {posixpath.dirname(each.file.path): each for each in files if each.own}
+    datasets = {posixpath.dirname(each.file.path): each for each in files if each.manifest}
     for folder, each in datasets.items():
         name = posixpath.dirname(each.file.name) or "."
-        for file in each.own[0]._vocabularies.values() if each.own else ():
+        for file in each.manifest._vocabularies.values() if each.manifest else ():
             try:
                 vocabularies.load(each.file.storage, folder, name, file)
             except FeedmillError as error:
@@ -78,17 +78,17 @@ def _check_vocabularies(files: Sequence[Listed], findings: Findings) -> None:
 
 
 def _checksum_problems(each: Listed) -> list[str]:
-    if each.own is None:
+    if each.shard is None:
         return []
     try:
         found = checksum_of(each.file.storage, each.file.path)
     except OSError:
         return []  # Reading the rows will say why.
-    if found == each.own[1].checksum:
+    if found == each.shard.checksum:
         return []
     return [
         f"{each.file.name} has the checksum {found}, and the manifest says "
-        f"{each.own[1].checksum}.\n{RESTORE}"
+        f"{each.shard.checksum}.\n{RESTORE}"
     ]
 
 

@@ -20,9 +20,14 @@ from feedmill.storage import File, Storage, is_folder
 
 
 class Listed(NamedTuple):
+    """There may be a hundred thousand, so it nests no objects for the garbage collector to walk."""
+
     file: File
-    own: tuple[Manifest, Shard] | None = None
-    """Set where Feedmill wrote the file, and its manifest is beside it."""
+    manifest: Manifest | None = None
+    """With `shard`, set where Feedmill wrote the file, and its manifest is beside it."""
+    shard: Shard | None = None
+    format: Format | None = None
+    """Set where its name is believed, so that its first bytes need not be read."""
     inputs: Sequence[tuple[Input, Format | None]] = ()
     """What `detect.identify` gives, where that is known already."""
     may_be_note: bool = False
@@ -144,21 +149,22 @@ class Walk:
         storage, start = self.root.storage, posixpath.join(folder_name, "")
         for shard in shards:
             info, name = children.get(shard.name), start + shard.name
-            if info is None or not info.is_file:
+            # Only a file has a size.
+            if info is None or (size := info.size) is None:
                 why = info and placeholders.why_absent(storage, info.path, name)
                 self.fail(why or f"{name} is missing, though the manifest names it.\n{RESTORE}")
                 continue
             file = File.listed(storage, info, name, is_fixed=True)
-            if info.size != shard.bytes:
+            if size != shard.bytes:
                 try:
                     placeholders.check_file(file, table.named(manifest.format))
                 except FeedmillError as error:
                     self.fail(str(error))
                     continue
-            if info.size == shard.bytes or any_size:
-                yield Listed(file, (manifest, shard))
+            if size == shard.bytes or any_size:
+                yield Listed(file, manifest, shard)
             else:
-                sizes = f"has a size of {info.size:,} bytes, and the manifest says {shard.bytes:,}"
+                sizes = f"has a size of {size:,} bytes, and the manifest says {shard.bytes:,}"
                 self.fail(f"{name} {sizes}.\n{RESTORE}")
 
     def _note_extra_files(

@@ -15,7 +15,7 @@ from feedmill.storage.contract import Storage, StoreError, reason
 from feedmill.storage.store import Store
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
     storage: Storage
     path: str
