@@ -30,8 +30,9 @@ lint: build $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS := write_overheads read_csv load load_scaling load_from_store vocab shuffle movielens \
-	pack omnibal tokenize_and_pack pack_memory embed webrpg on_ray planning inspect_speed checksums
+BENCHMARKS := write_overheads direct_io read_csv load load_scaling load_from_store vocab shuffle \
+	movielens pack omnibal tokenize_and_pack pack_memory embed webrpg on_ray planning \
+	inspect_speed checksums
 
 bench: build $(VENV)/.bench .venv-peer/.ready
 	$(BIN)/python -m benchmarks.write_tfrecord --peer-python .venv-peer/bin/python
