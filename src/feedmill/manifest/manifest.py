@@ -102,6 +102,14 @@ def _pairs(found: Any) -> tuple[tuple[int, int], ...]:
     return tuple([(int(first), int(second)) for first, second in found])
 
 
+def _with_tuples(entry: dict[str, Any]) -> dict[str, Any]:
+    """The garbage collector skips tuples of numbers, and would walk a shard's lists many times."""
+    for key in ("starts", "checksums") if "raw_bytes" in entry else ():
+        if isinstance(pairs := entry.get(key), list) and set(map(type, pairs)) == {list}:
+            entry[key] = tuple(map(tuple, pairs))
+    return entry
+
+
 def owned_name(name: object) -> str:
     """A plain name, or one in the folder of vocabularies."""
     plain_name(name.removeprefix(f"{VOCAB}/") if isinstance(name, str) else name)
@@ -146,7 +154,7 @@ def load(storage: Storage, folder: str, name: str) -> Manifest | None:
 
 def _decoded(content: bytes, name: str) -> Manifest:
     try:
-        found = json.loads(content)
+        found = json.loads(content, object_hook=_with_tuples)
         if found["format_version"] != FORMAT_VERSION:
             raise FeedmillError(
                 f"{name}/{MANIFEST} has format version {shown(found['format_version'])}, and this "

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -224,16 +224,34 @@ def _int96_leaves(schema: pq.ParquetSchema) -> list[int]:
     return [i for i, leaf in enumerate(schema) if leaf.physical_type == "INT96"]
 
 
-def _pieces(file: _File, metadata: pq.FileMetaData) -> list[Piece]:
-    pieces, first_row, read_group = [], 0, file.read
+@dataclass(frozen=True)
+class _RowGroups(Sequence[Piece]):
+    """Makes each piece on demand. Kept for many files, they would slow the garbage collector."""
+
+    file: _File
+    groups: tuple[tuple[int, int, int], ...]
+    """Each one's first row, rows and bytes."""
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(chosen := range(len(self.groups))[index], range):
+            return [self[number] for number in chosen]
+        first_row, rows, nbytes = self.groups[chosen]
+        read = partial(self.file.read, chosen, nbytes)
+        return Piece(self.file.input.name, first_row, rows, nbytes, read)
+
+
+def _pieces(file: _File, metadata: pq.FileMetaData) -> Sequence[Piece]:
+    groups, first_row = [], 0
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
         # Encodings shrink values well below their size in memory.
         nbytes = max(group.total_byte_size, 4 * group.num_rows * group.num_columns)
-        read = partial(read_group, index, nbytes)
-        pieces.append(Piece(file.input.name, first_row, group.num_rows, nbytes, read))
+        groups.append((first_row, group.num_rows, nbytes))
         first_row += group.num_rows
     # Some old writers leave the total at 0.
     if metadata.num_rows not in (0, first_row):
         raise pa.ArrowInvalid(f"it has {metadata.num_rows:,} rows, and its groups {first_row:,}")
-    return pieces
+    return _RowGroups(file, tuple(groups))
