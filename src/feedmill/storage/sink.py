@@ -1,4 +1,4 @@
-"""A new local file, written once from start to end, with the disk kept busy all along."""
+"""Writes a new local file from start to end, in the background, with direct I/O where it can."""
 
 import ctypes
 import errno
@@ -19,7 +19,7 @@ from feedmill.runtime.io_threads import IoThreads
 
 _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
-_LEAST_SYNCED_BYTES = 8 << 20
+_EARLY_SYNC_BYTES = 8 << 20
 _ALIGNMENT = 4096
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
 _SYNC_FILE_RANGE_WRITE = 2
@@ -30,10 +30,10 @@ _sync_file_range: Callable[..., int] | None = getattr(ctypes.CDLL(None), "sync_f
 
 
 class Sink:
-    """Gathers bytes into one block while a thread of its own waits for the disk to take others.
+    """Fills one block in memory while a thread of its own writes the earlier ones.
 
     On a block device they bypass the page cache, which would cost as much CPU as encoding does,
-    and push the input out. Elsewhere, the kernel is asked to start writing them back.
+    and evict the input. Elsewhere, the kernel is asked to start their write-back at once.
     """
 
     def __init__(self, path: str) -> None:
@@ -87,13 +87,13 @@ class Sink:
         start = self._written
         if not start and _is_on_block_device(os.fstat(self._fd)):
             self._set_direct(True)
-        self._put(block.data)
+        self._write_all(block.data)
         if _sync_file_range and not self._direct:
-            place = map(ctypes.c_int64, (start, len(block)))
-            _sync_file_range(self._fd, *place, _SYNC_FILE_RANGE_WRITE)
-        # A device has a cache of its own. Emptied while it idles, that leaves the last sync little.
+            span = map(ctypes.c_int64, (start, len(block)))
+            _sync_file_range(self._fd, *span, _SYNC_FILE_RANGE_WRITE)
+        # Flushing the device's own cache while it is idle keeps the final sync short.
         is_idle = self._direct and self._written == self._queued
-        if self._syncs_early and is_idle and self._written - self._synced >= _LEAST_SYNCED_BYTES:
+        if self._syncs_early and is_idle and self._written - self._synced >= _EARLY_SYNC_BYTES:
             os.fdatasync(self._fd)
             self._synced = self._written
         return block
@@ -104,10 +104,10 @@ class Sink:
         self._queued += self._filled
         # A direct write must be a whole number of the device's sectors.
         self._set_direct(False)
-        self._put(self._block[: self._filled].data)
+        self._write_all(self._block[: self._filled].data)
         self._filled = 0
 
-    def _put(self, data: memoryview) -> None:
+    def _write_all(self, data: memoryview) -> None:
         self._written += len(data)
         while data:
             try:
@@ -126,7 +126,7 @@ class Sink:
 
 
 def read_back(path: str, offset: int, length: int) -> pa.Buffer | None:
-    """A part of a file that a Sink sent past the page cache, the same way. None if it did not."""
+    """Reads with direct I/O from a file that a Sink would write so. None for any other file."""
     status = os.stat(path)
     if not _O_DIRECT or status.st_size < _BLOCK_BYTES or not _is_on_block_device(status):
         return None
@@ -143,7 +143,7 @@ def read_back(path: str, offset: int, length: int) -> pa.Buffer | None:
 
 
 def _is_on_block_device(status: os.stat_result) -> bool:
-    """Network and layered file systems have device number 0, and going direct slows them."""
+    """Network and layered file systems have device number 0, and direct I/O slows them."""
     return bool(os.major(status.st_dev))
 
 
