@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -113,6 +114,7 @@ def made_up_rows(first, rows, columns):
 
 class MadeUp(StageOutput):
     history = ()
+    meanings = MappingProxyType({})
 
 
 def plan_one_rank(files, rows, world):
@@ -123,7 +125,7 @@ def plan_one_rank(files, rows, world):
         Piece(f"{first}.parquet", 0, count, 8 * count, partial(made_up_rows, first, count))
         for first, count in zip(firsts, counts, strict=True)
     ]
-    dataset = fm.Dataset(Plan(MadeUp(pa.schema({"id": pa.int64()}), pieces, {})))
+    dataset = fm.Dataset(Plan(MadeUp(pa.schema({"id": pa.int64()}), pieces)))
     started = time.perf_counter()
     loader = shuffled(dataset, batch_size=64, window=200_000, rank=world - 1, world_size=world)
     next(iter(loader))

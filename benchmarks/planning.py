@@ -58,7 +58,7 @@ def plan():
     read = fm.read
     started = time.perf_counter()
     found = read(MANY)._plan
-    found.check_destination("/elsewhere", "/elsewhere")
+    found.source.check_destination("/elsewhere", "/elsewhere")
     json.dumps(found.identity())
     pipeline = found.pipeline
     tasks.by_size(pipeline.piece_bytes, SHARD_BYTES)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import invalid, nested, sizes
-from feedmill.columns.names import Names
+from feedmill.columns import invalid, meaning
+from feedmill.columns.names import Names, match
 from feedmill.columns.types import TypeLike
 from feedmill.errors import RowError, UsageError, shown
 from feedmill.formats.options import ReadOptions
@@ -18,30 +18,29 @@ from feedmill.formats.tfrecord.layout import lay_out
 from feedmill.formats.tfrecord.writer import Encoder, each_record
 from feedmill.manifest.manifest import Manifest
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.plan import AnyStep, Plan
-from feedmill.plan.step import runs_model
-from feedmill.runtime.arguments import one_of, whole_number
+from feedmill.plan.plan import Plan
+from feedmill.plan.step import Step
+from feedmill.runtime.arguments import by_column, one_of, whole_number
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource
-from feedmill.steps import select
-from feedmill.steps.cast import cast
-from feedmill.steps.fill_null import fill_null
+from feedmill.steps.cast import Cast
+from feedmill.steps.drop import Drop
+from feedmill.steps.fill_null import FillNull
 from feedmill.steps.filter import Filter
-from feedmill.steps.hash import ALL_BUCKETS, hash_columns
+from feedmill.steps.hash import ALL_BUCKETS, Hash
 from feedmill.steps.map import BatchFunction, Map
 from feedmill.steps.read_files import ReadFiles
+from feedmill.steps.rename import Rename
+from feedmill.steps.select import Select
 from feedmill.steps.shuffle import Shuffle
-from feedmill.steps.split import Part, split
-from feedmill.steps.vocab import vocab
+from feedmill.steps.split import split
+from feedmill.steps.vocab import Vocab
 from feedmill.writing.write import write
 
 if TYPE_CHECKING:
     import pandas as pd
     import torch
-
-_ROWS_TO_LEARN_A_SCHEMA = 1024
-_SLOW_ROWS_TO_LEARN_A_SCHEMA = 16
 
 
 def read(
@@ -77,15 +76,14 @@ class Dataset:
         self._plan = _plan
 
     def __repr__(self) -> str:
-        steps = [step.description["step"] for step in self._plan.steps]
+        steps = [step.name for step in self._plan.steps]
         return f"<Dataset: {' | '.join(['read', *steps])}>"
 
     def _repr_html_(self) -> str:
         from feedmill.columns.preview import as_html
 
         # Showing a Dataset must not start a pass over the data, or a model.
-        is_slow = self._plan.stages or any(map(runs_model, self._plan.steps))
-        if is_slow:
+        if any(step.needs_pass or step.needs_model for step in self._plan.steps):
             title = f"{repr(self)[1:-1]}. Its rows take work to make: call head() to see some."
             return as_html(title, self.schema, self.head(0))
         rows = self.head()
@@ -95,24 +93,32 @@ class Dataset:
     def schema(self) -> pa.Schema:
         return self._plan.schema
 
+    @property
+    def vocab_sizes(self) -> dict[str, int]:
+        """For each column of ids, the rows that its embedding table needs. It fits any `vocab`."""
+        plan = self._plan
+        return meaning.vocab_sizes(
+            meaning.in_first_rows(plan.meanings(plan.fitted_steps()), plan.sample)
+        )
+
     def select(self, *cols: Names) -> "Dataset":
         """Keeps these columns, in this order. The others are never read."""
-        return self._then(select.select(self.schema, cols))
+        return self._then(Select(self.schema, match(cols, self.schema.names)))
 
     def drop(self, *cols: Names) -> "Dataset":
-        return self._then(select.drop(self.schema, cols))
+        return self._then(Drop(self.schema, match(cols, self.schema.names)))
 
     def rename(self, names: Mapping[str, str], /) -> "Dataset":
         """Takes {old: new}."""
-        return self._then(select.rename(self.schema, names))
+        return self._then(Rename(self.schema, by_column("rename", names)))
 
     def cast(self, types: Mapping[str, TypeLike], /) -> "Dataset":
         """Takes {column: type}. A value that would overflow or lose its fraction is an error."""
-        return self._then(cast(self.schema, types))
+        return self._then(Cast.of(self.schema, types))
 
     def fill_null(self, values: Mapping[str, Any], /) -> "Dataset":
         """Takes {column: value}. One value fills inside lists, and a list fills null lists."""
-        return self._then(fill_null(self.schema, values))
+        return self._then(FillNull.of(self.schema, values))
 
     def filter(self, expr: pc.Expression) -> "Dataset":
         """Keeps the rows for which a pyarrow expression is true."""
@@ -130,11 +136,11 @@ class Dataset:
         Without `schema`, `fn` is also called once on the first rows, to learn it. Without
         `version`, a write cannot resume; change the version whenever `fn` changes.
         """
-        return self._then(Map(self.schema, self._first_rows, fn, schema, version))
+        return self._then(Map.of(self._plan, fn, schema, version))
 
     def hash(self, *cols: Names, buckets: int | Mapping[str, int] = ALL_BUCKETS) -> "Dataset":
         """Replaces strings and integers with what tf.strings.to_hash_bucket_fast gives."""
-        return self._then(hash_columns(self.schema, cols, buckets))
+        return self._then(Hash.of(self.schema, cols, buckets))
 
     def vocab(
         self,
@@ -148,7 +154,7 @@ class Dataset:
         The vocabularies are saved with the output. `using` names such an output, and applies its
         vocabularies: to the columns given, or else to all that it has.
         """
-        return self._then(vocab(self._plan.stages, self.schema, cols, min_count, max_size, using))
+        return self._then(Vocab.of(self._plan, cols, min_count, max_size, using))
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """A uniform shuffle of all rows, through spill files."""
@@ -164,7 +170,9 @@ class Dataset:
         self, col: str, *, root: str | os.PathLike[str] | None = None, into: str = "bytes"
     ) -> "Dataset":
         """Adds the bytes of the file that each path names. No path may lead outside `root`."""
-        return self._then(ReadFiles(self.schema, col, root, into))
+        return self._then(
+            ReadFiles(self.schema, col, into, None if root is None else os.fspath(root))
+        )
 
     def tokenize(
         self, col: str, model: str | os.PathLike[str], *, into: str = "input_ids", eos: bool = False
@@ -172,7 +180,7 @@ class Dataset:
         """Replaces text, or a list of chat messages, with a Hugging Face tokenizer's ids."""
         from feedmill.steps.tokenize import Tokenize
 
-        return self._then(Tokenize(self.schema, col, model, into=into, eos=eos))
+        return self._then(Tokenize(self.schema, col, model, into, eos))
 
     def embed(
         self,
@@ -191,8 +199,8 @@ class Dataset:
 
         step = Embed(
             self.schema,
-            col,
-            model,
+            column=col,
+            model=model,
             into=into,
             dtype=dtype,
             device=device,
@@ -213,7 +221,7 @@ class Dataset:
         """One row for each pack. A list column counts its length, and an integer its value."""
         from feedmill.steps.pack import Pack
 
-        return self._then(Pack(self.schema, capacity, ranks=ranks, seed=seed, oversize=oversize))
+        return self._then(Pack(self.schema, capacity, ranks, seed, oversize))
 
     def write(
         self,
@@ -303,22 +311,14 @@ class Dataset:
 
     @property
     def _pipeline(self) -> Pipeline:
-        """Runs the stages, if they have not run."""
+        """Makes the steps' passes, if they have not been made."""
         return self._plan.pipeline
 
-    def _then(self, step: AnyStep) -> "Dataset":
+    def _then(self, step: Step) -> "Dataset":
         return Dataset(self._plan.then(step))
 
     def _split(
         self, shares: Mapping[str, float], by: Names | None, seed: int, *, set_aside: bool
     ) -> dict[str, "Dataset"]:
-        """`set_aside` is for a caller that will read every part, the first one first."""
-        depth = sum(isinstance(stage, Part) for stage in self._plan.stages)
-        parts = split(self.schema, shares, by, seed, depth=depth, set_aside=set_aside)
+        parts = split(self._plan, shares, by, seed, set_aside=set_aside)
         return {name: self._then(part) for name, part in parts.items()}
-
-    def _first_rows(self) -> pa.RecordBatch:
-        is_slow = any(isinstance(step, ReadFiles) or runs_model(step) for step in self._plan.steps)
-        rows = _SLOW_ROWS_TO_LEARN_A_SCHEMA if is_slow else _ROWS_TO_LEARN_A_SCHEMA
-        batches = sizes.combined(self._plan.sample(rows)).to_batches()
-        return batches[0] if batches else nested.empty_batch(self.schema)

@@ -13,6 +13,7 @@ from pyarrow import types
 import feedmill as fm
 from tests.differential import columns, model
 from tests.differential.columns import comparable, is_bytes, is_list, is_text, item_of, unwrapped
+from tests.rebuilding import rebuilt
 
 COMPRESSIONS = {
     "parquet": ["zstd", None, "snappy"],
@@ -54,6 +55,7 @@ class Chain:
     def __post_init__(self):
         self.names = (f"n{number}" for number in count())
         self.is_shuffled = False
+        self.vocab_sizes = {}
 
     @property
     def kinds(self):
@@ -71,6 +73,13 @@ class Chain:
             for row, found in zip(self.rows, columns.plain(table[name]), strict=True):
                 row[name] = settled(row[name], found)
                 assert comparable(found) == comparable(row[name]), (name, row["id"])
+        assert self.dataset.vocab_sizes == {
+            name: size for name, size in self.vocab_sizes.items() if name in table.column_names
+        }
+
+    def rebuild(self):
+        """Goes on from steps that were made again from their records."""
+        self.dataset = rebuilt(self.dataset)
 
     def keep(self, ids):
         self.dataset = self.dataset.filter(pc.field("id").isin(pa.array(ids, pa.int64())))
@@ -116,6 +125,8 @@ class Chain:
             self.dataset = self.dataset.rename({old: new})
             self.dataset = self.dataset.select(self.dataset.schema.names[::-1])
             self.rows = [row | {new: row[old]} for row in self.rows]
+            if old in self.vocab_sizes:
+                self.vocab_sizes[new] = self.vocab_sizes.pop(old)
 
     def cast(self):
         if not (name := self.pick()):
@@ -136,13 +147,19 @@ class Chain:
         if name := self.pick(is_fillable):
             fill = columns.usual_values(model.innermost(self.kinds[name]))[-1]
             self.set_leaves(name, lambda value, _: fill if value is None else value)
-            self.dataset = self.dataset.fill_null({name: fill})
+            self.fill(name, fill)
 
     def fill_lists(self):
         if name := self.pick(lambda kind: is_fillable(kind) and is_list(unwrapped(kind))):
             (fill,) = columns.draw_values(self.rng, self.kinds[name], 1, nulls=0, extremes=0)
             self.rows = [row | {name: fill} if row[name] is None else row for row in self.rows]
-            self.dataset = self.dataset.fill_null({name: fill})
+            self.fill(name, fill)
+
+    def fill(self, name, value):
+        self.dataset = self.dataset.fill_null({name: value})
+        size, ids = self.vocab_sizes.pop(name, None), value if type(value) is list else [value]
+        if size and all(type(each) is int and each >= 0 for each in ids):
+            self.vocab_sizes[name] = max([size, *(each + 1 for each in ids)])
 
     def read_files(self):
         contents, path, into = [b"", b"a", b"bc" * 500], next(self.names), next(self.names)
@@ -169,6 +186,7 @@ class Chain:
             ids = dict(zip(values, hashes, strict=True))
             self.set_leaves(name, lambda value, _: ids.get(value))
             self.dataset = self.dataset.hash(name, buckets=buckets)
+            self.vocab_sizes[name] = buckets
 
     def vocab(self):
         if name := self.pick(holds_ids):
@@ -181,6 +199,7 @@ class Chain:
             new = next(self.names)
             self.dataset = self.dataset.rename({name: new}).vocab(new, min_count=least)
             self.dataset = self.dataset.rename({new: name})
+            self.vocab_sizes[name] = len(ids) + 1
 
     def shuffle(self):
         self.dataset, self.is_shuffled = self.dataset.shuffle(self.rng.randrange(9)), True

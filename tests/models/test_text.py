@@ -5,6 +5,7 @@ import shutil
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
@@ -19,6 +20,7 @@ from tests.encoders import (
     assert_same_vectors,
     embedded,
     encoded,
+    matrix,
     remove_weights,
     save_encoder,
     texts,
@@ -281,6 +283,18 @@ def test_a_class_that_loads_its_own_weights_gets_a_warning(with_code):
     edit(with_code / "config.json", auto_map={"AutoModel": "own.Own"})
     with pytest.warns(fm.FeedmillWarning, match="a missing one would go unnoticed"):
         embedded(TEXTS, with_code, trust_remote_code=True)
+
+
+def test_a_rerun_that_trusts_the_code_does_not_keep_the_other_vectors(plain, with_code, tmp_path):
+    edit(with_code / "config.json", auto_map={"AutoModel": "own.Own"})
+    texts, out = fm.read(pa.table({"text": TEXTS})), tmp_path / "out"
+    with pytest.warns(fm.FeedmillWarning, match="code of its own, which was not run"):
+        texts.embed("text", with_code).write(out)
+    trusting = texts.embed("text", with_code, trust_remote_code=True)
+    with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
+        trusting.write(out)
+    trusting.write(out, overwrite=True)
+    assert_same_vectors(matrix(fm.read(out).to_arrow()["embedding"]), -encoded(TEXTS, plain))
 
 
 @pytest.mark.parametrize("needed_by", ["a module", "the architecture"])

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from feedmill.engines.engine import Workspace
 from feedmill.formats.options import ReadOptions
 from feedmill.packing import sample_buffer
 from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.workspace import Workspace
 from feedmill.sources.opening import open_source
 from feedmill.steps import pack as stage
 
@@ -108,7 +108,7 @@ def test_tasks_give_the_same_packs_when_pickled_and_run_backwards(stored, tmp_pa
 
     source = stored(samples(900))
     rows = Pipeline(open_source(tmp_path / "in.parquet", None, ReadOptions()))
-    packs = stage.Pack(source.schema, CAPACITY, ranks=4).run(rows, Workspace(Elsewhere()))
+    packs = stage.Pack(source.schema, CAPACITY, 4, 0, "error").run(rows, Workspace(Elsewhere()))
     found = pa.Table.from_batches(packs.stream(lambda batch: batch))
     assert found == source.pack(CAPACITY, ranks=4).to_arrow()
 

@@ -149,7 +149,7 @@ def test_eos_ends_a_chat_that_lacks_it_and_is_labelled_after_an_answer(with_temp
     assert [row["labels"] for row in rows] == [[-100, 278, 2], [-100, -100], [-100, 2], None]
 
 
-def test_a_step_pickles_and_its_identity_covers_the_template_and_its_date(smol, with_template):
+def test_a_step_pickles_and_its_record_covers_the_template_and_its_date(smol, with_template):
     batch = pa.record_batch({"messages": [chat("a")]})
 
     def step(template):
@@ -158,8 +158,9 @@ def test_a_step_pickles_and_its_identity_covers_the_template_and_its_date(smol, 
     dated = step("{{ strftime_now('%Y') }}")
     (ids,) = pickle.loads(pickle.dumps(dated)).apply(batch, ["ids"])["ids"].to_pylist()
     assert smol.decode(ids) == str(date.today().year)
-    assert date.today().isoformat() in dated.identity
-    assert step("a").identity == step("a").identity != step("b").identity
+    assert dated.record["today"] == date.today().isoformat()
+    assert step("a").record == step("a").record
+    assert step("a").tokenizer != step("b").tokenizer
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,13 @@
 """What runs tasks, and where they may leave files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Protocol, Self, TypeVar
-
-import pyarrow as pa
+from typing import Literal, Protocol, TypeVar
 
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.runtime.progress import Advance
-from feedmill.storage import LOCAL, Storage
+from feedmill.storage import Storage
 from feedmill.storage.temporary import TemporaryFolder
 
 T = TypeVar("T")
@@ -101,24 +99,3 @@ class Scratch:
     folder: str
     temporary: TemporaryFolder | None = None
     """The same folder, if it is to be deleted once nothing refers to it."""
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """In a write, its scratch is under `_staging/`, and is found again by a write that resumes."""
-
-    engine: Engine = THREADS
-    staging: Scratch | None = None
-    name: str = "step"
-    """Starts the name of each file, so that the steps of one plan keep apart."""
-    vocabularies: dict[str, pa.Table] = field(default_factory=dict)
-    """To be saved with the output, by column."""
-
-    def named(self, name: str) -> Self:
-        return replace(self, name=name)
-
-    def scratch(self) -> Scratch:
-        if self.staging:
-            return self.staging
-        folder = TemporaryFolder()
-        return Scratch(LOCAL, folder.path, folder)

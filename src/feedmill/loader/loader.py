@@ -73,14 +73,17 @@ class Loader:
         lanes = optional_count("lanes", lanes, MOST_LANES)
         packed, cache = flag("packed", packed), flag("cache", cache)
 
-        pipeline = settings.open_pipeline(source, columns, label, packed)
+        plan = settings.open_plan(source, columns, label, packed)
+        pipeline, fitted = plan.prepare()
         layout = lay_out(pipeline.schema, label=label, stack=stack, pad=pad)
         if packed:
             check_arguments(pipeline.schema, layout, pad)
         self._lanes = settings.lanes_of(lanes, world_size, pipeline.ranks)
         settings.announce_count(pipeline)
         packer = BlockPacker(pipeline.schema, layout)
-        self._pieces = Pieces(pipeline, packer, cache=cache, is_packed=packed)
+        self._pieces = Pieces(
+            pipeline, packer, plan.meanings(fitted), cache=cache, is_packed=packed
+        )
         self._length = len(self._steps(Place()))
 
         self._place = Place()
@@ -112,6 +115,11 @@ class Loader:
                     self._place = Place(start.epoch, steps.places(step).stop)
                     self._resuming = False
                 yield batch
+
+    @property
+    def vocab_sizes(self) -> dict[str, int]:
+        """For each column of ids that it serves, the rows that its embedding table needs."""
+        return self._pieces.vocab_sizes()
 
     def set_epoch(self, epoch: int) -> None:
         """Picks the next pass's epoch. A state just loaded for that epoch keeps its place."""

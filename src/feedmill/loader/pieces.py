@@ -7,13 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedmill.columns import meaning
+from feedmill.columns.meaning import Meanings
+from feedmill.errors import listed, warn
 from feedmill.loader import packed
 from feedmill.loader.dealing import Part
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.step import ColumnStep
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
-from feedmill.steps.select import Projection
 from feedmill.tensors import blocks
 from feedmill.tensors.blocks import BlockPacker, Run
 
@@ -26,7 +27,13 @@ _PERMUTATION_BYTES = 4
 
 class Pieces:
     def __init__(
-        self, pipeline: Pipeline, packer: BlockPacker, *, cache: bool, is_packed: bool
+        self,
+        pipeline: Pipeline,
+        packer: BlockPacker,
+        meanings: Meanings,
+        *,
+        cache: bool,
+        is_packed: bool,
     ) -> None:
         self.pipeline = pipeline
         self.packer = packer
@@ -35,6 +42,9 @@ class Pieces:
         self.together = pipeline.ranks or 1
         self.counts = list(pipeline.counts())
         self.rows = sum(self.counts)
+        self._meanings = meanings
+        self._told: Meanings | None = None
+        """Those from which `vocab_sizes` came, once it has been asked."""
         self._cache: dict[int, list[Run]] | None = {} if cache else None
         # By piece, so that one which is decoded twice counts once. None after the warning.
         self._warnings: dict[int, warning_counts.WarningCounts] | None = {}
@@ -64,6 +74,11 @@ class Pieces:
             width = max(width, stored)
         return width + _PERMUTATION_BYTES
 
+    def vocab_sizes(self) -> dict[str, int]:
+        if self._told is None:
+            self._told = meaning.in_first_rows(self._meanings, lambda: self.pipeline.head(1024))
+        return meaning.vocab_sizes(self._told)
+
     def decoder(self) -> Callable[[Part], Decoding]:
         """Starts decoding one lane's parts, which must be given in order."""
         return _Decoder(self).start
@@ -86,11 +101,18 @@ class Pieces:
         for each in list(found.values()):
             warning_counts.merge(totals, each)
         warning_counts.report(totals)
+        told, self._meanings = self._told or {}, meaning.confirmed(self._meanings, totals)
+        if changed := [name for name in meaning.vocab_sizes(told) if name not in self._meanings]:
+            self._told = None
+            warn(
+                f"a map changed the ids in {listed(changed)} after the first rows, so the size in "
+                "vocab_sizes may be wrong.\nGive the embedding table a size of your own."
+            )
 
     def _decoded(self, piece: int, skip: int) -> Iterator[Run]:
         """Checks the count, since the whole order was planned from it."""
         left, totals = self.counts[piece] - skip, warning_counts.WarningCounts()
-        if all(isinstance(step, Projection | ColumnStep) for step in self.pipeline.steps):
+        if all(step.is_quick for step in self.pipeline.steps):
             runs = self.pipeline.on_this_thread(self._pack, piece, skip)
         else:
             runs = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)

@@ -13,9 +13,9 @@ from feedmill.loader.order import Order
 from feedmill.loader.pieces import Pieces
 from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
 from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.plan import Plan
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
-from feedmill.steps.split import Part
 from feedmill.storage import StoreError
 
 WINDOW_BYTES = 512_000_000
@@ -60,9 +60,7 @@ def optional_count(option: str, value: object, most: int | None = None) -> int |
     return None if value is None else whole_number(option, value, most=most)
 
 
-def open_pipeline(
-    source: Any, columns: names.Names | None, label: object, is_packed: bool
-) -> Pipeline:
+def open_plan(source: Any, columns: names.Names | None, label: object, is_packed: bool) -> Plan:
     """Reads just the columns that a batch needs."""
     if not isinstance(label, str | None):
         raise UsageError(f"label takes the name of one column, not {shown(label)}.")
@@ -70,15 +68,15 @@ def open_pipeline(
     implied = (label, *packed.COLUMNS) if is_packed else (label,)
     columns = None if columns is None else names.flatten([columns])
     dataset = source if isinstance(source, Dataset) else _read(source, columns, implied)
-    for stage in dataset._plan.stages:
-        if (step := stage.description["step"]) in ("shuffle", "pack"):
+    for step in dataset._plan.steps:
+        if step.needs_scratch:
             raise UsageError(
-                f"a Dataset with a {step} step must be written before it is loaded.\n"
+                f"a Dataset with a {step.name} step must be written before it is loaded.\n"
                 "write() it, and give the Loader that folder."
             )
-        if isinstance(stage, Part) and stage.needs_pass:
-            warn(_COUNTING.format("the split"))
-    steps = [step["step"] for step in dataset._plan.describe_steps()]
+        if step.needs_count:
+            warn(_COUNTING.format(f"the {step.name}"))
+    steps = [step["step"] for step in dataset._plan.records]
     if is_packed and "pack" in steps and SEQ_LENS not in dataset.schema.names:
         raise UsageError(
             f"these rows are packs, and without {quoted(SEQ_LENS)} their samples would attend to "
@@ -87,7 +85,7 @@ def open_pipeline(
     known = [name for name in dataset.schema.names if name in implied]
     if columns is not None or (is_packed and INPUT_IDS in known):
         dataset = dataset.select([] if columns is None else columns, known)
-    return dataset._pipeline
+    return dataset._plan
 
 
 def _read(source: Any, columns: list[str] | None, implied: Sequence[str | None]) -> Dataset:

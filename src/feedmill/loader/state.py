@@ -44,7 +44,8 @@ class Data:
     @classmethod
     def of(cls, pieces: Pieces) -> "Data":
         source, steps = pieces.pipeline.source, pieces.pipeline.steps
-        filters = [step.description["expression"] for step in steps if isinstance(step, Filter)]
+        # Version 1 digests Arrow's own text, which leaves out the middle of a long `isin`.
+        filters = [str(step.condition) for step in steps if isinstance(step, Filter)]
         counts = [rows for rows in pieces.counts if rows]
         names = sorted(source.schema.names)
         columns = names[:: -(-len(names) // _COLUMNS_SAMPLED)]

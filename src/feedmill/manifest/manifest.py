@@ -9,9 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from feedmill import _native
+from feedmill.columns import meaning
+from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
 from feedmill.formats import table
 from feedmill.formats.contract import Stored
+from feedmill.manifest import inferred_meanings
 from feedmill.runtime.pickling import ByColumn
 from feedmill.storage import Storage, reason
 from feedmill.storage.checksums import checksum_text
@@ -47,6 +50,8 @@ class VocabFile:
     """From the dataset's folder."""
     bytes: int
     checksum: str
+    fitted_as: str | None = None
+    """Its column's name at the step, where a later vocabulary took that name."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,18 +61,24 @@ class Manifest:
     format: str
     schema: pa.Schema
     shards: list[Shard]
-    vocab_sizes: dict[str, int]
-    """For each column of ids, the rows that its embedding table needs."""
+    _meanings: Meanings
     _id: str
     _compression: str | None
     _settings: Mapping[str, str]
     _steps: list[dict[str, Any]]
     _ranks: int | None
     _vocabularies: Mapping[str, VocabFile]
+    _states_meanings: bool = True
+    """If not, they were inferred from its steps."""
 
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
+
+    @property
+    def vocab_sizes(self) -> dict[str, int]:
+        """For each column of ids, the rows that its embedding table needs."""
+        return meaning.vocab_sizes(self._meanings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Manifest, tuple({**vars(self), "shards": ByColumn.of(Shard, self.shards)}.values())
@@ -87,8 +98,8 @@ def stored(manifest: Manifest, shard: Shard) -> Stored:
     return Stored(manifest.schema, *sizes, shard._starts, manifest._settings, *sums)
 
 
-def shard_to_json(shard: Shard) -> dict[str, Any]:
-    return {name.lstrip("_"): value for name, value in vars(shard).items() if value is not None}
+def file_to_json(file: Shard | VocabFile) -> dict[str, Any]:
+    return {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
 
 
 def shard_from_json(entry: Mapping[str, Any]) -> Shard:
@@ -130,12 +141,13 @@ def encode(manifest: Manifest) -> bytes:
         "schema_checksum": checksum_text(_native.crc32c(schema)),
         "steps": manifest._steps,
         "vocab_sizes": manifest.vocab_sizes,
-        "vocabularies": {column: vars(file) for column, file in manifest._vocabularies.items()},
+        "meanings": {column: each.to_json() for column, each in manifest._meanings.items()},
+        "vocabularies": {column: file_to_json(f) for column, f in manifest._vocabularies.items()},
         "ranks": manifest._ranks,
     }
     # A line for each key and each shard: easy to read, and far smaller than indented JSON.
     lines = [f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items()]
-    shards = ",\n".join(f"    {json.dumps(shard_to_json(shard))}" for shard in manifest.shards)
+    shards = ",\n".join(f"    {json.dumps(file_to_json(shard))}" for shard in manifest.shards)
     return f'{{\n{"".join(lines)}  "shards": [\n{shards}\n  ]\n}}\n'.encode()
 
 
@@ -160,29 +172,36 @@ def _decoded(content: bytes, name: str) -> Manifest:
                 f"{name}/{MANIFEST} has format version {shown(found['format_version'])}, and this "
                 f"Feedmill knows version {FORMAT_VERSION}.\nUpgrade Feedmill."
             )
-        schema = base64.b64decode(found["schema"])
-        if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(schema))):
+        message = base64.b64decode(found["schema"])
+        if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
             raise ValueError("its schema does not match its checksum")
+        schema = pa.ipc.read_schema(pa.py_buffer(message))
         manifest = Manifest(
             format=str(found["format"]),
-            schema=pa.ipc.read_schema(pa.py_buffer(schema)),
+            schema=schema,
             shards=[shard_from_json(entry) for entry in found["shards"]],
-            vocab_sizes=dict(found["vocab_sizes"]),
+            _meanings=_meanings(found, schema),
             _id=str(found["id"]),
             _compression=found["compression"],
             _settings=dict(found["settings"]),
             _steps=list(found["steps"]),
             _ranks=None if found["ranks"] is None else int(found["ranks"]),
             _vocabularies={
-                column: VocabFile(owned_name(file["name"]), int(file["bytes"]), file["checksum"])
+                column: VocabFile(
+                    owned_name(file["name"]),
+                    int(file["bytes"]),
+                    file["checksum"],
+                    file.get("fitted_as"),
+                )
                 for column, file in dict(found["vocabularies"]).items()
             },
+            _states_meanings="meanings" in found,
         )
         if manifest.format not in table.FORMATS:
             raise ValueError(f"this version knows no format {shown(manifest.format)}")
         if manifest.rows != found["rows"]:
             raise ValueError("its shards' rows do not add up to its total")
-    except (ValueError, KeyError, TypeError, OSError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OSError, RecursionError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
         fault = f"{name}/{MANIFEST} is damaged, or is not Feedmill's: {problem}.\n"
         fault += "Restore it, or delete it to read the files beside it unchecked."
@@ -190,3 +209,12 @@ def _decoded(content: bytes, name: str) -> Manifest:
             raise FeedmillError(fault) from error
         raise DamagedManifest(f"{fault} The same write with overwrite=True mends it.") from error
     return manifest
+
+
+def _meanings(found: Mapping[str, Any], schema: pa.Schema) -> Meanings:
+    sizes = dict(found["vocab_sizes"])
+    if "meanings" not in found:
+        checksums = {column: file["checksum"] for column, file in found["vocabularies"].items()}
+        return inferred_meanings.of_columns(found["steps"], checksums, sizes, schema.names)
+    stated = found["meanings"].items()
+    return {column: Meaning.from_json(entry, sizes.get(column)) for column, entry in stated}

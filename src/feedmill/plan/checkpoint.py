@@ -12,23 +12,25 @@ import pyarrow as pa
 
 from feedmill.columns import sizes
 from feedmill.engines import tasks
-from feedmill.engines.engine import Heavy, Workspace
+from feedmill.engines.engine import Heavy
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
 from feedmill.plan.stage_output import StageOutput, spilled_pieces
-from feedmill.plan.step import ModelStep
+from feedmill.plan.step import Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime.progress import Advance
 
 
-def checkpointed(rows: Pipeline, step: ModelStep, workspace: Workspace) -> Pipeline:
+def checkpointed(
+    rows: Pipeline, step: Step, workspace: Workspace, task_rows: int, device: Heavy
+) -> Pipeline:
     counts = rows.counts(workspace.engine)
-    planned = tasks.by_rows(counts, step.checkpoint_rows)
+    planned = tasks.by_rows(counts, task_rows)
     made = rows.then(step)
-    title = f"{step.description['step']}: running the model"
-    device: Heavy = "gpu" if step.uses_gpu else "cpu"
+    title = f"{step.name}: running the model"
     files = spill(workspace, partial(_batches, made), planned, title, sum(counts), device)
     pieces = spilled_pieces([(file, range(len(file))) for file in files], "the rows", rows.locate)
-    return Pipeline(StageOutput(made.schema, pieces, made.vocab_sizes, made.ranks))
+    return Pipeline(StageOutput(made.schema, pieces, made.ranks))
 
 
 def _batches(

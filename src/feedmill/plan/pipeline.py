@@ -22,8 +22,6 @@ from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.progress import Advance
 from feedmill.sources.file_pieces import bytes_of, rows_of
 from feedmill.sources.source import UNCOUNTED, Source
-from feedmill.steps.filter import Filter
-from feedmill.steps.select import Projection
 
 R = TypeVar("R")
 
@@ -31,12 +29,12 @@ R = TypeVar("R")
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     source: Source
-    steps: tuple[Step | Filter, ...] = ()
+    steps: tuple[Step, ...] = ()
     _passes: tuple[KeptRows, ...] = ()
     """One for each filter. Pipelines with a common start share theirs."""
 
-    def then(self, step: Step | Filter) -> "Pipeline":
-        added = [KeptRows(len(self._passes) + 1)] if isinstance(step, Filter) else []
+    def then(self, step: Step) -> "Pipeline":
+        added = [KeptRows(len(self._passes) + 1)] if step.changes == "rows" else []
         return Pipeline(self.source, (*self.steps, step), (*self._passes, *added))
 
     @property
@@ -50,13 +48,6 @@ class Pipeline:
     @property
     def piece_bytes(self) -> Sequence[int]:
         return bytes_of(self.source.pieces)
-
-    @property
-    def vocab_sizes(self) -> dict[str, int]:
-        found: Mapping[str, int] = self.source.vocab_sizes
-        for step in self.steps:
-            found = step.vocab_sizes(found)
-        return {name: found[name] for name in self.schema.names if name in found}
 
     @property
     def ranks(self) -> int | None:
@@ -160,7 +151,7 @@ class Pipeline:
 
     @cached_property
     def _narrowing(self) -> Route:
-        is_as_read = all(isinstance(step, Projection) for step in self.steps)
+        is_as_read = all(step.changes == "columns" for step in self.steps)
         signed = (each.name for each in self.source.schema if pa.types.is_signed_integer(each.type))
         return Route(self.steps, self.schema.names, frozenset(signed if is_as_read else ()))
 
@@ -251,7 +242,7 @@ def _within(chunks: Iterable[Chunk], skip: int, rows: int | None) -> Iterator[Ch
 def _reported(
     results: Iterable[tuple[R, warning_counts.WarningCounts]],
 ) -> Generator[R, None, None]:
-    """Passes tallies on to a task as they come, and else warns of them at the end."""
+    """Passes warning counts on to a task as they come, and else warns of them at the end."""
     totals: warning_counts.WarningCounts = {}
     try:
         for result, found in results:

@@ -1,158 +1,150 @@
-"""A source and its steps, with nothing run yet. A stage turns all before it into a new source."""
+"""A source and its steps, with nothing run yet, and the one walk that runs them."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from importlib.metadata import version
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
 from feedmill.columns import nested
-from feedmill.engines.engine import THREADS, Engine, Workspace
+from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats.options import ReadOptions
-from feedmill.plan.checkpoint import checkpointed
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.stage import Stage
-from feedmill.plan.step import Step, runs_model
+from feedmill.plan.step import Record, Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
-from feedmill.steps.filter import Filter
-from feedmill.steps.read_files import ReadFiles
-from feedmill.steps.recut import digest_of_files, recut
-from feedmill.steps.shuffle import Shuffle
-from feedmill.steps.split import Part
-from feedmill.writing.feed import Lender
 
-AnyStep = Step | Filter | Stage
+Purpose = Literal["all", "head", "sample"]
+"""Which rows a walk is for: all of them, just the first, or any few that have the right types."""
+
+
+class Prepared(NamedTuple):
+    pipeline: Pipeline
+    steps: tuple[Step, ...]
+    """All of the plan's, with what they have fitted."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     source: InputSource
-    steps: tuple[AnyStep, ...] = ()
+    steps: tuple[Step, ...] = ()
     before: "Plan | None" = None
     """The plan less its last step, so that plans with a common start share its passes."""
 
-    def then(self, step: AnyStep) -> "Plan":
+    def then(self, step: Step) -> "Plan":
         return Plan(self.source, (*self.steps, step), self)
 
     @property
     def schema(self) -> pa.Schema:
         return self.steps[-1].schema if self.steps else self.source.schema
 
-    def is_empty(self) -> bool:
-        return not self.source.pieces
-
-    def describe_steps(self) -> list[dict[str, Any]]:
-        """From the first: those that made the source, if Feedmill wrote it, and then its own."""
-        return [*self.source.history, *(step.description for step in self.steps)]
+    @property
+    def records(self) -> list[Record]:
+        """Those of the steps that made the source, if Feedmill wrote it, and then its own."""
+        return [*self.source.history, *(step.record for step in self.steps)]
 
     @property
-    def stages(self) -> list[Stage]:
-        return [step for step in self.steps if isinstance(step, Stage)]
+    def pipeline(self) -> Pipeline:
+        return self.prepare().pipeline
 
-    def identity(self, runner: Engine = THREADS, lend: Lender | None = None) -> object | None:
-        steps = [step.identity for step in self.steps]
-        source = None if None in steps else self.source.identity()
-        return None if source is None else [source, steps, self._digests_of_files(runner, lend)]
+    def prepare(self, workspace: Workspace | None = None, purpose: Purpose = "all") -> Prepared:
+        """The one walk: it makes the passes that the steps need, on the workspace's engine.
 
-    def check_destination(self, path: str, name: str) -> None:
-        self.source.check_destination(path, name)
+        With no workspace they run here, once for the life of the plan, and use temporary files.
+        """
+        in_full = {"all": len(self.steps), "head": self._last(lambda step: step.needs_pass)}
+        is_shared = True
+        prepared = (starts := self._starts())[0]._prepared_here
+        for plan, step in zip(starts[1:], self.steps, strict=True):
+            own: Purpose = "all" if len(plan.steps) <= in_full.get(purpose, 0) else purpose
+            if step.needs_pass or step.needs_files or step.needs_model:
+                is_shared &= workspace is None and own == "all"
+            prepared = plan._prepared_here if is_shared else plan._after(prepared, workspace, own)
+        return prepared
 
     @once
-    def pipeline(self) -> Pipeline:
-        """Its stages run once, on this machine, and spill to temporary files."""
+    def _prepared_here(self) -> Prepared:
         if self.before is None:
-            return Pipeline(self.source)
-        step, rows = self.steps[-1], self.before.pipeline
-        if not isinstance(step, Stage | ReadFiles):
-            return rows.then(step)
+            return Prepared(Pipeline(self.source), ())
         with parallel.limited_to(None), warning_counts.collected() as found:
-            ready = _after(rows, step, Workspace())
+            prepared = self._after(self.before._prepared_here, None, "all")
         warning_counts.report(found)
-        return ready
+        return prepared
 
-    def prepared(self, workspace: Workspace) -> Pipeline:
-        """For a write: its stages run on the write's engine, and resume with it."""
-        if self.before is None or not self._needs_workspace():
-            return self.pipeline
-        step, rows = self.steps[-1], self.before.prepared(workspace)
-        return _after(rows, step, workspace.named(f"step{len(self.steps)}"))
+    def _after(self, before: Prepared, workspace: Workspace | None, purpose: Purpose) -> Prepared:
+        """Runs the last step."""
+        step, (rows, done) = self.steps[-1], before
+        if purpose != "all" and not step.needs_pass:
+            # Its `run` would only size tasks, which a few rows do not need.
+            return Prepared(rows.then(step), (*done, step))
+        if purpose == "sample":
+            if step.changes != "values":
+                return Prepared(rows, (*done, step))
+            first = rows.head(self.sample_rows)
+            rows = Pipeline(MemorySource(first, ReadOptions(), may_widen=False))
+        workspace = (workspace or Workspace()).named(f"step{len(self.steps)}")
+        if step.needs_fit and self.before:
+            step = step.fit(rows, self.before.meanings(done), workspace.engine)
+        return Prepared(step.run(rows, workspace), (*done, step))
 
     def head(self, rows: int) -> pa.Table:
-        return self._unplanned().head(rows) if rows else pa.table(nested.empty_batch(self.schema))
+        if not rows:
+            return pa.table(nested.empty_batch(self.schema))
+        return self.prepare(purpose="head").pipeline.head(rows)
 
-    def sample(self, rows: int) -> pa.Table:
-        """Rows of the right types, with no pass over the input: stages see the first rows alone."""
-        with warning_counts.collected():
-            try:
-                return self._sampled(rows).head(rows)
-            except FeedmillError:
-                # Only the pass can tell whether the bad row is in this part of a split.
-                if not any(isinstance(step, Part) for step in self.steps):
-                    raise
-            return self.head(rows)
+    @property
+    def sample_rows(self) -> int:
+        return 16 if any(step.needs_files or step.needs_model for step in self.steps) else 1024
 
-    def _sampled(self, rows: int) -> Pipeline:
-        if self.before is None:
-            return self.pipeline
-        step, before = self.steps[-1], self.before._sampled(rows)
-        if not isinstance(step, Stage):
-            return before.then(step)
-        if step.keeps_values:
-            return before
-        sample = MemorySource(before.head(rows), ReadOptions(), may_widen=False)
-        return step.run(Pipeline(sample), Workspace())
+    def sample(self) -> pa.Table:
+        """Rows of the right types, with no pass over the input. The caller collects warnings."""
+        try:
+            return self.prepare(purpose="sample").pipeline.head(self.sample_rows)
+        except FeedmillError:
+            # Only the pass can tell whether the bad row is in this part of a split.
+            if not any(step.needs_pass and step.changes == "rows" for step in self.steps):
+                raise
+        return self.head(self.sample_rows)
 
-    def _needs_workspace(self) -> bool:
-        return any(isinstance(step, Stage | ReadFiles) or runs_model(step) for step in self.steps)
+    def meanings(self, fitted: Iterable[Step] = ()) -> Meanings:
+        """`fitted` stand in for the first steps. Without them, a vocabulary has no size yet."""
+        found, steps = self.source.meanings, list(fitted)
+        for step in [*steps, *self.steps[len(steps) :]]:
+            found = step.meanings(found)
+        return {name: found[name] for name in self.schema.names if name in found} if found else {}
 
-    def _unplanned(self, workspace: Workspace | None = None) -> Pipeline:
-        """Gives the same rows, without looking for every file first."""
-        if self.before is None or isinstance(step := self.steps[-1], Stage):
-            return self._staged(workspace) if workspace else self.pipeline
-        return self.before._unplanned(workspace).then(step)
+    def fitted_steps(self) -> tuple[Step, ...]:
+        """The steps up to the last that needs a fit, which this makes."""
+        return self._starts()[self._last(lambda step: step.needs_fit)].prepare().steps
 
-    def _staged(self, workspace: Workspace) -> Pipeline:
-        """The very pieces of `pipeline`, made in `workspace`."""
-        if self.before is None:
-            return self.pipeline
-        step, rows = self.steps[-1], self.before._staged(workspace)
-        if not isinstance(step, Stage | ReadFiles):
-            return rows.then(step)
-        return _after(rows, step, workspace.named(f"step{len(self.steps)}"))
+    def identity(self, workspace: Workspace | None = None) -> object | None:
+        """JSON that differs whenever the rows might. None where that cannot be told."""
+        is_repeatable = all(step.is_repeatable for step in self.steps)
+        if (source := self.source.identity() if is_repeatable else None) is None:
+            return None
+        steps = [[step.record, list(map(version, step.libraries))] for step in self.steps]
+        files, engine = [], (workspace or Workspace()).engine
+        for paths, step in zip(self._starts(), self.steps, strict=False):
+            if step.needs_files:
+                # A shuffle names the same files, and would spill every row for nothing.
+                unordered = paths._starts()[paths._last(lambda each: each.changes != "order")]
+                with warning_counts.collected():
+                    rows = unordered.prepare(workspace, "head").pipeline
+                    files.append(step.digest_of_files(rows, engine))
+        return [source, steps, files]
 
-    def _spills_unplanned(self) -> bool:
-        if self.before is None:
-            return False
-        if not isinstance(self.steps[-1], Stage):
-            return self.before._spills_unplanned()
-        reads_files = any(isinstance(step, ReadFiles) for step in self.steps)
-        return reads_files or any(stage.spills for stage in self.stages)
+    def _starts(self) -> list["Plan"]:
+        """The plans of its first 0, 1, 2... steps. The last is itself."""
+        plans = [self]
+        while plans[-1].before:
+            plans.append(plans[-1].before)
+        return plans[::-1]
 
-    def _digests_of_files(self, runner: Engine, lend: Lender | None) -> list[str]:
-        if self.before is None:
-            return []
-        step, earlier = self.steps[-1], self.before._digests_of_files(runner, lend)
-        if not isinstance(step, ReadFiles):
-            return earlier
-        paths = self.before
-        # A shuffle names the same files, and here would spill every row for nothing.
-        while paths.before and isinstance(paths.steps[-1], Shuffle):
-            paths = paths.before
-        with warning_counts.collected(), ExitStack() as stack:
-            workspace = None if runner is THREADS else Workspace(runner)
-            if workspace and lend and paths._spills_unplanned():
-                # Only this machine would see a temporary folder.
-                workspace = Workspace(runner, stack.enter_context(lend()))
-            return [*earlier, digest_of_files(paths._unplanned(workspace), step, runner)]
-
-
-def _after(rows: Pipeline, step: AnyStep, workspace: Workspace) -> Pipeline:
-    if isinstance(step, Stage):
-        return step.run(rows, workspace)
-    if isinstance(step, ReadFiles):
-        return recut(rows, step, workspace)
-    return checkpointed(rows, step, workspace) if runs_model(step) else rows.then(step)
+    def _last(self, test: Callable[[Step], bool]) -> int:
+        """The number, from 1, of the last step that passes `test`. 0 if none does."""
+        return max((count for count, step in enumerate(self.steps, 1) if test(step)), default=0)

@@ -14,7 +14,6 @@ from feedmill.errors import RowError
 from feedmill.formats.contract import AnyWidth, Piece
 from feedmill.plan.step import Step
 from feedmill.runtime import warning_counts
-from feedmill.steps.filter import Filter
 
 R = TypeVar("R")
 
@@ -66,7 +65,7 @@ class Chunk:
 class Route:
     """The steps, with the columns that must be read for the ones that are wanted."""
 
-    steps: Sequence[Step | Filter]
+    steps: Sequence[Step]
     wanted: list[str]
     narrow: frozenset[str] = frozenset()
     """The source's signed integers that may be read in a narrower type."""
@@ -76,12 +75,12 @@ class Route:
         """The columns that go into each step, and last, those that are wanted."""
         needed = [self.wanted]
         for step in reversed(self.steps):
-            needed.insert(0, step.needs(needed[0]))
+            needed.insert(0, step.inputs_for(needed[0]))
         return needed
 
     def at_last_filter(self) -> tuple["Route", "Route"]:
         """The steps that decide which rows there are, and the rest."""
-        ends = [i + 1 for i, step in enumerate(self.steps) if isinstance(step, Filter)]
+        ends = [i + 1 for i, step in enumerate(self.steps) if step.changes == "rows"]
         end = max(ends, default=0)
         return Route(self.steps[:end], self.needed[end]), Route(self.steps[end:], self.wanted)
 
@@ -100,7 +99,7 @@ class Route:
         for step, wanted in zip(self.steps, self.needed[1:], strict=True):
             if not len(chunk):
                 return chunk
-            if isinstance(step, Filter):
+            if step.changes == "rows":
                 chunk = chunk.where(chunk.run(step.mask))
             else:
                 chunk = replace(chunk, batch=chunk.run(partial(step.apply, wanted=wanted)))

@@ -15,8 +15,9 @@ from feedmill import _native
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.engines import engine, receipts
-from feedmill.engines.engine import Heavy, Scratch, Workspace
+from feedmill.engines.engine import Heavy, Scratch
 from feedmill.errors import FeedmillError
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
 from feedmill.storage import reason, temporary

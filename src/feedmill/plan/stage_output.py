@@ -1,6 +1,6 @@
 """A stage's output as the source of the steps that follow."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -20,7 +20,6 @@ Origin = Callable[[int], tuple[str, int]]
 class StageOutput(ReadySource):
     schema: pa.Schema
     pieces: Sequence[Piece]
-    vocab_sizes: Mapping[str, int]
     ranks: int | None = None
 
 

@@ -1,80 +1,131 @@
-"""What every step provides."""
+"""The contract that every step keeps. docs/architecture.md says how to add one."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeGuard, runtime_checkable
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import pyarrow as pa
 
 from feedmill.columns import names, nested
+from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Convert
+from feedmill.engines.engine import Engine
 from feedmill.errors import UsageError, quoted, shown
+from feedmill.plan.workspace import Workspace
+
+if TYPE_CHECKING:
+    from feedmill.plan.pipeline import Pipeline
+
+Record = dict[str, Any]
+
+UNRECORDED = {"unrecorded": True}
+"""The metadata of a field that is left out of the record, as it is not JSON or changes no row."""
 
 
-class Step(Protocol):
-    """A step that keeps every row, in order. The one that does not is Filter."""
+@dataclass(eq=False, repr=False)
+class Step:
+    """A subclass's fields are its arguments, as whole and plain JSON, and so make up its record.
+
+    `__post_init__` checks them and sets `schema`. A field with `init=False` records what the step
+    found for itself, such as a model's revision. A step must pickle, and run on many threads.
+    """
+
+    name: ClassVar[str]
+    """That of its Dataset method."""
+    changes: ClassVar[Literal["columns", "values", "rows", "order"]] = "values"
+    """It only picks or renames columns, makes values, only leaves rows out, or only moves them."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The packages, beyond numpy and pyarrow, whose versions its values depend on."""
+    is_quick: ClassVar[bool] = False
+    """Whether it gains more from the CPU's cache than from threads."""
+    needs_files: ClassVar[bool] = False
+    """Whether it opens files that the rows name. It then has a `digest_of_files`."""
+    needs_model: ClassVar[bool] = False
+    needs_scratch: ClassVar[bool] = False
+    """Whether it sets all its rows aside before it gives the first."""
+
+    input_schema: pa.Schema = field(metadata=UNRECORDED)
+    fitted: Mapping[str, pa.Table] = field(default_factory=dict, kw_only=True, metadata=UNRECORDED)
+    """What `fit` has learnt, by column."""
+
+    def __post_init__(self) -> None:
+        self.schema: pa.Schema = self.input_schema
 
     @property
-    def schema(self) -> pa.Schema:
-        """Of its output."""
+    def record(self) -> Record:
+        """A field at its default is left out, so that a new argument changes no old record."""
+        recorded = (each for each in fields(self) if each.metadata != UNRECORDED)
+        values = ((each, getattr(self, each.name)) for each in recorded)
+        return {"step": self.name} | {f.name: value for f, value in values if value != f.default}
 
     @property
-    def description(self) -> dict[str, Any]:
-        """JSON for the manifest."""
+    def is_repeatable(self) -> bool:
+        """Whether the same record is known to give the same rows."""
+        return True
 
     @property
-    def identity(self) -> object | None:
-        """JSON that differs whenever the output might. None where that cannot be told."""
+    def needs_fit(self) -> bool:
+        return False
 
-    def needs(self, wanted: list[str]) -> list[str]:
+    @property
+    def needs_pass(self) -> bool:
+        """Whether it must go through all its input before it gives a row."""
+        return self.needs_scratch or self.needs_fit
+
+    @property
+    def needs_count(self) -> bool:
+        """Whether `run` has yet to read the rows, just to count those that it keeps."""
+        return False
+
+    def meanings(self, before: Meanings) -> Meanings:
+        """What the columns' ids mean after it."""
+        return before
+
+    def fit(self, rows: "Pipeline", meanings: Meanings, runner: Engine) -> Self:
+        """If it `needs_fit`: a copy that has `fitted`. `meanings` are those of `rows`."""
+        raise NotImplementedError
+
+    def run(self, rows: "Pipeline", workspace: Workspace) -> "Pipeline":
+        """Makes any passes over `rows`, and gives its output. Most just join the pipeline."""
+        return rows.then(self)
+
+    def digest_of_files(self, rows: "Pipeline", runner: Engine) -> str:
+        """Changes when any file that `rows` name does."""
+        raise NotImplementedError
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
         """The input columns from which `wanted`, of its output, are made."""
-
-    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        """Makes at least `wanted`. It may raise RowError, and runs on many threads."""
-
-    def vocab_sizes(self, before: Mapping[str, int]) -> Mapping[str, int]:
-        """The number of ids in each column, where that is known, after this step."""
-
-
-@runtime_checkable
-class RunsModel(Protocol):
-    @property
-    def checkpoint_rows(self) -> int:
-        """The rows that take a minute or two. A write saves its results that often."""
-
-    @property
-    def uses_gpu(self) -> bool:
-        """Whether it would, on a worker that has one."""
-
-
-class ModelStep(Step, RunsModel, Protocol):
-    pass
-
-
-def runs_model(step: object) -> TypeGuard[ModelStep]:
-    return isinstance(step, RunsModel)
-
-
-@dataclass(frozen=True)
-class ColumnStep:
-    """Converts some columns in place, each by itself."""
-
-    schema: pa.Schema
-    description: dict[str, Any]
-    converters: Mapping[str, Convert]
-    vocab_sizes: Callable[[Mapping[str, int]], Mapping[str, int]]
-
-    @property
-    def identity(self) -> object:
-        return [self.description, self.schema.serialize().hex().decode()]
-
-    def needs(self, wanted: list[str]) -> list[str]:
         return wanted
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        """In a pipeline: the same rows, with at least `wanted`. It may raise RowError."""
+        raise NotImplementedError
+
+    def mask(self, batch: pa.RecordBatch) -> pa.Array:
+        """In place of `apply`, for a step that changes "rows": true for those to keep."""
+        raise NotImplementedError
+
+
+class ColumnStep(Step):
+    """Converts some columns in place, each by itself. `__post_init__` calls `convert`."""
+
+    is_quick = True
+
+    def convert(
+        self, converters: Mapping[str, Convert], types: Mapping[str, pa.DataType] | None = None
+    ) -> None:
+        """Without `types`, each is that of its converter's result for no rows."""
+        before, self._converters = self.input_schema, converters
+        types = types or {
+            name: convert(nested.empty_array(before.field(name).type)).type
+            for name, convert in converters.items()
+        }
+        self.schema = pa.schema((each.name, types.get(each.name, each.type)) for each in before)
+
+    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         arrays = [
-            self.converters[name](batch.column(name))
-            if name in self.converters
+            self._converters[name](batch.column(name))
+            if name in self._converters
             else batch.column(name)
             for name in wanted
         ]
@@ -92,7 +143,3 @@ def check_text_and_new_column(schema: pa.Schema, column: str, holds: str, into: 
             f"the result cannot go into a column {shown(into)}.\n"
             "Choose a new name with into=, or rename the column that has it."
         )
-
-
-def with_types(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> pa.Schema:
-    return pa.schema((field.name, types.get(field.name, field.type)) for field in schema)

@@ -36,8 +36,8 @@ def to_tfrecords(
     if hasattr(dataframe, "reset_index"):
         dataframe = dataframe.reset_index(drop=True)
     plan = read(dataframe)._plan
-    feed = plan.pipeline
-    has_lists = any(each.shape == "steps" for each in lay_out(feed.schema, "sequence").features)
+    rows = plan.pipeline
+    has_lists = any(each.shape == "steps" for each in lay_out(rows.schema, "sequence").features)
     options = check_write_options(
         "",
         format="tfrecord",
@@ -49,8 +49,8 @@ def to_tfrecords(
     )
     writer = write.make_writer(plan, options)
     limit = cutting.Limit(bytes=int(max_mb * 2**20), uncounted_row_bytes=FRAME_BYTES)
-    limits = repeat(limit) if feed.known_rows() != 0 else [cutting.Limit(rows=0)]
-    blocks = cutting.cut(feed.stream(writer.prepare), limits, writer.block_bytes)
+    limits = repeat(limit) if rows.known_rows() != 0 else [cutting.Limit(rows=0)]
+    blocks = cutting.cut(rows.stream(writer.prepare), limits, writer.block_bytes)
 
     call = uuid.uuid4()
     names = (f"part-{number:05}-{call}.tfrecords" for number in count())

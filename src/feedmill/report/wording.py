@@ -13,7 +13,7 @@ from feedmill.report.statistics import Entry
 from feedmill.runtime import progress
 
 _MOMENT = re.compile(r"(\d\d:\d\d:\d\d)\.0+(?=Z?$)")
-_NOT_FOR_PEOPLE = ("step", "generator", "summed", "seq_lens")
+_NOT_FOR_PEOPLE = ("step", "generator", "summed", "seq_lens", "digest", "declared")
 _LONGEST_STEP = 300
 
 
@@ -114,6 +114,8 @@ def step_details(step: Mapping[str, Any]) -> str:
 
 
 def _detail(detail: Any) -> str:
+    if isinstance(detail, dict) and detail.keys() == {"text", "arrow"}:
+        return _detail(detail["text"])
     if isinstance(detail, dict):
         return ", ".join(f"{key}={_detail(each)}" for key, each in detail.items())
     if isinstance(detail, list):

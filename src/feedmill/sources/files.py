@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedmill.columns import meaning
+from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines import scanning
 from feedmill.errors import FeedmillError, UsageError, listed, warn
 from feedmill.formats.checksums import RESTORE
@@ -23,6 +25,12 @@ from feedmill.sources.memory import table_pieces
 from feedmill.sources.partitions import partition_values
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
+
+_MIXED = {
+    meaning.VOCABULARY: ("vocabularies", "vocab(using=) or --vocab-from for all but the first"),
+    meaning.TOKENIZER: ("tokenizers", "one tokenizer"),
+    meaning.HASH: ("hashes", "the same buckets"),
+}
 
 
 class FileSource:
@@ -61,14 +69,9 @@ class FileSource:
         return self._open().pieces
 
     @cached_property
-    def vocab_sizes(self) -> Mapping[str, int]:
-        """Those on which every file's manifest agrees."""
-        first, *rest = [manifest.vocab_sizes if manifest else {} for manifest in self._manifests()]
-        return {
-            column: size
-            for column, size in first.items()
-            if all(other.get(column) == size for other in rest)
-        }
+    def meanings(self) -> Meanings:
+        merged = {name: meaning.merged(each) for name, each in self._meanings_by_write().items()}
+        return {name: each for name, each in merged.items() if each}
 
     @cached_property
     def ranks(self) -> int | None:
@@ -174,6 +177,23 @@ class FileSource:
         """Each that lists an input, and None if any input has none."""
         return list({id(entry.manifest): entry.manifest for entry in self._entries}.values())
 
+    def _writes(self) -> list[Manifest | None]:
+        return list(
+            {manifest and manifest._id: manifest for manifest in self._manifests()}.values()
+        )
+
+    def _meanings_by_write(self) -> dict[str, list[Meaning | None]]:
+        """For each column of ids. A write that lacks the column adds only nulls to it."""
+        writes = self._writes() if self._options.record != "raw" else []
+        return {
+            name: [
+                each._meanings.get(name) if each else None
+                for each in writes
+                if each is None or each.schema.get_field_index(name) >= 0
+            ]
+            for name in dict.fromkeys(name for each in writes if each for name in each._meanings)
+        }
+
     def _uses_manifest(self, entry: Entry) -> bool:
         """Raw records, and salvage in a format that has none of its own, go by the bytes alone."""
         usable = self._options.on_error != "skip" or self._format.salvage is not None
@@ -222,12 +242,11 @@ class FileSource:
             if scan.schema.get_field_index(key) < 0
         ]
         sightings = sightings_in(stored + in_folders)
-        writes = {manifest and manifest._id: manifest for manifest in self._manifests()}
-        is_one_write = len(writes) == 1 and None not in writes
+        is_one_write = len(writes := self._writes()) == 1 and writes[0] is not None
         stored_pieces = partial(_stored_pieces, self._entries, scans)
         is_mixed = not is_one_write and _are_several(map(stored_pieces, range(len(scans))))
         schema = merged_schema(sightings, self._options, lambda _: is_mixed)
-        _warn_of_vocabularies(filter(None, writes.values()), schema)
+        _warn_of_meanings(self._meanings_by_write(), schema)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
         names = {at: each.names for at, each in schemas.items()}
         conformers: list[Conformer] = []
@@ -263,16 +282,16 @@ def _are_several(pieces: Iterable[Sequence[Piece]]) -> bool:
     return any(count > 1 for count in accumulate(map(len, pieces)))
 
 
-def _warn_of_vocabularies(writes: Iterable[Manifest], schema: pa.Schema) -> None:
-    shared: dict[str, set[str]] = {}
-    for manifest in writes:
-        for column, file in manifest._vocabularies.items():
-            # Another version of pyarrow would give a saved vocabulary's copy another checksum.
-            used = (step.get("using", {}).get(column) for step in manifest._steps)
-            checksums = {file.checksum, *filter(None, used)}
-            shared[column] = shared.get(column, checksums) & checksums
-    if columns := [name for name, found in shared.items() if not found and name in schema.names]:
+def _warn_of_meanings(by_write: Mapping[str, Sequence[Meaning | None]], schema: pa.Schema) -> None:
+    mixed: dict[str, list[str]] = {}
+    for name, meanings in by_write.items():
+        known = [each for each in meanings if each]
+        if schema.get_field_index(name) >= 0 and meaning.disagree(known):
+            kinds = {each.kind for each in known} - {meaning.UNKNOWN}
+            mixed.setdefault(kinds.pop() if len(kinds) == 1 else "", []).append(name)
+    for kind, columns in mixed.items():
+        what, how = _MIXED.get(kind, ("kinds of id", "the same steps"))
         warn(
-            f"the source's datasets have different vocabularies for {listed(columns)}, so one id "
-            "may stand for several values. Give them one, with vocab(using=) or --vocab-from."
+            f"the source's datasets have different {what} for {listed(columns)}, so one id may "
+            f"stand for several values.\nWrite them again from the raw data, with {how}."
         )

@@ -1,13 +1,14 @@
 """A source that is a table in memory."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 
 from feedmill.columns import sizes
+from feedmill.columns.meaning import Meanings
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
@@ -30,7 +31,7 @@ class MemorySource(ReadySource):
         )
         conformer = Conformer(self.schema, stored.names)
         self.pieces = [conformer.piece(piece) for piece in table_pieces(table, NAME)]
-        self.vocab_sizes: Mapping[str, int] = {}
+        self.meanings: Meanings = {}
 
     def identity(self) -> object:
         # Afresh for each write: a table may share its memory with an array that has since changed.

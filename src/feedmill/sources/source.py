@@ -1,10 +1,11 @@
 """What the rest of Feedmill asks of a source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from feedmill.columns.meaning import Meanings
 from feedmill.formats.contract import Piece
 
 UNCOUNTED = -1
@@ -23,9 +24,6 @@ class Source(Protocol):
     @property
     def pieces(self) -> Sequence[Piece]:
         """Their batches have just the columns asked for, with the schema's types."""
-
-    @property
-    def vocab_sizes(self) -> Mapping[str, int]: ...
 
     @property
     def ranks(self) -> int | None:
@@ -54,6 +52,10 @@ class InputSource(Source, Protocol):
     @property
     def history(self) -> Sequence[dict[str, Any]]:
         """The steps that made it, if Feedmill made it all by the same ones."""
+
+    @property
+    def meanings(self) -> Meanings:
+        """What its manifests say that its columns' ids mean."""
 
     def identity(self) -> object | None:
         """JSON that differs whenever the rows might. None where that cannot be told."""

@@ -1,12 +1,13 @@
 """A source that can be read once: anything with `__arrow_c_stream__` that is not a table."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
 
 from feedmill.columns import sizes
+from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats import arrow
 from feedmill.formats.contract import Piece
@@ -31,7 +32,7 @@ class StreamSource:
     def __init__(self, reader: pa.RecordBatchReader, options: ReadOptions) -> None:
         stored = without_unnamed_index(reader.schema)
         self.schema = merged_schema(sightings_in([(NAME, stored)]), options, lambda _: True)
-        self.vocab_sizes: Mapping[str, int] = {}
+        self.meanings: Meanings = {}
         self._reader = reader
         self._conformer = Conformer(self.schema, stored.names)
         self._peeked: list[pa.RecordBatch] = []

@@ -1,24 +1,32 @@
 """cast: another type for some columns."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import casting
+from feedmill.columns import as_json, casting
 from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
-from feedmill.plan.step import ColumnStep, with_types
+from feedmill.plan.step import ColumnStep
 
 
-def cast(schema: pa.Schema, given: Mapping[str, TypeLike]) -> ColumnStep:
-    spelled = per_column("cast", given, schema.names)
-    types = {name: parse_type(spelling) for name, spelling in spelled.items()}
-    for name, kind in types.items():
-        casting.check_castable(schema.field(name).type, kind, name)
-    return ColumnStep(
-        with_types(schema, types),
-        {"step": "cast", "columns": {name: str(kind) for name, kind in types.items()}},
-        {name: partial(casting.cast, target=kind, column=name) for name, kind in types.items()},
-        vocab_sizes=dict,
-    )
+@dataclass(eq=False)
+class Cast(ColumnStep):
+    name = "cast"
+
+    columns: dict[str, Any]
+    """Each one's new type."""
+
+    @classmethod
+    def of(cls, schema: pa.Schema, given: Mapping[str, TypeLike]) -> Self:
+        spelled = per_column("cast", given, schema.names).items()
+        return cls(schema, {name: as_json.from_type(parse_type(kind)) for name, kind in spelled})
+
+    def __post_init__(self) -> None:
+        types = {name: as_json.to_type(kind) for name, kind in self.columns.items()}
+        for name, kind in types.items():
+            casting.check_castable(self.input_schema.field(name).type, kind, name)
+        self.convert({n: partial(casting.cast, target=types[n], column=n) for n in types}, types)

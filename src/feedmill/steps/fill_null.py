@@ -5,50 +5,68 @@ themselves. A struct's field is named "parent.child".
 """
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import casting, hidden, nested, picking
+from feedmill.columns import as_json, casting, hidden, nested, picking
+from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
-from feedmill.plan.step import ColumnStep, with_types
+from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import by_column
 
 Path = tuple[str, ...]
 
 
-def fill_null(schema: pa.Schema, given: Mapping[str, Any]) -> ColumnStep:
-    fields = {".".join(path): (path, kind) for field in schema for path, kind in _paths(field)}
-    # Fields answer to their exact names alone, so that "*" means the columns.
-    exact = [name for name in by_column("fill_null", given) if name in fields]
-    values = per_column("fill_null", given, list(dict.fromkeys(schema.names + exact)))
-    fills: dict[str, list[tuple[Path, pa.Scalar]]] = {}
-    scalars = {}
-    for name, value in values.items():
-        is_column = schema.get_field_index(name) >= 0
-        (column, *below), kind = ((name,), schema.field(name).type) if is_column else fields[name]
-        scalars[name] = _scalar(name, value, kind)
-        fills.setdefault(column, []).append((tuple(below), scalars[name]))
+@dataclass(eq=False)
+class FillNull(ColumnStep):
+    name = "fill_null"
 
-    converters = {column: partial(_fill_all, column, each) for column, each in fills.items()}
-    types = {
-        column: convert(nested.empty_array(schema.field(column).type)).type
-        for column, convert in converters.items()
-    }
-    described = {name: _describe(scalar) for name, scalar in scalars.items()}
-    return ColumnStep(
-        with_types(schema, types),
-        {"step": "fill_null", "columns": described},
-        converters,
-        partial(_vocab_sizes, described),
-    )
+    columns: dict[str, Any]
+    """The value for each column or field."""
+
+    @classmethod
+    def of(cls, schema: pa.Schema, given: Mapping[str, Any]) -> Self:
+        targets = _targets(schema)
+        # Fields answer to their exact names alone, so that "*" means the columns.
+        exact = [name for name in by_column("fill_null", given) if name in targets]
+        values = per_column("fill_null", given, list(dict.fromkeys(schema.names + exact)))
+        return cls(schema, {n: _to_json(n, value, targets[n][1]) for n, value in values.items()})
+
+    def __post_init__(self) -> None:
+        targets = _targets(self.input_schema)
+        fills: dict[str, list[tuple[Path, pa.Scalar]]] = {}
+        for name, value in self.columns.items():
+            (column, *below), kind = targets[name]
+            is_plain = not isinstance(value, dict)
+            scalar = _scalar(name, value, kind) if is_plain else as_json.to_array(value)[0]
+            fills.setdefault(column, []).append((tuple(below), scalar))
+        self.convert({column: partial(_fill_all, column, each) for column, each in fills.items()})
+
+    def meanings(self, before: Meanings) -> Meanings:
+        """An id past the end, such as one kept for nulls, makes the table longer."""
+        after = dict(before)
+        for name in before.keys() & self.columns.keys():
+            value, size = self.columns[name], before[name].size
+            ids = value if isinstance(value, list) else [value]
+            if size is not None and all(isinstance(each, int) and each >= 0 for each in ids):
+                after[name] = replace(before[name], size=max([size, *(each + 1 for each in ids)]))
+            else:
+                after[name] = replace(before[name], size=None)
+        return after
+
+
+def _targets(schema: pa.Schema) -> dict[str, tuple[Path, pa.DataType]]:
+    """What may be filled, by name. A column's name beats a field's."""
+    fields = {".".join(path): (path, kind) for field in schema for path, kind in _paths(field)}
+    return fields | {field.name: ((field.name,), field.type) for field in schema}
 
 
 def _paths(field: pa.Field, above: Path = ()) -> Iterator[tuple[Path, pa.DataType]]:
@@ -93,22 +111,15 @@ def _one(value: Any) -> pa.Array:
     return pa.array([value], pa.uint64() if is_huge else None)
 
 
-def _describe(scalar: pa.Scalar) -> object:
-    value = scalar.as_py()
-    is_json = isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_json else repr(value)
-
-
-def _vocab_sizes(values: Mapping[str, object], before: Mapping[str, int]) -> Mapping[str, int]:
-    """An id past the end, such as one kept for nulls, makes the table longer."""
-    sizes = dict(before)
-    for name in before.keys() & values.keys():
-        value = values[name]
-        if isinstance(value, int) and value >= 0:
-            sizes[name] = max(sizes[name], value + 1)
-        elif value != "[]":
-            del sizes[name]
-    return sizes
+def _to_json(name: str, given: Any, kind: pa.DataType) -> Any:
+    """The plainest spelling from which `_scalar` gives the very same."""
+    scalar = _scalar(name, given, kind)
+    for spell in (lambda: scalar.as_py(), lambda: str(scalar)):
+        with suppress(FeedmillError, ValueError, TypeError, OverflowError):
+            plain = json.loads(json.dumps(spell(), allow_nan=False))
+            if not isinstance(plain, dict) and _scalar(name, plain, kind).equals(scalar):
+                return plain
+    return as_json.from_array(pa.repeat(scalar, 1), shown(given))
 
 
 def _fill_all(column: str, fills: list[tuple[Path, pa.Scalar]], array: pa.Array) -> pa.Array:

@@ -1,52 +1,56 @@
 """filter: the rows for which an expression is true."""
 
 import hashlib
-import pickle
 import re
-from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, names, nested
 from feedmill.errors import RowError, UsageError, shown
+from feedmill.plan.step import UNRECORDED, Step
 from feedmill.storage import reason
 
 
-class Filter:
+@dataclass(eq=False)
+class Filter(Step):
     """The pipeline applies the mask itself, so that it can still tell where each row came from."""
 
-    def __init__(self, schema: pa.Schema, expression: pc.Expression) -> None:
-        if not isinstance(expression, pc.Expression):
+    name, changes = "filter", "rows"
+
+    condition: pc.Expression = field(metadata=UNRECORDED)
+    expression: str = field(init=False)
+    """The condition as text, for people."""
+    digest: str | None = field(init=False)
+    """Of all that the text leaves out too, such as types. None where Arrow cannot serialize it."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.condition, pc.Expression):
             raise UsageError(
                 'filter takes a pyarrow expression, such as pyarrow.compute.field("age") > 17, '
-                f"not {shown(expression)}."
+                f"not {shown(self.condition)}."
             )
-        self.schema = schema
-        self.description: dict[str, Any] = {"step": "filter", "expression": str(expression)}
-        self._expression = expression
+        self.schema = self.input_schema
         self._check()
+        text = str(self.condition)
+        self.expression, self.digest = text, None
+        with suppress(pa.ArrowException):
+            _, (serialized,) = self.condition.__reduce__()
+            self.digest = hashlib.sha256(serialized).hexdigest()
+            self.expression = _with_whole_sets(text, serialized)
         # pyarrow does not say which columns an expression reads, but its text holds their names.
-        text = self.description["expression"]
-        self._columns = [name for name in schema.names if name in text]
+        self._columns = [name for name in self.schema.names if name in text]
         if "FieldPath(" in text or not self._columns or not self._binds():
-            self._columns = schema.names
+            self._columns = self.schema.names
 
     @property
-    def identity(self) -> object | None:
-        # Not the text, which leaves out the middle of a long set of values.
-        try:
-            content = pickle.dumps(self._expression)
-        except pa.ArrowException:
-            return None
-        return ["filter", hashlib.sha256(content).hexdigest()]
+    def is_repeatable(self) -> bool:
+        return self.digest is not None
 
-    def needs(self, wanted: list[str]) -> list[str]:
+    def inputs_for(self, wanted: list[str]) -> list[str]:
         return list(dict.fromkeys(wanted + self._columns))
-
-    def vocab_sizes(self, before: Mapping[str, int]) -> Mapping[str, int]:
-        return before
 
     def mask(self, batch: pa.RecordBatch) -> pa.Array:
         """True for the rows to keep. As in SQL, a row that gives null is not one of them."""
@@ -66,7 +70,7 @@ class Filter:
         table = acero.TableSourceNodeOptions(pa.Table.from_batches([batch]))
         plan = [
             acero.Declaration("table_source", table),
-            acero.Declaration("project", acero.ProjectNodeOptions([self._expression])),
+            acero.Declaration("project", acero.ProjectNodeOptions([self.condition])),
         ]
         result = acero.Declaration.from_sequence(plan).to_table(use_threads=False)
         return result.column(0).combine_chunks()
@@ -89,3 +93,17 @@ class Filter:
             ) from error
         if kind != pa.bool_():
             raise UsageError(f"the filter gives {kind}, not true or false. Compare it to a value.")
+
+
+def _with_whole_sets(text: str, serialized: pa.Buffer) -> str:
+    """Arrow's text leaves out the middle of a long `isin`, and the end of a long value in it.
+
+    A serialized expression is one row, with a column for each literal and each call's options.
+    """
+    for column in pa.ipc.open_file(serialized).read_all().columns:
+        if pa.types.is_struct(column.type) and "value_set" in column.type.names:
+            values = column[0]["value_set"].values
+            limits = dict.fromkeys(("window", "container_window", "element_size_limit"), 2**30 - 1)
+            whole = values.to_string(skip_new_lines=True, **limits)
+            text = text.replace(f":{values.to_string()}", f":{whole}", 1)
+    return text

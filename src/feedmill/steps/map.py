@@ -1,85 +1,117 @@
 """map: the user's own function from batch to batch."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from feedmill.columns import casting, names, nested, picking
+from feedmill.columns import as_json, casting, names, nested, picking, sizes
+from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, listed, quoted, shown
-from feedmill.runtime import parallel
+from feedmill.plan.plan import Plan
+from feedmill.plan.step import UNRECORDED, Step
+from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
 
 BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
-class Map:
-    def __init__(
-        self,
-        input_schema: pa.Schema,
-        first_rows: Callable[[], pa.RecordBatch],
-        function: BatchFunction,
-        schema: pa.Schema | None,
-        version: str | int | None,
-    ) -> None:
-        if not callable(function):
-            raise UsageError(f"map takes a function of a RecordBatch, not {shown(function)}.")
+class _Output(NamedTuple):
+    schema: pa.Schema
+    handed_on: Mapping[str, str]
+    """The columns of ids that the function seems to leave alone, each with its input's name."""
+
+
+@dataclass(eq=False)
+class Map(Step):
+    name = "map"
+
+    fn: BatchFunction = field(metadata=UNRECORDED)
+    first_rows: Callable[[], pa.RecordBatch] = field(metadata=UNRECORDED)
+    ids: Collection[str] = field(metadata=UNRECORDED)
+    """The input's columns that have a meaning."""
+    number: int = field(metadata=UNRECORDED)
+    """Its place in the plan."""
+    function: str = field(init=False)
+    version: str | None
+    declared: dict[str, Any] | None = None
+    """The result's types, if they were given."""
+
+    @classmethod
+    def of(cls, plan: Plan, fn: BatchFunction, schema: object, version: object) -> Self:
+        if not callable(fn):
+            raise UsageError(f"map takes a function of a RecordBatch, not {shown(fn)}.")
         if not isinstance(schema, pa.Schema | None):
             raise UsageError(f"map's schema must be a pyarrow.Schema, not {shown(schema)}.")
-        self._columns: list[str] = input_schema.names
-        self._first_rows = first_rows
-        self._function = function
-        self._declared = schema
-        self._name = getattr(function, "__qualname__", type(function).__qualname__)
-        self._version = None if version is None else str(version)
-        self.description: dict[str, Any] = {
-            "step": "map",
-            "function": self._name,
-            "version": self._version,
-        }
+        declared = None
+        if schema is not None:
+            declared = {each.name: as_json.from_type(each.type) for each in _checked(schema)}
+        version = None if version is None else str(version)
+        first_rows, ids = partial(_first_rows, plan), list(plan.meanings())
+        return cls(plan.schema, fn, first_rows, ids, len(plan.steps), version, declared)
+
+    def __post_init__(self) -> None:
+        self.function = getattr(self.fn, "__qualname__", type(self.fn).__qualname__)
+        self._columns: list[str] = self.input_schema.names
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "schema": self.schema, "_first_rows": None}
-
-    @once
-    def schema(self) -> pa.Schema:
-        """The one declared, or else that of the function's result for the first rows."""
-        found = self._declared
-        if found is None:
-            try:
-                found = self._call(self._first_rows()).schema
-            except RowError as error:
-                raise error.at("the data", 0) from error.__cause__
-        if repeated := names.repeated(found.names):
-            raise UsageError(f"map gives more than one column named {repeated}. Rename one.")
-        return pa.schema((field.name, nested.without_views_type(field.type)) for field in found)
+        return {**vars(self), "_output": self._output, "first_rows": None}
 
     @property
-    def identity(self) -> object | None:
-        if self._version is None:
-            return None
-        return [self.description, self.schema.serialize().hex().decode()]
+    def schema(self) -> pa.Schema:
+        return self._output.schema
 
-    def needs(self, wanted: list[str]) -> list[str]:
+    @property
+    def is_repeatable(self) -> bool:
+        return self.version is not None
+
+    def meanings(self, before: Meanings) -> Meanings:
+        """Only its rows can show that it leaves a column alone, so `apply` checks every batch."""
+        return {
+            new: replace(before[old], unless=(*before[old].unless, self._changed(new)))
+            for new, old in self._output.handed_on.items()
+            if old in before
+        }
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
         return self._columns
 
-    def vocab_sizes(self, before: Mapping[str, int]) -> Mapping[str, int]:
-        return {}
-
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        result = self._call(batch.select(self._columns))
-        if sorted(result.schema.names) != sorted(self.schema.names):
+        result, (schema, handed_on) = self._call(batch.select(self._columns)), self._output
+        if sorted(result.schema.names) != sorted(schema.names):
             raise self._fault(
                 f"returned the columns {listed(result.schema.names)} in place of "
-                f"{listed(self.schema.names)}.\nReturn the same columns for every batch."
+                f"{listed(schema.names)}.\nReturn the same columns for every batch."
             )
-        arrays = [self._typed(result.column(field.name), field) for field in self.schema]
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        for new, old in handed_on.items():
+            if not result.column(new).equals(batch.column(old)):
+                # With a count of 0 it is passed on, and never shown.
+                warning_counts.add(self._changed(new), 0)
+        arrays = [self._typed(result.column(each.name), each) for each in schema]
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    @once
+    def _output(self) -> _Output:
+        """As declared, or else as the function's result for the first rows shows."""
+        if self.declared is not None:
+            types = [(name, as_json.to_type(kind)) for name, kind in self.declared.items()]
+            return _Output(pa.schema(types), {n: n for n in self.ids if n in self.declared})
+        try:
+            result = self._call(first := self.first_rows())
+        except RowError as error:
+            raise error.at("the data", 0) from error.__cause__
+        schema = _checked(result.schema)
+        return _Output(schema, _handed_on(first.select(self.ids), result))
+
+    def _changed(self, column: str) -> str:
+        return f"map {self.number} changed {quoted(column)}"
 
     def _call(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         try:
             with parallel.apart():
-                result = self._function(picking.unsliced(batch))
+                result = self.fn(picking.unsliced(batch))
         except Exception as error:
             raise self._fault(
                 f"raised {type(error).__name__}: {error}\nCorrect the function or the data."
@@ -96,18 +128,44 @@ class Map:
             )
         return result
 
-    def _typed(self, array: pa.Array, field: pa.Field) -> pa.Array:
+    def _typed(self, array: pa.Array, column: pa.Field) -> pa.Array:
         array = nested.without_views(array)
-        if array.type == field.type:
+        if array.type == column.type:
             return array
         # A declared type is a request to cast. A guessed one is not, unless all is null.
-        if self._declared is None and not pa.types.is_null(nested.leaf_type(array.type)):
+        if self.declared is None and not pa.types.is_null(nested.leaf_type(array.type)):
             raise self._fault(
-                f"returned column {quoted(field.name)} as {array.type}, but as {field.type} "
+                f"returned column {quoted(column.name)} as {array.type}, but as {column.type} "
                 f"for the first rows.\nSay what it returns with map(fn, schema=...)."
             )
-        casting.check_castable(array.type, field.type, field.name)
-        return casting.cast(array, field.type, field.name)
+        casting.check_castable(array.type, column.type, column.name)
+        return casting.cast(array, column.type, column.name)
 
     def _fault(self, what: str) -> RowError:
-        return RowError(0, f"for the batch that starts here, map's function {self._name} {what}")
+        return RowError(0, f"for the batch that starts here, map's function {self.function} {what}")
+
+
+def _first_rows(plan: Plan) -> pa.RecordBatch:
+    with warning_counts.collected():
+        batches = sizes.combined(plan.sample()).to_batches()
+    return batches[0] if batches else nested.empty_batch(plan.schema)
+
+
+def _checked(schema: pa.Schema) -> pa.Schema:
+    if repeated := names.repeated(schema.names):
+        raise UsageError(f"map gives more than one column named {repeated}. Rename one.")
+    return pa.schema((each.name, nested.without_views_type(each.type)) for each in schema)
+
+
+def _handed_on(ids: pa.RecordBatch, result: pa.RecordBatch) -> dict[str, str]:
+    """Under another name, only the very same array counts: a few rows may be equal by chance."""
+    known = set(ids.schema.names)
+    by_address = {_addresses(ids[name]): name for name in ids.schema.names if len(ids)}
+    origins = {name: by_address.get(_addresses(result[name]), name) for name in result.schema.names}
+    return {
+        new: old for new, old in origins.items() if old in known and ids[old].equals(result[new])
+    }
+
+
+def _addresses(array: pa.Array) -> tuple[int, ...]:
+    return tuple(buffer.address for buffer in array.buffers() if buffer is not None)

@@ -1,7 +1,7 @@
 """pack: packs fixed runs of rows into whole steps, and what they leave over in one last task."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
-from feedmill.engines.engine import Workspace
 from feedmill.packing import plan
 from feedmill.packing.oversize import check_oversize, fitted
 from feedmill.packing.plan import Plan, arrays_of
@@ -21,8 +20,9 @@ from feedmill.packing.sample_buffer import SampleBuffer
 from feedmill.packing.samples import MOST, check_capacity
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
-from feedmill.plan.stage import Stage
 from feedmill.plan.stage_output import StageOutput, spilled_pieces
+from feedmill.plan.step import Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance
@@ -34,36 +34,30 @@ _MOST_RUN_BYTES = 512 << 20
 _SEGMENT_BYTES = 4 << 20
 
 
-class Pack(Stage):
-    spills = True
+@dataclass(eq=False)
+class Pack(Step):
+    name, needs_scratch = "pack", True
 
-    def __init__(
-        self,
-        schema: pa.Schema,
-        capacity: Mapping[str, int],
-        *,
-        ranks: int = 1,
-        seed: int = 0,
-        oversize: str = "error",
-    ) -> None:
-        layout = PackLayout.of(schema, check_capacity(capacity))
-        check_oversize(oversize, layout)
-        ranks, seed = whole_number("ranks", ranks, most=MOST), whole_number("seed", seed, least=0)
-        wanted = ranks * max(layout.capacity.values()) * _RUN_BYTES_A_TOKEN
+    capacity: Mapping[str, int]
+    summed: list[str] = field(init=False)
+    seq_lens: str = field(init=False)
+    ranks: int
+    seed: int
+    oversize: str
+    version: int = field(init=False)
+    generator: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.capacity = check_capacity(self.capacity)
+        layout = PackLayout.of(self.input_schema, self.capacity)
+        check_oversize(self.oversize, layout)
+        self.ranks = whole_number("ranks", self.ranks, most=MOST)
+        self.seed = whole_number("seed", self.seed, least=0)
+        self.schema, self.summed, self.seq_lens = layout.schema, layout.summed, layout.measured
+        self.version, self.generator = plan.VERSION, randomness.VERSION
+        wanted = self.ranks * max(self.capacity.values()) * _RUN_BYTES_A_TOKEN
         run_bytes = min(max(_LEAST_RUN_BYTES, wanted), _MOST_RUN_BYTES)
-        self._packer = _Packer(layout, ranks, seed, oversize, run_bytes)
-        self.schema = layout.schema
-        self.description = {
-            "step": "pack",
-            "capacity": dict(layout.capacity),
-            "summed": layout.summed,
-            "seq_lens": layout.measured,
-            "ranks": ranks,
-            "seed": seed,
-            "oversize": oversize,
-            "version": plan.VERSION,
-            "generator": randomness.VERSION,
-        }
+        self._packer = _Packer(layout, self.ranks, self.seed, self.oversize, run_bytes)
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         packer = self._packer
@@ -78,7 +72,7 @@ class Pack(Stage):
             last = workspace.named(f"{workspace.name}-rest")
             files += spill(last, packer.pack_leftovers, [left], "packing the rest", None)
         packed = spilled_pieces([(file, range(file.note["packed"])) for file in files], "the packs")
-        return Pipeline(StageOutput(self.schema, packed, rows.vocab_sizes, packer.ranks))
+        return Pipeline(StageOutput(self.schema, packed, packer.ranks))
 
 
 @dataclass(frozen=True)
@@ -138,7 +132,7 @@ class _Packer:
     def _packs(
         self, buffer: SampleBuffer, draw: int, note: dict[str, Any], whole: bool
     ) -> Generator[pa.RecordBatch, None, list[pa.RecordBatch]]:
-        """Yields the pile's packs, or unless `whole`, most of its steps. Returns the rest."""
+        """Yields the buffer's packs, or unless `whole`, most of its steps. Returns the rest."""
         samples = buffer.samples()
         members, starts = arrays_of(
             Plan(

@@ -1,62 +1,115 @@
 """read_files: adds the bytes of the file that each path names."""
 
-import hashlib
 import os
 import stat
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from feedmill.columns import nested, sizes
+from feedmill.engines import engine, tasks
+from feedmill.engines.engine import Engine
 from feedmill.errors import RowError, UsageError, quoted
-from feedmill.plan.step import check_text_and_new_column
-from feedmill.runtime import parallel
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.spill import spill
+from feedmill.plan.stage_output import StageOutput, spilled_pieces
+from feedmill.plan.step import Step, check_text_and_new_column
+from feedmill.plan.workspace import Workspace
+from feedmill.runtime import parallel, randomness
+from feedmill.runtime.progress import Advance
+from feedmill.steps.hash import ALL_BUCKETS, hash_values
 from feedmill.storage import reason
 
 R = TypeVar("R")
 
 MOST_FILE_BYTES = 2**31 - 2**20
+_TITLE = "finding files"
 
 
-class ReadFiles:
-    def __init__(
-        self, schema: pa.Schema, column: str, root: str | os.PathLike[str] | None, into: str
-    ) -> None:
-        check_text_and_new_column(schema, column, "paths", into)
-        if root is not None and not os.path.isdir(os.path.expanduser(root)):
-            raise UsageError(f"the root {os.fspath(root)} is not a folder on this machine.")
-        self.schema = schema.append(pa.field(into, pa.large_binary()))
-        self.description: dict[str, Any] = {"step": "read_files", "column": column, "into": into}
-        self.column, self._into = column, into
-        self._confined = root is not None
-        self._folder = os.path.realpath(os.path.expanduser(root or os.curdir))
+@dataclass(eq=False)
+class ReadFiles(Step):
+    name, needs_files = "read_files", True
 
-    @property
-    def identity(self) -> object:
-        return [self.description, self._folder]
+    column: str
+    into: str
+    root: str | None = None
 
-    def needs(self, wanted: list[str]) -> list[str]:
-        return list(dict.fromkeys(self.column if name == self._into else name for name in wanted))
+    def __post_init__(self) -> None:
+        check_text_and_new_column(self.input_schema, self.column, "paths", self.into)
+        if self.root is not None and not os.path.isdir(os.path.expanduser(self.root)):
+            raise UsageError(f"the root {self.root} is not a folder on this machine.")
+        self.schema = self.input_schema.append(pa.field(self.into, pa.large_binary()))
+        self._folder = os.path.realpath(os.path.expanduser(self.root or os.curdir))
+        self.root = None if self.root is None else self._folder
 
-    def vocab_sizes(self, before: Mapping[str, int]) -> Mapping[str, int]:
-        return before
+    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+        """Cuts the rows again, by the bytes that their files will add.
+
+        A thousand paths are a few kilobytes, and their files may be gigabytes. Tasks, batches and
+        the Loader's windows are all sized from pieces, so the pieces must reflect the files. The
+        rows are spilled, so that a small piece of a large row group can be read alone.
+        """
+        rows.source.count_rows()
+        planned = tasks.by_bytes(rows.piece_bytes, sizes.PIECE_BYTES)
+        files = spill(workspace, partial(self._cut, rows), planned, _TITLE, rows.known_rows())
+        pieces = spilled_pieces(
+            [(file, range(len(file))) for file in files],
+            "the rows",
+            rows.locate,
+            lambda file: np.array(file.note["bytes"], np.int64),
+        )
+        return Pipeline(StageOutput(rows.schema, pieces, rows.ranks), (self,))
+
+    def digest_of_files(self, rows: Pipeline, runner: Engine) -> str:
+        """A sum, so that it does not depend on the rows' order, or on how they are cut."""
+        planned = tasks.by_bytes(rows.piece_bytes, sizes.PIECE_BYTES)
+        sums = engine.run(runner, partial(self._sum, rows), planned, _TITLE, rows.known_rows())
+        return f"{self._folder}:{sum(sums) % 2**64}"
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return list(dict.fromkeys(self.column if name == self.into else name for name in wanted))
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        if self._into not in wanted:
+        if self.into not in wanted:
             return batch
-        contents = self._each_file(batch, _content)
-        return batch.select(self.needs(wanted)).append_column(
-            self._into, pa.array(contents, pa.large_binary())
-        )
+        contents = pa.array(self._each_file(batch, _content), pa.large_binary())
+        return batch.select(self.inputs_for(wanted)).append_column(self.into, contents)
 
-    def measure(self, batch: pa.RecordBatch) -> tuple[npt.NDArray[np.int64], bytes]:
-        """Each row's bytes, and a digest that changes when any of the files does."""
+    def _cut(
+        self, rows: Pipeline, task: tasks.Task, advance: Advance, note: dict[str, Any]
+    ) -> Iterator[pa.RecordBatch]:
+        note["bytes"] = []
+        for batch, stamps in rows.stream(lambda each: (each, self._stamps(each)), task.pieces):
+            running = sizes.row_offsets(batch) + nested.offsets_of(stamps[0])
+            for start, stop in pairwise(sizes.cuts(running, sizes.PIECE_BYTES)):
+                note["bytes"].append(int(running[stop] - running[start]))
+                yield batch[start:stop]
+            advance(len(batch))
+
+    def _sum(self, rows: Pipeline, task: tasks.Task, advance: Advance) -> int:
+        def mixed(batch: pa.RecordBatch) -> npt.NDArray[np.uint64]:
+            paths = hash_values(ALL_BUCKETS, batch.column(self.column))
+            digests: npt.NDArray[np.uint64] = paths.fill_null(0).to_numpy().view(np.uint64)
+            for numbers in self._stamps(batch).view(np.uint64):
+                digests = randomness.draws(0, digests + numbers)
+            return digests
+
+        total = 0
+        for digests in rows.stream(mixed, task.pieces, columns=[self.column]):
+            total += int(digests.sum())
+            advance(len(digests))
+        return total
+
+    def _stamps(self, batch: pa.RecordBatch) -> npt.NDArray[np.int64]:
+        """The files' sizes, and their times."""
         found = self._each_file(batch, lambda _, status: (status.st_size, status.st_mtime_ns))
-        stamps = np.array([each or (0, 0) for each in found], np.int64).reshape(-1, 2)
-        return stamps[:, 0], hashlib.sha256(stamps.tobytes()).digest()
+        return np.array([each or (0, 0) for each in found], np.int64).reshape(-1, 2).T
 
     def _each_file(
         self, batch: pa.RecordBatch, use: Callable[[str, os.stat_result], R]
@@ -87,7 +140,7 @@ class ReadFiles:
         if name in (os.curdir, os.pardir) or os.path.islink(path):
             path = os.path.realpath(path)
         # Before any look at the file, so that the error tells nothing of what lies outside.
-        if self._confined and not f"{path}/".startswith(os.path.join(self._folder, "")):
+        if self.root and not f"{path}/".startswith(os.path.join(self._folder, "")):
             raise ValueError("it leads outside the root")
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):

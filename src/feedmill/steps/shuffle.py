@@ -8,7 +8,7 @@ seed and the number of rows, and not on how the work was cut. Between the two, r
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any
@@ -20,13 +20,13 @@ import pyarrow as pa
 from feedmill.columns import nested, sizes
 from feedmill.columns.gathering import Gatherer
 from feedmill.engines import tasks
-from feedmill.engines.engine import Workspace
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
-from feedmill.plan.stage import Stage
 from feedmill.plan.stage_output import StageOutput
+from feedmill.plan.step import Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance, in_bytes
@@ -39,14 +39,17 @@ _SEGMENT_BYTES = 256 << 10
 _LEAST_SEGMENT_BYTES_A_COLUMN = 8 << 10
 
 
-class Shuffle(Stage):
-    keeps_values = spills = True
+@dataclass(eq=False)
+class Shuffle(Step):
+    name, changes, needs_scratch = "shuffle", "order", True
 
-    def __init__(self, schema: pa.Schema, seed: int) -> None:
-        seed = whole_number("seed", seed, least=0)
-        self.schema = schema
-        self.description = {"step": "shuffle", "seed": seed, "generator": randomness.VERSION}
-        self._key = randomness.key(seed, "shuffle")
+    seed: int
+    generator: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.seed, self.generator = whole_number("seed", self.seed, least=0), randomness.VERSION
+        self.schema = self.input_schema
+        self._key = randomness.key(self.seed, "shuffle")
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         # A stream's size is unknown until it has been counted.
@@ -81,7 +84,7 @@ class Shuffle(Stage):
             origin = partial(bucket.origin, rows, first)
             if end > first:
                 pieces.append(Piece("the rows", first, end - first, size, bucket.read, origin))
-        return Pipeline(StageOutput(self.schema, pieces, rows.vocab_sizes))
+        return Pipeline(StageOutput(self.schema, pieces))
 
 
 def sizes_for(nbytes: int, rows: int, columns: int) -> tuple[int, int]:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -16,13 +15,15 @@ import pyarrow as pa
 
 from feedmill.columns import names, nested, picking
 from feedmill.engines import engine, tasks
-from feedmill.engines.engine import Engine, Workspace
+from feedmill.engines.engine import Engine
 from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
 from feedmill.formats.contract import Piece
 from feedmill.plan import spill
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.stage import Stage
+from feedmill.plan.plan import Plan
 from feedmill.plan.stage_output import StageOutput
+from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import randomness, warning_counts
 from feedmill.runtime.arguments import by_column, whole_number
 from feedmill.runtime.progress import Advance
@@ -63,31 +64,16 @@ def _as_key(array: pa.Array) -> pa.Array:
 
 
 def split(
-    schema: pa.Schema,
-    shares: Mapping[str, float],
-    by: names.Names | None,
-    seed: int,
-    *,
-    depth: int,
-    set_aside: bool,
-) -> dict[str, "Part"]:
-    """`depth` counts earlier splits, whose draws a split of one of their parts must not repeat."""
+    plan: Plan, shares: Mapping[str, float], by: names.Names | None, seed: int, *, set_aside: bool
+) -> dict[str, "Split"]:
+    """A step for each part. `set_aside` is for a caller that will read them all, in order."""
     fractions = _checked(shares)
-    keys = [] if by is None else names.match([by], schema.names)
+    keys = [] if by is None else names.match([by], plan.schema.names)
     if by is not None and not keys:
         raise UsageError("by is empty. Name a column, or leave it out to split by row.")
-    for name in keys:
-        _check_key(name, schema.field(name).type)
     seed = whole_number("seed", seed, least=0)
-    ends = [math.fsum([*fractions.values()][:count]) for count in range(1, len(fractions))]
-    bounds = np.array([min(int(end * 2**64), 2**64 - 1) for end in ends], np.uint64)
-    shared = _Shared(_Rule(bounds, randomness.key(seed, "split", depth), keys), set_aside)
-    description = {"step": "split", "shares": fractions, "by": keys, "seed": seed}
-    description["generator"] = randomness.VERSION
-    return {
-        name: Part(schema, description | {"part": name}, shared, number)
-        for number, name in enumerate(fractions)
-    }
+    depth, shared = sum(step.name == Split.name for step in plan.steps), _Shared(set_aside)
+    return {n: Split(plan.schema, fractions, keys, seed, n, depth, shared) for n in fractions}
 
 
 def _checked(shares: object) -> dict[str, float]:
@@ -118,15 +104,14 @@ def _check_key(name: str, kind: pa.DataType) -> None:
 class _Shared:
     """What the parts of one split learn for each other."""
 
-    def __init__(self, rule: _Rule, set_aside: bool) -> None:
-        self.rule = rule
+    def __init__(self, set_aside: bool = False) -> None:
         self._set_aside = set_aside
         self.last: _Divided | None = None
 
-    def divided(self, rows: Pipeline, runner: Engine) -> "_Divided":
+    def divided(self, rows: Pipeline, rule: _Rule, runner: Engine) -> "_Divided":
         if self.last is None or self.last.rows is not rows:
             starts = rows.starts(runner)
-            divided = _Divided(rows, self.rule, starts, _Aside() if self._set_aside else None)
+            divided = _Divided(rows, rule, starts, _Aside() if self._set_aside else None)
             planned = tasks.for_counting(rows.piece_bytes)
             with warning_counts.collected():
                 counts = engine.run(runner, divided.count, planned, "splitting", int(starts[-1]))
@@ -134,24 +119,36 @@ class _Shared:
         return self.last
 
 
-class Part(Stage):
-    keeps_values = True
+@dataclass(eq=False)
+class Split(Step):
+    """One part."""
 
-    def __init__(
-        self, schema: pa.Schema, description: dict[str, Any], shared: _Shared, number: int
-    ) -> None:
-        self.schema = schema
-        self.description = description
-        self._shared = shared
-        self._number = number
+    name, changes, needs_pass = "split", "rows", True
+
+    shares: dict[str, float]
+    by: list[str]
+    seed: int
+    generator: int = field(init=False)
+    part: str
+    depth: int = 0
+    """The earlier splits in the plan, whose draws this one must not repeat."""
+    shared: _Shared = field(default_factory=_Shared, metadata=UNRECORDED)
+
+    def __post_init__(self) -> None:
+        self.schema, self.generator = self.input_schema, randomness.VERSION
+        for name in self.by:
+            _check_key(name, self.schema.field(name).type)
+        ends = [math.fsum([*self.shares.values()][:count]) for count in range(1, len(self.shares))]
+        bounds = np.array([min(int(end * 2**64), 2**64 - 1) for end in ends], np.uint64)
+        self._rule = _Rule(bounds, randomness.key(self.seed, "split", self.depth), self.by)
 
     @property
-    def needs_pass(self) -> bool:
-        """Whether the keys have yet to be counted."""
-        return bool(self._shared.rule.by) and self._shared.last is None
+    def needs_count(self) -> bool:
+        return bool(self.by) and self.shared.last is None
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
-        divided, part = self._shared.divided(rows, workspace.engine), self._number
+        divided = self.shared.divided(rows, self._rule, workspace.engine)
+        part = list(self.shares).index(self.part)
         pieces = []
         for number, (whole, counts) in enumerate(
             zip(rows.source.pieces, divided.counts, strict=True)
@@ -161,7 +158,7 @@ class Part(Stage):
                 origin = partial(divided.origin, number, part)
                 nbytes = -(-whole.nbytes * count // whole.rows)
                 pieces.append(Piece(whole.name, 0, count, nbytes, read, origin))
-        return Pipeline(StageOutput(self.schema, pieces, rows.vocab_sizes))
+        return Pipeline(StageOutput(self.schema, pieces))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,23 +1,24 @@
 """tokenize: text, or a chat, as a Hugging Face tokenizer's ids."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import casting, names, nested
+from feedmill.columns import casting, meaning, names, nested
+from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
 from feedmill.models import encoding, saved_tokenizer, turns, words
 from feedmill.models.chat_template import ChatTemplate, Span
 from feedmill.models.encoding import Encoded, Ids
 from feedmill.packing.collate import IGNORED, LABELS
+from feedmill.plan.step import Step
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag
 from feedmill.storage import reason
@@ -25,51 +26,50 @@ from feedmill.storage import reason
 _IDS = pa.list_(pa.int32())
 
 
-class Tokenize:
-    def __init__(
-        self, schema: pa.Schema, col: str, model: str | os.PathLike[str], *, into: str, eos: bool
-    ) -> None:
-        names.require(col, schema.names)
-        eos = flag("eos", eos)
-        self._column, self._is_chat = col, _holds_chats(schema.field(col))
-        self._made = [into, LABELS] if self._is_chat else [into]
-        self.schema = _replaced(schema, col, self._made)
-        self._saved = saved_tokenizer.load(model)
-        self._today = date.today()
-        self._eos = self._find_eos() if eos else None
-        self._size = max(self._tokenizer.get_vocab().values(), default=-1) + 1
+@dataclass(eq=False)
+class Tokenize(Step):
+    name, libraries = "tokenize", ("tokenizers",)
+
+    column: str
+    model: Any
+    tokenizer: str = field(init=False)
+    """A digest of all that decides the ids."""
+    into: str
+    eos: bool
+    today: str | None = None
+    """For a chat template that writes the date into its system prompt."""
+
+    def __post_init__(self) -> None:
+        names.require(self.column, self.input_schema.names)
+        self.eos = flag("eos", self.eos)
+        self._is_chat = _holds_chats(self.input_schema.field(self.column))
+        self._made = [self.into, LABELS] if self._is_chat else [self.into]
+        self.schema = _replaced(self.input_schema, self.column, self._made)
+        self._saved = saved_tokenizer.load(self.model)
+        self.model, self.tokenizer = self._saved.name, self._saved.digest()
+        self._today = date.fromisoformat(self.today) if self.today else date.today()
+        if self._is_chat and "strftime_now" in (self._saved.chat_template or ""):
+            self.today = self._today.isoformat()
+        self._eos = self._find_eos() if self.eos else None
+        self._meaning = _meaning_of(self._tokenizer.get_vocab(), self.tokenizer)
         if self._is_chat:
             self._template  # noqa: B018 (a fault in it shows now, and not in the first row)
-        self.description: dict[str, Any] = {
-            "step": "tokenize",
-            "column": col,
-            "model": self._saved.name,
-            "tokenizer": self._saved.digest(),
-            "into": into,
-            "eos": eos,
-        }
 
     def __getstate__(self) -> dict[str, Any]:
         built = ("_tokenizer", "_words", "_template")
         return {name: value for name, value in vars(self).items() if name not in built}
 
-    @property
-    def identity(self) -> object:
-        # Some templates write the date into the system prompt.
-        dated = self._is_chat and "strftime_now" in (self._saved.chat_template or "")
-        return [self.description, version("tokenizers"), dated and self._today.isoformat()]
+    def meanings(self, before: Meanings) -> Meanings:
+        kept = {name: each for name, each in before.items() if name != self.column}
+        return {**kept, self.into: self._meaning}
 
-    def needs(self, wanted: list[str]) -> list[str]:
-        return list(dict.fromkeys(self._column if name in self._made else name for name in wanted))
-
-    def vocab_sizes(self, before: Mapping[str, int]) -> Mapping[str, int]:
-        kept = {name: size for name, size in before.items() if name != self._column}
-        return {**kept, self._made[0]: self._size}
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return list(dict.fromkeys(self.column if name in self._made else name for name in wanted))
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         if not set(wanted) & set(self._made):
             return batch
-        column = nested.unwrapped(batch.column(self._column))
+        column = nested.unwrapped(batch.column(self.column))
         offsets, *values = self._chats(column) if self._is_chat else self._texts(column)
         if column.null_count:
             offsets = offsets[nested.offsets_of(column.is_valid())]
@@ -94,7 +94,7 @@ class Tokenize:
         saved = self._saved
         if not saved.chat_template:
             raise UsageError(
-                f"column {quoted(self._column)} holds chats, and {saved.name} has no chat template."
+                f"column {quoted(self.column)} holds chats, and {saved.name} has no chat template."
                 "\nName an instruction-tuned model, or a folder that has a chat_template.jinja."
             )
         try:
@@ -117,7 +117,7 @@ class Tokenize:
         return None if not self._is_chat and self._tokenizer.encode("").ids[-1:] == [eos] else eos
 
     def _texts(self, column: pa.Array) -> tuple[Offsets, Ids]:
-        texts = casting.cast(column, pa.large_string(), self._column).drop_null()
+        texts = casting.cast(column, pa.large_string(), self.column).drop_null()
         ending = [] if self._eos is None else [self._eos]
         if (known := self._words) is None:
             with self._naming_the_row(column):
@@ -133,7 +133,7 @@ class Tokenize:
         chats = enumerate(column.to_pylist())
         rendered = [self._render(row, chat) for row, chat in chats if chat is not None]
         warning_counts.add(
-            f"{{count}} of the chats in column {quoted(self._column)} have no turn with the role "
+            f"{{count}} of the chats in column {quoted(self.column)} have no turn with the role "
             '"assistant", so all their labels are -100. If that role has another name, rename it.',
             sum(not spans for _, spans in rendered),
         )
@@ -151,7 +151,7 @@ class Tokenize:
         except Exception as error:
             raise RowError(
                 row,
-                f"the chat template of {self._saved.name} fails on column {quoted(self._column)}: "
+                f"the chat template of {self._saved.name} fails on column {quoted(self.column)}: "
                 f"{reason(error)}.\nCorrect the chat or the template, or filter the row out.",
             ) from error
 
@@ -163,9 +163,17 @@ class Tokenize:
         except RowError as error:
             raise RowError(
                 int(np.flatnonzero(column.is_valid())[error.row]),
-                f"{self._saved.name} cannot tokenize column {quoted(self._column)}: "
+                f"{self._saved.name} cannot tokenize column {quoted(self.column)}: "
                 f"{error.problem}.\nCorrect the text, or filter the row out.",
             ) from error.__cause__
+
+
+def _meaning_of(ids: Mapping[str, int], tokenizer: str) -> Meaning:
+    """Tokenizers with the same ids for the same tokens mean the same, whatever their templates."""
+    numbers = np.fromiter(ids.values(), np.int64, len(ids))
+    tokens = pa.chunked_array([pa.array(list(ids), pa.large_string()).take(np.argsort(numbers))])
+    digests = frozenset({tokenizer, meaning.digest_of_values(tokens)})
+    return Meaning(meaning.TOKENIZER, digests, int(numbers.max(initial=-1)) + 1)
 
 
 def _holds_chats(column: pa.Field) -> bool:

@@ -1,28 +1,38 @@
 """vocab: counts each column's values in one pass, and then replaces them with their ranks."""
 
 import os
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import names, nested, picking
+from feedmill.columns import casting, meaning, names, nested, picking
+from feedmill.columns.meaning import VOCABULARY, Meaning, Meanings
 from feedmill.engines import tasks
-from feedmill.engines.engine import Workspace
-from feedmill.errors import FeedmillError, UsageError, how_to_set, listed, nearest, quoted, shown
-from feedmill.manifest import manifest as manifests
+from feedmill.engines.engine import Engine
+from feedmill.errors import (
+    RowError,
+    UsageError,
+    how_to_set,
+    quoted,
+    shown,
+)
 from feedmill.manifest import vocabularies
 from feedmill.plan.kept_rows import Kept
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.stage import Stage
+from feedmill.plan.plan import Plan
+from feedmill.plan.step import UNRECORDED, ColumnStep
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.runtime.arguments import whole_number
+from feedmill.runtime.caching import once
 from feedmill.runtime.progress import Advance
-from feedmill.steps import lookup
 from feedmill.steps.hash import check_ids
-from feedmill.storage import locate, public_name
+from feedmill.storage import public_name
 
 # Each task's counts must be merged, so tasks are as large as keeps every slot busy.
 _MOST_TASK_BYTES = 1 << 30
@@ -30,73 +40,75 @@ _MOST_TASK_BYTES = 1 << 30
 Counts = tuple[pa.Array, pa.Array]
 
 
-def vocab(
-    earlier: Sequence[Stage],
-    schema: pa.Schema,
-    wanted: Iterable[names.Names],
-    min_count: int,
-    max_size: int | None,
-    using: str | os.PathLike[str] | None,
-) -> Stage:
-    columns = names.match(wanted, schema.names)
-    min_count = whole_number("min_count", min_count)
-    max_size = None if max_size is None else whole_number("max_size", max_size)
-    stage: _Vocab
-    if using is None:
-        stage = _Counted(schema, columns, min_count, max_size)
-    elif (min_count, max_size) != (1, None):
-        raise UsageError(
-            "min_count and max_size shape a new vocabulary, and using= applies a saved one.\n"
-            "Leave them out."
-        )
-    elif isinstance(using, str | os.PathLike):
-        stage = _Saved(schema, columns, os.fspath(using))
-    else:
-        raise UsageError(f"using takes the folder of an earlier output, not {shown(using)}.")
-    done = {name for each in earlier if isinstance(each, _Vocab) for name in each.columns}
-    if again := [name for name in stage.columns if name in done]:
-        raise UsageError(f"{listed(again)} has a vocabulary already. Leave it out, or rename it.")
-    return stage
+@dataclass(eq=False)
+class Vocab(ColumnStep):
+    name = "vocab"
 
+    columns: list[str]
+    min_count: int
+    max_size: int | None
+    using: dict[str, str] | None = None
+    """The checksums of the saved vocabularies that it applies."""
+    folder: str = field(default="the saved step", metadata=UNRECORDED)
+    """Where those came from, for messages."""
 
-class _Vocab(Stage):
-    def __init__(self, schema: pa.Schema, columns: list[str]) -> None:
-        if not columns:
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        wanted: Iterable[names.Names],
+        min_count: int,
+        max_size: int | None,
+        using: str | os.PathLike[str] | None,
+    ) -> Self:
+        columns = names.match(wanted, plan.schema.names)
+        min_count = whole_number("min_count", min_count)
+        max_size = None if max_size is None else whole_number("max_size", max_size)
+        if using is None:
+            step = cls(plan.schema, columns, min_count, max_size)
+        elif (min_count, max_size) != (1, None):
+            raise UsageError(
+                "min_count and max_size shape a new vocabulary, and using= applies a saved one.\n"
+                "Leave them out."
+            )
+        elif isinstance(using, str | os.PathLike):
+            folder = public_name(os.fspath(using))
+            checksums, tables = vocabularies.for_columns(
+                os.fspath(using), columns, plan.schema.names
+            )
+            step = cls(plan.schema, list(tables), 1, None, checksums, folder, fitted=tables)
+        else:
+            raise UsageError(f"using takes the folder of an earlier output, not {shown(using)}.")
+        step._refuse_ids(plan)
+        return step
+
+    def __post_init__(self) -> None:
+        if not self.columns:
             raise UsageError('vocab needs the columns to number, as in vocab("user_id").')
-        for name in columns:
-            check_ids(name, schema.field(name).type, "have a vocabulary")
-        self.columns = columns
-        self.schema = lookup.output_schema(schema, columns)
-        self.description = {"step": "vocab", "columns": columns}
+        types = {name: self.input_schema.field(name).type for name in self.columns}
+        for name, kind in types.items():
+            check_ids(name, kind, "have a vocabulary")
+            if self.using:
+                self._check_type(name, kind)
+        self._kinds = list(map(_value_type, types.values()))
+        ids = {name: self._ids(name) if self.fitted else _zeros for name in self.columns}
+        self.convert(
+            {name: partial(nested.convert_leaves, convert=each) for name, each in ids.items()},
+            {n: nested.convert_leaves(nested.empty_array(types[n]), _zeros).type for n in types},
+        )
 
-    def _applied(
-        self,
-        rows: Pipeline,
-        workspace: Workspace,
-        tables: dict[str, pa.Table],
-        misses: lookup.Misses | None,
-    ) -> Pipeline:
-        workspace.vocabularies.update(tables)
-        values = {name: table["value"] for name, table in tables.items()}
-        return rows.then(lookup.look_up(self.schema, self.description, values, misses))
+    @property
+    def needs_fit(self) -> bool:
+        return not self.fitted
 
+    def meanings(self, before: Meanings) -> Meanings:
+        return {**before, **self._meanings}
 
-class _Counted(_Vocab):
-    def __init__(
-        self, schema: pa.Schema, columns: list[str], min_count: int, max_size: int | None
-    ) -> None:
-        super().__init__(schema, columns)
-        self.description |= {"min_count": min_count, "max_size": max_size}
-        self._kinds = [lookup.value_type(schema.field(name).type) for name in columns]
-        self._min_count = min(min_count, 2**63 - 1)
-        self._max_size = min(max_size or 2**62, 2**62)
-
-    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+    def fit(self, rows: Pipeline, meanings: Meanings, runner: Engine) -> Self:
         rows.source.count_rows()
-        runner = workspace.engine
         task_bytes = min(_MOST_TASK_BYTES, sum(rows.piece_bytes) // runner.slots)
         planned = tasks.by_bytes(rows.piece_bytes, max(1, task_bytes))
-        totals = [_native.ValueTable(lookup.is_bytes(kind)) for kind in self._kinds]
+        totals = [_native.ValueTable(_is_bytes(kind)) for kind in self._kinds]
         count = partial(_count, rows, self.columns, self._kinds)
         kept: list[dict[int, Kept]] = []
         with progress.bar("counting values", rows.known_rows()) as advance:
@@ -107,25 +119,74 @@ class _Counted(_Vocab):
                 kept += [found for _, found in wave]
                 parallel.run_tasks(partial(_merge, totals, counted), range(len(totals)))
         rows.remember(kept)
+        limits = min(self.min_count, 2**63 - 1), min(self.max_size or 2**62, 2**62)
 
         def ranked(column: int) -> pa.Table:
-            found = totals[column].ranked(
-                self._min_count, self._max_size, pa.types.is_signed_integer(self._kinds[column])
-            )
-            return vocabularies.as_table(*_arrays(self._kinds[column], *found))
+            kind = self._kinds[column]
+            found = totals[column].ranked(*limits, pa.types.is_signed_integer(kind))
+            table = vocabularies.as_table(*_arrays(kind, *found))
+            return vocabularies.with_fitted_on(table, meanings.get(self.columns[column]))
 
         tables = parallel.run_tasks(ranked, range(len(totals)))
-        is_whole = self._min_count == 1 and all(len(table) < self._max_size for table in tables)
-        by_column = dict(zip(self.columns, tables, strict=True))
-        return self._applied(rows, workspace, by_column, lookup.refuse_misses if is_whole else None)
+        return replace(self, fitted=dict(zip(self.columns, tables, strict=True)))
+
+    @once
+    def _meanings(self) -> Meanings:
+        if self.needs_fit:
+            return dict.fromkeys(self.columns, Meaning(VOCABULARY))
+        found = {name: vocabularies.meaning_of(table) for name, table in self.fitted.items()}
+        # A manifest that states no meanings knows a vocabulary by its file's checksum.
+        saved = (self.using or {}).items()
+        return found | {name: found[name].also_known_as(checksum) for name, checksum in saved}
+
+    def _ids(self, name: str) -> "_Ids":
+        values = self.fitted[name]["value"]
+        if self.using:
+            return _Ids(values, partial(_report_unknown, self.folder, name))
+        is_whole = self.min_count == 1 and (self.max_size is None or len(values) < self.max_size)
+        return _Ids(values, partial(_refuse_unknown, name) if is_whole else None)
+
+    def _check_type(self, name: str, kind: pa.DataType) -> None:
+        values = self.fitted[name]["value"]
+        are_bytes = _is_bytes(values.type)
+        is_untyped = pa.types.is_null(nested.leaf_type(kind)) or not len(values)
+        if not is_untyped and _is_bytes(_value_type(kind)) != are_bytes:
+            raise UsageError(
+                f"column {quoted(name)} is {kind}, and its vocabulary in {self.folder} holds "
+                f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
+                f"{how_to_set('cast', name, 'string' if are_bytes else 'int64')}."
+            )
+
+    def _refuse_ids(self, plan: Plan) -> None:
+        """Ids that are looked up as if they were raw values become other values' ids."""
+        numbered = {n for step in plan.steps if isinstance(step, Vocab) for n in step.columns}
+        suspects = {
+            name: each
+            for name, each in plan.meanings().items()
+            if each.kind == VOCABULARY and name in self.columns and (self.using or name in numbered)
+        }
+        for name, ids in meaning.in_first_rows(suspects, plan.sample).items():
+            if name in numbered:
+                raise UsageError(
+                    f"{quoted(name)} has a vocabulary already. Leave it out, or rename it."
+                )
+            expected = vocabularies.fitted_on(self.fitted[name])
+            if expected and expected.kind == VOCABULARY and not ids.digests:
+                ids = plan.meanings(plan.fitted_steps())[name]
+            if not (expected and expected.is_same(ids)):
+                raise UsageError(
+                    f"column {quoted(name)} holds a vocabulary's ids already, and the one in "
+                    f"{self.folder} was not fitted on those ids, so it would give wrong ones.\n"
+                    "Apply it to the raw data, or leave the column out."
+                )
 
 
 def _count(
     rows: Pipeline, columns: list[str], kinds: list[pa.DataType], task: tasks.Task, advance: Advance
 ) -> tuple[list[Counts | None], dict[int, Kept]]:
     kept: dict[int, Kept] = {}
-    tables = [_native.ValueTable(lookup.is_bytes(kind)) for kind in kinds]
-    # What the steps tally here, they will tally again when the rows are written.
+    tables = [_native.ValueTable(_is_bytes(kind)) for kind in kinds]
+    # The steps will count their warnings again when the rows are written.
     with warning_counts.collected():
         for batch in rows.stream(lambda batch: batch, task.pieces, columns=columns, found=kept):
             for table, array in zip(tables, batch.columns, strict=True):
@@ -161,51 +222,99 @@ def _merge(
 def _arrays(
     kind: pa.DataType, size: int, words: pa.Buffer, data: pa.Buffer, counts: pa.Buffer
 ) -> Counts:
-    buffers = [None, words, data] if lookup.is_bytes(kind) else [None, words]
+    buffers = [None, words, data] if _is_bytes(kind) else [None, words]
     values = pa.Array.from_buffers(kind, size, buffers)
     return values, pa.Array.from_buffers(pa.int64(), size, [None, counts])
 
 
-class _Saved(_Vocab):
-    def __init__(self, schema: pa.Schema, columns: list[str], using: str) -> None:
-        storage, folder = locate(using)
-        self._name = public_name(using)
-        manifest = manifests.load(storage, folder, self._name)
-        if manifest is None or not (saved := manifest._vocabularies):
-            raise FeedmillError(
-                f"{self._name} holds no vocabularies.\n"
-                "Name the folder of a finished write that had a vocab step."
-            )
-        for name in columns:
-            if name not in saved:
-                raise UsageError(
-                    f"{self._name} has no vocabulary for {quoted(name)}. {nearest(name, saved)}"
-                )
-        if missing := [name for name in saved if not columns and name not in schema.names]:
-            raise UsageError(
-                f"{self._name} has a vocabulary for {listed(missing)}, and there is no such column."
-                "\nName the columns that should be numbered."
-            )
-        super().__init__(schema, columns or list(saved))
-        self.description["using"] = {name: saved[name].checksum for name in self.columns}
-        self._tables = {
-            name: vocabularies.load(storage, folder, self._name, saved[name])
-            for name in self.columns
-        }
-        for name, table in self._tables.items():
-            self._check_kind(name, schema.field(name).type, table)
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    """How a vocabulary holds the values of a column of this type."""
+    leaf = nested.leaf_type(kind)
+    if pa.types.is_integer(leaf):
+        return pa.uint64() if leaf == pa.uint64() else pa.int64()
+    return pa.large_binary() if nested.is_binary(leaf) else pa.large_string()
 
-    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
-        return self._applied(
-            rows, workspace, self._tables, partial(lookup.report_misses, self._name)
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return not pa.types.is_integer(kind)
+
+
+def _report_unknown(source: str, column: str, array: pa.Array, ids: pa.Array) -> None:
+    """For the saved vocabulary in `source`."""
+    message = (
+        f"column {quoted(column)}: {{share}} of the values ({{count}}) are unknown to the "
+        f"vocabulary in {source}, and became 0."
+    )
+    nulls = _nulls(array)
+    misses = len(ids) - int(np.count_nonzero(np.from_dlpack(ids))) - nulls
+    warning_counts.add(message, misses, len(ids) - nulls)
+
+
+def _refuse_unknown(column: str, array: pa.Array, ids: pa.Array) -> None:
+    """For a vocabulary that holds every value that was counted."""
+    numbers = np.from_dlpack(ids)
+    if np.count_nonzero(numbers) + _nulls(array) < len(ids):
+        array = nested.unwrapped(array)
+        row = int(np.argmax((numbers == 0) & np.asarray(array.is_valid())))
+        raise RowError(
+            row,
+            f"column {quoted(column)} holds {shown(casting.value_at(array, row))}, which was not "
+            "there when vocab counted the values.\n"
+            "Make any map before a vocab give the same result every time, or write its rows first.",
         )
 
-    def _check_kind(self, name: str, kind: pa.DataType, table: pa.Table) -> None:
-        are_bytes = lookup.is_bytes(table["value"].type)
-        is_untyped = pa.types.is_null(nested.leaf_type(kind)) or not len(table)
-        if not is_untyped and lookup.is_bytes(lookup.value_type(kind)) != are_bytes:
-            raise UsageError(
-                f"column {quoted(name)} is {kind}, and its vocabulary in {self._name} holds "
-                f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
-                f"{how_to_set('cast', name, 'string' if are_bytes else 'int64')}."
-            )
+
+def _nulls(array: pa.Array) -> int:
+    if isinstance(array, pa.ExtensionArray):
+        return _nulls(array.storage)
+    has_null_entries = isinstance(array, pa.DictionaryArray) and _nulls(array.dictionary)
+    return int((nested.unwrapped(array) if has_null_entries else array).null_count)
+
+
+def _zeros(array: pa.Array) -> pa.Array:
+    return nested.array_of(np.zeros(len(array), np.int64))
+
+
+class _Ids:
+    def __init__(
+        self, values: pa.ChunkedArray, check: Callable[[pa.Array, pa.Array], None] | None
+    ) -> None:
+        self._values = values
+        self._check = check
+        self._lock = threading.Lock()
+        self._table: _native.ValueTable | None = None
+
+    def __reduce__(self) -> tuple[type["_Ids"], tuple[object, ...]]:
+        return _Ids, (self._values, self._check)
+
+    def __call__(self, array: pa.Array) -> pa.Array:
+        ids = self._find(array)
+        if self._check:
+            self._check(array, ids)
+        return ids
+
+    def _find(self, array: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+            taken = picking.take(self._find(array.dictionary), array.indices)
+            return taken.fill_null(0) if taken.null_count else taken
+        array = nested.unwrapped(array)
+        if array.null_count == len(array) or not len(self._values):
+            return _zeros(array)
+        ids = np.frombuffer(self._built().find(array), np.int64)
+        if not _is_bytes(array.type) and _value_type(array.type) != self._values.type:
+            # The table holds bits, in which -1 and 2**64 - 1 are alike.
+            numbers = array.fill_null(0).to_numpy()
+            ids = np.where(numbers.astype(np.int64) < 0, 0, ids)
+        return nested.array_of(ids)
+
+    def _built(self) -> "_native.ValueTable":
+        with self._lock:
+            self._table = self._table or self._build()
+            return self._table
+
+    def _build(self) -> "_native.ValueTable":
+        table = _native.ValueTable(_is_bytes(self._values.type))
+        table.reserve(len(self._values))
+        for chunk in self._values.chunks:
+            table.add(chunk, None)
+        return table

@@ -3,7 +3,7 @@
 The folder is named for the write's id, so a changed input or option finds nothing in it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from feedmill.engines import receipts
@@ -17,9 +17,16 @@ def shard_names(task: int, first: int) -> Iterator[str]:
     return (receipts.attempt_name(f"{task}-{index}", receipts.SHARD) for index in count(first))
 
 
-def record_shard(staging: Scratch, finished: Finished, first_row: int) -> None:
-    extra = {"first_row": first_row, "notices": sorted(finished.notices)}
-    receipts.record(staging, manifest.shard_to_json(finished.shard) | extra)
+def record_shard(
+    staging: Scratch, finished: Finished, first_row: int, counted: Iterable[str]
+) -> None:
+    """`counted` are the keys of the warning counts so far, on which columns' meanings depend."""
+    extra = {
+        "first_row": first_row,
+        "notices": sorted(finished.notices),
+        "counted": sorted(counted),
+    }
+    receipts.record(staging, manifest.file_to_json(finished.shard) | extra)
 
 
 def record_end(
@@ -28,25 +35,18 @@ def record_end(
     receipts.put(staging, f"{task}.done", {"shards": shards, "rows": rows, "tallies": warnings})
 
 
-def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts | None]:
-    """The task's first shards that are still whole, and if they are all, its warning counts."""
+def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts, bool]:
+    """The task's first shards that are still whole, its warning counts, and if those are all."""
     found: list[Finished] = []
-    rows = 0
-    while finished := _recover_shard(staging, f"{task}-{len(found)}", rows):
-        found.append(finished)
-        rows += finished.shard.rows
-    end = receipts.get(staging, f"{task}.done")
-    is_whole = (end.get("shards"), end.get("rows")) == (len(found), rows)
-    return found, end.get("tallies") if is_whole else None
-
-
-def _recover_shard(staging: Scratch, stem: str, first_row: int) -> Finished | None:
-    receipt = receipts.find(staging, stem)
+    rows, counted = 0, []
     # Two attempts cut their shards at different rows if a map's results vary.
-    if not receipt or receipt.get("first_row") != first_row:
-        return None
-    try:
+    while (receipt := receipts.find(staging, f"{task}-{len(found)}")) and (
+        receipt["first_row"] == rows
+    ):
         notices = frozenset((kind, column) for kind, column in receipt["notices"])
-        return Finished(manifest.shard_from_json(receipt), notices)
-    except (ValueError, KeyError, TypeError):
-        return None
+        found.append(Finished(manifest.shard_from_json(receipt), notices))
+        rows, counted = rows + receipt["rows"], receipt["counted"]
+    end = receipts.get(staging, f"{task}.done")
+    if (end.get("shards"), end.get("rows")) == (len(found), rows):
+        return found, end["tallies"], True
+    return found, dict.fromkeys(counted, (0, 0)), False

@@ -3,14 +3,15 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 
+from feedmill.columns import meaning
 from feedmill.engines import engine, scanning, tasks
-from feedmill.engines.engine import Engine, Scratch, Workspace
+from feedmill.engines.engine import Engine, Scratch
 from feedmill.engines.tasks import Task
 from feedmill.engines.versions import library_versions
 from feedmill.errors import FeedmillError, UsageError, warn
@@ -18,17 +19,19 @@ from feedmill.formats import table
 from feedmill.formats.contract import Writer
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.plan import Plan
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.storage import locate, public_name, reason
 from feedmill.writing import cutting, vocabularies
 from feedmill.writing.commit import Destination
-from feedmill.writing.feed import Feed, Job, Lender
 from feedmill.writing.shard_files import Finished, write_shards
 from feedmill.writing.staging import record_end, record_shard, recover, shard_names
 
 
 def write(
-    job: Job,
+    plan: Plan,
     dest: str,
     options: WriteOptions,
     *,
@@ -41,10 +44,11 @@ def write(
     runner = engine.THREADS if on == "local" else engine.join_ray(workers)
     cluster = None if on == "local" else lambda: runner
     with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as warnings:
-        job.check_destination(destination.storage.resolve(destination.path), destination.name)
-        writer = make_writer(job, options)
+        resolved = destination.storage.resolve(destination.path)
+        plan.source.check_destination(resolved, destination.name)
+        writer = make_writer(plan, options)
         try:
-            write_id = _write_id(job, options, runner, partial(_lent, destination, runner))
+            write_id = _write_id(plan, options, runner, destination)
             written = partial(destination.finished, write_id, overwrite=overwrite)
             # Before the lock, so that a finished dataset may be read-only.
             if not destination.is_untidy() and (manifest := written()):
@@ -55,20 +59,20 @@ def write(
                     return _already_written(manifest)
                 runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
                 staging = destination.begin(write_id, overwrite=overwrite)
-                workspace = Workspace(runner, staging)
-                feed = job.prepared(workspace)
-                finished = _run(runner, feed, writer, options, staging)
-                saved, moves = vocabularies.stage(workspace.vocabularies, staging, write_id)
+                rows, steps = plan.prepare(Workspace(runner, lambda: staging, resumes=True))
+                finished = _run(runner, rows, writer, options, staging)
+                meanings = meaning.confirmed(plan.meanings(steps), warnings)
+                saved, moves = vocabularies.stage(steps, meanings, staging, write_id)
                 manifest = Manifest(
                     format=options.format,
-                    schema=job.schema,
+                    schema=plan.schema,
                     shards=_named(finished, f"{write_id}{writer.suffix}"),
-                    vocab_sizes=feed.vocab_sizes,
+                    _meanings=meanings,
                     _id=write_id,
                     _compression=options.compression,
                     _settings=dict(writer.settings),
-                    _steps=job.describe_steps(),
-                    _ranks=feed.ranks,
+                    _steps=plan.records,
+                    _ranks=rows.ranks,
                     _vocabularies=saved,
                 )
                 pairs = zip(finished, manifest.shards, strict=True)
@@ -103,12 +107,12 @@ def cannot_write(destination: Destination, error: OSError) -> FeedmillError:
     )
 
 
-def make_writer(job: Job, options: WriteOptions) -> Writer:
+def make_writer(plan: Plan, options: WriteOptions) -> Writer:
     make = table.named(options.format).writer
     assert make is not None
-    if not len(job.schema) and not job.is_empty():
+    if not len(plan.schema) and plan.source.pieces:
         raise UsageError("there are no columns to write. Keep at least one.")
-    return make(job.schema, options)
+    return make(plan.schema, options)
 
 
 def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:
@@ -117,7 +121,7 @@ def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:
 
 
 def run_task(
-    feed: Feed,
+    pipeline: Pipeline,
     writer: Writer,
     shard_size: int | None,
     staging: Scratch,
@@ -125,25 +129,26 @@ def run_task(
     advance: progress.Advance,
 ) -> tuple[list[Finished], int]:
     """Writes those of the task's shards that are missing. Also gives the rows that were not."""
-    finished, warnings = recover(staging, task.number)
+    finished, warnings, is_done = recover(staging, task.number)
     written = reused_rows = sum(each.shard.rows for each in finished)
     advance(reused_rows)
-    if warnings is None:
+    if not is_done:
         rest = task.after(len(finished), reused_rows)
         limits: Iterable[cutting.Limit] = (
             [cutting.Limit(rows=rows) for rows in rest.quotas or ()]
             if shard_size is None
             else repeat(cutting.Limit(bytes=shard_size - writer.header_bytes))
         )
-        rows = feed.stream(writer.prepare, rest.pieces, rest.skip, rest.rows)
+        rows = pipeline.stream(writer.prepare, rest.pieces, rest.skip, rest.rows)
         blocks = cutting.cut(rows, limits, writer.block_bytes)
         names = shard_names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
-        with warning_counts.collected() as warnings:
+        with warning_counts.collected() as counted:
             for shard in write_shards(blocks, writer, storage, folder, names, advance):
-                record_shard(staging, shard, written)
+                record_shard(staging, shard, written, {*warnings, *counted})
                 finished.append(shard)
                 written += shard.shard.rows
+        warning_counts.merge(warnings, counted)
         if task.quotas is not None and tuple(each.shard.rows for each in finished) != task.quotas:
             raise FeedmillError(
                 "fewer rows came than were counted.\nMake sure that the input does not change, "
@@ -160,18 +165,18 @@ def _already_written(manifest: Manifest) -> Manifest:
 
 
 def _run(
-    runner: Engine, feed: Feed, writer: Writer, options: WriteOptions, staging: Scratch
+    runner: Engine, pipeline: Pipeline, writer: Writer, options: WriteOptions, staging: Scratch
 ) -> list[Finished]:
     if options.shard_size is not None:
-        planned = tasks.by_size(feed.piece_bytes, options.shard_size)
+        planned = tasks.by_size(pipeline.piece_bytes, options.shard_size)
     else:
-        planned = tasks.by_count(feed.counts(runner), options.shards or 1)
-    work = partial(run_task, feed, writer, options.shard_size, staging)
-    results = engine.run(runner, work, planned, "writing", feed.known_rows())
+        planned = tasks.by_count(pipeline.counts(runner), options.shards or 1)
+    work = partial(run_task, pipeline, writer, options.shard_size, staging)
+    results = engine.run(runner, work, planned, "writing", pipeline.known_rows())
     if not any(shards for shards, _ in results):
         # One empty shard, so that other tools find the columns.
         no_rows = Task(len(planned), range(0), quotas=(0,))
-        results = [run_task(feed, writer, None, staging, no_rows, lambda _: None)]
+        results = [run_task(pipeline, writer, None, staging, no_rows, lambda _: None)]
     progress.reused(sum(rows for _, rows in results))
     return [shard for shards, _ in results for shard in shards]
 
@@ -185,16 +190,18 @@ def _named(finished: list[Finished], ending: str) -> list[Shard]:
     ]
 
 
-@contextmanager
-def _lent(destination: Destination, runner: Engine) -> Iterator[Scratch]:
-    with destination.locked():
-        runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
-        with destination.folder_for_naming() as folder:
-            yield Scratch(destination.storage, folder)
+def _write_id(plan: Plan, options: WriteOptions, runner: Engine, destination: Destination) -> str:
+    with ExitStack() as stack:
 
+        @cache
+        def scratch() -> Scratch:
+            """On shared storage, for passes that run before the write's id is known."""
+            stack.enter_context(destination.locked())
+            runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
+            folder = stack.enter_context(destination.folder_for_naming())
+            return Scratch(destination.storage, folder)
 
-def _write_id(job: Job, options: WriteOptions, runner: Engine, lend: Lender) -> str:
-    identity = job.identity(runner, lend)
+        identity = plan.identity(None if runner is engine.THREADS else Workspace(runner, scratch))
     if identity is None:
         return secrets.token_hex(8)
     everything = [FORMAT_VERSION, library_versions(), identity, asdict(options)]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from feedmill.columns import picking
 from feedmill.dataset import Dataset
-from feedmill.engines.engine import Scratch, Workspace
+from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import csv
 from feedmill.formats.contract import Rows
@@ -18,6 +18,7 @@ from feedmill.formats.plaintext import values
 from feedmill.formats.table import check_write_options
 from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB
 from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress
 from feedmill.writing import write
 from feedmill.writing.commit import STAGING, Destination
@@ -40,10 +41,10 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
             storage.delete_folder(staging)
             try:
                 storage.make_folder(f"{staging}/{VOCAB}")
-                workspace = Workspace(staging=Scratch(storage, staging))
-                ratings = dataset._plan.prepared(workspace)
+                workspace = Workspace(scratch=lambda: Scratch(storage, staging))
+                ratings, steps = dataset._plan.prepare(workspace)
                 written = _deal(ratings, [f"{staging}/{name}" for name in names])
-                for column, table in workspace.vocabularies.items():
+                for column, table in (each for step in steps for each in step.fitted.items()):
                     names.append(_VOCABULARIES[column])
                     pq.write_table(table, f"{staging}/{names[-1]}")
                     storage.make_folder(f"{folder}/{VOCAB}")

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting
+from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, RowError, listed, quoted, shown
 from feedmill.formats.contract import Piece, Scan
 from feedmill.formats.csv import reader
@@ -40,7 +41,7 @@ class RatingSource(ReadySource):
         self.pieces = _pieces(release.ratings, release.layout.ratings, _RATINGS, finish=join)
         if is_read_twice and sum(piece.rows for piece in self.pieces) <= _MOST_ROWS_KEPT:
             self.pieces = [replace(piece, read=_CachedPiece(piece)) for piece in self.pieces]
-        self.vocab_sizes: Mapping[str, int] = {}
+        self.meanings: Meanings = {}
 
     def identity(self) -> object:
         files = (self._release.ratings.file, self._release.movies.file)

@@ -1,0 +1,123 @@
+"""What the ids in a column stand for: a vocabulary's values, a hash's buckets, or tokens."""
+
+import hashlib
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill import _native
+from feedmill.runtime import warning_counts
+
+VOCABULARY, HASH, TOKENIZER = "vocabulary", "hash", "tokenizer"
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    kind: str
+    digests: frozenset[str] = frozenset()
+    """Each identifies the vocabulary, hash or tokenizer. Empty where it is not known which."""
+    size: int | None = None
+    """The rows that an embedding table needs."""
+    unless: tuple[str, ...] = ()
+    """Keys of warning counts. A `map` counts one if it changes ids that it seemed to hand on."""
+
+    def is_same(self, other: "Meaning") -> bool:
+        """As far as can be told."""
+        if self.kind != other.kind:
+            return UNKNOWN in (self.kind, other.kind)
+        if self.digests and other.digests:
+            return not self.digests.isdisjoint(other.digests)
+        return None in (self.size, other.size) or self.size == other.size
+
+    def also_known_as(self, digest: str) -> Self:
+        return replace(self, digests=self.digests | {digest})
+
+    def applied_to(self, earlier: "Meaning | None") -> Self:
+        """Ids that were made from other ids also depend on what those meant."""
+        if earlier is None or not earlier.digests:
+            return self
+        pairs = ((own, other) for own in self.digests for other in earlier.digests)
+        return replace(self, digests=frozenset(map(_digest, pairs)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "digests": sorted(self.digests)}
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any], size: int | None = None) -> Self:
+        return cls(str(entry["kind"]), frozenset(map(str, entry["digests"])), size)
+
+
+Meanings = Mapping[str, Meaning]
+"""By column. A column that is absent holds no ids, or none that Feedmill made."""
+
+
+def of_hash(buckets: int) -> Meaning:
+    """No table has a row for each of 2**63 - 1 buckets, so such a column has no size."""
+    return Meaning(
+        HASH, frozenset({f"farmhash:{buckets}"}), None if buckets >= 2**63 - 1 else buckets
+    )
+
+
+def digest_of_values(values: pa.ChunkedArray) -> str:
+    """Of 64-bit integers or large strings in id order. A CRC, since they may be gigabytes."""
+    of_lengths = of_content = 0
+    for chunk in filter(len, values.chunks):
+        words = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :]
+        if pa.types.is_integer(values.type):
+            of_content = _native.crc32c(words[: len(chunk)].data.cast("B"), of_content)
+        else:
+            offsets = words[: len(chunk) + 1]
+            of_lengths = _native.crc32c(np.diff(offsets).data.cast("B"), of_lengths)
+            content = memoryview(chunk.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+            of_content = _native.crc32c(content, of_content)
+    return f"values:{len(values)}:{of_lengths:08x}{of_content:08x}"
+
+
+def disagree(meanings: Sequence[Meaning]) -> bool:
+    known = sorted(meanings, key=lambda each: (not each.digests, each.kind == UNKNOWN))
+    named = [each.digests for each in known if each.digests]
+    return not all(map(known[0].is_same, known)) or bool(
+        named and not frozenset.intersection(*named)
+    )
+
+
+def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
+    """Of a column whose rows come from several places. A mixture is unlike any of its parts."""
+    if not (known := [each for each in meanings if each]):
+        return None
+    kinds, named = {each.kind for each in known}, [each.digests for each in known if each.digests]
+    kind = next(each for each in (VOCABULARY, TOKENIZER, HASH, *sorted(kinds)) if each in kinds)
+    sizes = {each.size if each else None for each in meanings}
+    size = sizes.pop() if len(sizes) == 1 else None
+    if len(known) < len(meanings) or disagree(known):
+        return Meaning(kind, frozenset({_digest(sorted(frozenset().union(*named)))}), size)
+    return Meaning(kind, frozenset.intersection(*named) if named else frozenset(), size)
+
+
+def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]:
+    """Those that still hold after rows that gave these warning counts."""
+    return {
+        name: meaning
+        for name, meaning in meanings.items()
+        if not any(key in counted for key in meaning.unless)
+    }
+
+
+def in_first_rows(meanings: Meanings, make_rows: Callable[[], object]) -> Meanings:
+    """Less those whose ids a `map` changes there. It makes no rows where none could."""
+    with warning_counts.collected() as counted:
+        if any(each.unless for each in meanings.values()):
+            make_rows()
+    return confirmed(meanings, counted)
+
+
+def vocab_sizes(meanings: Meanings) -> dict[str, int]:
+    return {name: meaning.size for name, meaning in meanings.items() if meaning.size is not None}
+
+
+def _digest(parts: Sequence[str]) -> str:
+    return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,140 @@
+"""A step is its record: its identity and its entry in the manifest hold every argument, whole."""
+
+import datetime
+import decimal
+import inspect
+import json
+import pkgutil
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import feedmill as fm
+from feedmill import steps
+from tests.rebuilding import rebuilt
+
+TABLE = pa.table(
+    {
+        "id": range(40),
+        "word": [f"w{row % 7}" for row in range(40)],
+        "path": ["a"] * 40,
+        "n": [None, *range(1, 40)],
+        "price": pa.array([None] * 40, pa.decimal128(10, 2)),
+        "at": pa.array([None] * 40, pa.timestamp("ns", "UTC")),
+        "blob": pa.array([None] * 40, pa.binary()),
+        "x": pa.array([None] * 40, pa.float64()),
+    }
+)
+FILLS = {
+    "n": 0,
+    "price": decimal.Decimal("19.90"),
+    "at": datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC),
+    "blob": b"\xff\0",
+    "x": float("inf"),
+}
+
+
+def twice(batch):
+    return batch.append_column("twice", pc.multiply(batch["id"], 2))
+
+
+def calls(name, folder):
+    """Of one method. Each differs from the first in one argument."""
+    part = lambda shares={"a": 0.5, "b": 0.5}, name="a", **options: (  # noqa: E731
+        lambda data: data.split(shares, **options)[name]
+    )
+    if name == "split":
+        return [part(), part(name="b"), part(by="word"), part(seed=1), part({"a": 0.4, "b": 0.6})]
+    (folder / "a").write_text("a")
+    declared = TABLE.schema.append(pa.field("twice", pa.int8()))
+    arguments = {
+        "select": [(["id", "n"], {}), (["n", "id"], {})],
+        "drop": [(["id"], {}), (["n"], {})],
+        "rename": [([{"id": "a"}], {}), ([{"id": "b"}], {})],
+        "cast": [
+            ([{"id": kind}], {}) for kind in ("float32", float, pa.dictionary("int8", "int8"))
+        ],
+        "fill_null": [([FILLS], {}), ([FILLS | {"blob": b"\xfe\0"}], {})],
+        "filter": [([pc.field("id") > pa.scalar(3, kind)], {}) for kind in ("int64", "float64")],
+        "map": [
+            ([twice], {"version": 1} | own) for own in ({}, {"version": 2}, {"schema": declared})
+        ],
+        "hash": [(["word"], {}), (["id"], {}), (["word"], {"buckets": 5})],
+        "vocab": [(["word"], own) for own in ({}, {"min_count": 6}, {"max_size": 2})],
+        "shuffle": [([], {}), ([], {"seed": 1})],
+        "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
+        "pack": [
+            ([{"id": 50}], {}),
+            ([{"id": 60}], {}),
+            *(([{"id": 50}], own) for own in ({"ranks": 2}, {"seed": 1}, {"oversize": "drop"})),
+        ],
+    }
+    if name in ("tokenize", "embed"):
+        from tests.encoders import save_encoder, tiny_tokenizer
+
+        model = save_encoder(folder / "model", tokenizer=tiny_tokenizer(eos_token="[MASK]"))
+        options = [{}, {"into": "made"}, {"eos": True}]
+        if name == "embed":
+            options[2:] = [{"dtype": "float16"}, {"prefix": "w1 "}, {"precision": "bfloat16"}]
+            options.append({"trust_remote_code": True})
+        arguments[name] = [(["word", model], own) for own in options]
+    return [
+        lambda data, given=given, own=own: getattr(data, name)(*given, **own)
+        for given, own in arguments[name]
+    ]
+
+
+STEPS = [module.name for module in pkgutil.iter_modules(steps.__path__)]
+WITH_MODELS = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name in ("embed", "tokenize"))) for name in STEPS
+]
+
+
+def test_each_method_that_gives_a_dataset_has_a_module_of_its_name():
+    methods = inspect.getmembers(fm.Dataset, inspect.isfunction)
+    giving = [
+        name for name, each in methods if "Dataset'" in repr(each.__annotations__.get("return"))
+    ]
+    assert sorted(name for name in giving if name[0] != "_") == sorted(STEPS)
+
+
+@pytest.mark.parametrize("name", WITH_MODELS)
+def test_a_step_is_rebuilt_from_its_record_and_no_argument_is_forgotten(name, tmp_path):
+    datasets = [call(fm.read(TABLE)) for call in calls(name, tmp_path)]
+    identities = {json.dumps(dataset._plan.identity()) for dataset in datasets} - {"null"}
+    assert len(identities) == len(datasets) > 1
+    for dataset in datasets:
+        assert rebuilt(dataset).to_arrow().equals(dataset.to_arrow())
+        assert rebuilt(dataset)._plan.identity() == dataset._plan.identity()
+    datasets[-1].write(tmp_path / "out")
+    saved = json.loads((tmp_path / "out/_manifest.json").read_text())["steps"]
+    assert saved == [datasets[-1]._plan.steps[0].record]
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"step": "teleport"}, 'has no step "teleport".\nUpgrade'),
+        ({"step": "shuffle", "seed": 0, "generator": 99}, 'differs in "generator"'),
+        ({"step": "drop", "columns": ["id"], "newer": True}, 'differs in "newer"'),
+    ],
+)
+def test_a_record_that_would_give_other_rows_is_refused(record, message):
+    with pytest.raises(fm.FeedmillError, match=message):
+        steps.rebuild(record, TABLE.schema)
+
+
+def test_a_long_isin_is_stored_whole_and_its_middle_tells_two_writes_apart(tmp_path):
+    def write(middle):
+        words = [f"w{number}" for number in range(100, 200)]
+        words[50] = middle
+        condition = pc.field("word").isin(words) | pc.field("id").isin(range(1000, 1500))
+        return words, fm.read(TABLE).filter(condition).write(tmp_path / "out")
+
+    words, _ = write("x" * 500)
+    (step,) = json.loads((tmp_path / "out/_manifest.json").read_text())["steps"]
+    assert ",".join(f'"{word}"' for word in words) in step["expression"]
+    assert ",".join(map(str, range(1000, 1500))) in step["expression"]
+    with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
+        write("w1")
