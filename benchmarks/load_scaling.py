@@ -22,8 +22,8 @@ import pyarrow.parquet as pq
 import feedmill as fm
 from benchmarks.load_data import BATCH, FOLDER, integer_files
 from feedmill.formats.contract import Piece
+from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.plan import Plan
-from feedmill.plan.stage_output import StageOutput
 
 ROWS = 4_000_000
 
@@ -112,7 +112,7 @@ def made_up_rows(first, rows, columns):
     yield pa.record_batch({"id": np.arange(first, first + rows)})
 
 
-class MadeUp(StageOutput):
+class MadeUp(PassOutput):
     history = ()
     meanings = MappingProxyType({})
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 from feedmill.columns import sizes
 from feedmill.engines import tasks
 from feedmill.engines.engine import Heavy
+from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
-from feedmill.plan.stage_output import StageOutput, spilled_pieces
 from feedmill.plan.step import Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime.progress import Advance
@@ -30,7 +30,7 @@ def checkpointed(
     title = f"{step.name}: running the model"
     files = spill(workspace, partial(_batches, made), planned, title, sum(counts), device)
     pieces = spilled_pieces([(file, range(len(file))) for file in files], "the rows", rows.locate)
-    return Pipeline(StageOutput(made.schema, pieces, made.ranks))
+    return Pipeline(PassOutput(made.schema, pieces, made.ranks))
 
 
 def _batches(

@@ -18,9 +18,9 @@ from feedmill.packing.plan import Plan, arrays_of
 from feedmill.packing.rows import SOURCE_ROWS, PackLayout
 from feedmill.packing.sample_buffer import SampleBuffer
 from feedmill.packing.samples import MOST, check_capacity
+from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
-from feedmill.plan.stage_output import StageOutput, spilled_pieces
 from feedmill.plan.step import Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
@@ -72,7 +72,7 @@ class Pack(Step):
             last = workspace.named(f"{workspace.name}-rest")
             files += spill(last, packer.pack_leftovers, [left], "packing the rest", None)
         packed = spilled_pieces([(file, range(file.note["packed"])) for file in files], "the packs")
-        return Pipeline(StageOutput(self.schema, packed, packer.ranks))
+        return Pipeline(PassOutput(self.schema, packed, packer.ranks))
 
 
 @dataclass(frozen=True)

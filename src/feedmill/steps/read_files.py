@@ -16,9 +16,9 @@ from feedmill.columns import nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import RowError, UsageError, quoted
+from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
-from feedmill.plan.stage_output import StageOutput, spilled_pieces
 from feedmill.plan.step import Step, check_text_and_new_column
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
@@ -64,7 +64,7 @@ class ReadFiles(Step):
             rows.locate,
             lambda file: np.array(file.note["bytes"], np.int64),
         )
-        return Pipeline(StageOutput(rows.schema, pieces, rows.ranks), (self,))
+        return Pipeline(PassOutput(rows.schema, pieces, rows.ranks), (self,))
 
     def digest_of_files(self, rows: Pipeline, runner: Engine) -> str:
         """A sum, so that it does not depend on the rows' order, or on how they are cut."""

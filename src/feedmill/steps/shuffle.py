@@ -22,9 +22,9 @@ from feedmill.columns.gathering import Gatherer
 from feedmill.engines import tasks
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
+from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import Spilled, spill
-from feedmill.plan.stage_output import StageOutput
 from feedmill.plan.step import Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
@@ -84,7 +84,7 @@ class Shuffle(Step):
             origin = partial(bucket.origin, rows, first)
             if end > first:
                 pieces.append(Piece("the rows", first, end - first, size, bucket.read, origin))
-        return Pipeline(StageOutput(self.schema, pieces))
+        return Pipeline(PassOutput(self.schema, pieces))
 
 
 def sizes_for(nbytes: int, rows: int, columns: int) -> tuple[int, int]:

@@ -19,9 +19,9 @@ from feedmill.engines.engine import Engine
 from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
 from feedmill.formats.contract import Piece
 from feedmill.plan import spill
+from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
-from feedmill.plan.stage_output import StageOutput
 from feedmill.plan.step import UNRECORDED, Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import randomness, warning_counts
@@ -158,7 +158,7 @@ class Split(Step):
                 origin = partial(divided.origin, number, part)
                 nbytes = -(-whole.nbytes * count // whole.rows)
                 pieces.append(Piece(whole.name, 0, count, nbytes, read, origin))
-        return Pipeline(StageOutput(self.schema, pieces))
+        return Pipeline(PassOutput(self.schema, pieces))
 
 
 @dataclass(frozen=True, eq=False)

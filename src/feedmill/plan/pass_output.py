@@ -17,7 +17,7 @@ Origin = Callable[[int], tuple[str, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class StageOutput(ReadySource):
+class PassOutput(ReadySource):
     schema: pa.Schema
     pieces: Sequence[Piece]
     ranks: int | None = None
