@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from feedmill.columns import invalid, meaning
 from feedmill.columns.names import Names, match
 from feedmill.columns.types import TypeLike
+from feedmill.engines.engine import cluster
 from feedmill.errors import RowError, UsageError, shown
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.table import check_write_options
@@ -20,7 +21,7 @@ from feedmill.manifest.manifest import Manifest
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Step
-from feedmill.runtime.arguments import by_column, one_of, whole_number
+from feedmill.runtime.arguments import by_column, whole_number
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource
@@ -59,11 +60,11 @@ def read(
     Paths may be URIs such as s3://, or lie in a `filesystem` of pyarrow's or fsspec's.
     With `engine="ray"`, the scan of files that carry no schema runs on a Ray cluster.
     """
-    one_of("engine", engine, ["local", "ray"])
+    join = cluster(engine)
     checked = ReadOptions.check({"columns": columns, **options})
     if isinstance(source, Dataset) and format is None and checked.given().keys() <= {"columns"}:
         return source.select(checked.columns) if checked.columns else source
-    return Dataset(Plan(open_source(source, format, checked, filesystem, engine)))
+    return Dataset(Plan(open_source(source, format, checked, filesystem, join)))
 
 
 class Dataset:
@@ -255,10 +256,10 @@ class Dataset:
             record=record,
         )
         workers = None if workers is None else whole_number("workers", workers)
-        one_of("engine", engine, ["local", "ray"])
-        if engine == "ray" and isinstance(self._plan.source, StreamSource):
+        join = cluster(engine, workers)
+        if join and isinstance(self._plan.source, StreamSource):
             raise UsageError(
-                "a stream can be read only in this process, and not by Ray's workers.\n"
+                "a stream can be read only in this process, and not by a cluster's workers.\n"
                 'Write it with engine="local" first, and read that.'
             )
         return write(
@@ -267,7 +268,7 @@ class Dataset:
             options,
             overwrite=overwrite,
             workers=workers,
-            on=engine,
+            join_cluster=join,
             filesystem=filesystem,
         )
 

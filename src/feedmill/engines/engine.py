@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal, Protocol, TypeVar
 
 from feedmill.runtime import parallel, progress, warning_counts
+from feedmill.runtime.arguments import one_of
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Storage
 from feedmill.storage.temporary import TemporaryFolder
@@ -60,10 +61,20 @@ class Threads:
 THREADS = Threads()
 
 
-def join_ray(workers: int | None = None) -> Engine:
+def _join_ray(workers: int | None) -> Engine:
     from feedmill.engines.ray_engine import RayEngine
 
     return RayEngine(workers)
+
+
+CLUSTERS: dict[str, Callable[[int | None], Engine]] = {"ray": _join_ray}
+"""The engines besides "local", each as the function that joins it, given `workers`."""
+
+
+def cluster(name: str, workers: int | None = None) -> Callable[[], Engine] | None:
+    """What joins the engine of this name, since that may take seconds. None for "local"."""
+    one_of("engine", name, ["local", *CLUSTERS])
+    return partial(CLUSTERS[name], workers) if name in CLUSTERS else None
 
 
 def run(

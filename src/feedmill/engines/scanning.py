@@ -1,12 +1,13 @@
 """Where the scan of files that carry no schema runs: on the pool, or on a cluster."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
+from feedmill.engines.engine import Engine
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 
@@ -17,22 +18,11 @@ R = TypeVar("R")
 _TASKS_A_SLOT_A_ROUND = 16
 
 
-class Cluster(Protocol):
-    """As much of an engine as a scan needs."""
-
-    @property
-    def slots(self) -> int: ...
-
-    def run(
-        self, work: Callable[[T, Advance], R], tasks: Sequence[T], advance: Advance, model: None
-    ) -> list[R]: ...
-
-
-_connect: ContextVar[Callable[[], Cluster] | None] = ContextVar("feedmill_scans", default=None)
+_connect: ContextVar[Callable[[], Engine] | None] = ContextVar("feedmill_scans", default=None)
 
 
 @contextmanager
-def on(connect: Callable[[], Cluster] | None) -> Iterator[None]:
+def on(connect: Callable[[], Engine] | None) -> Iterator[None]:
     """Sends the block's scans to a cluster, which is joined only if there is one. With None, they
     go where they would have gone."""
     token = _connect.set(connect or _connect.get())

@@ -29,7 +29,7 @@ class Piece:
     bounded however large the piece is. The caller checks the row count and casts the types.
     """
     origin: Callable[[int], tuple[str, int]] | None = None
-    """For rows that a stage has moved: the file and row that row `first_row` + i came from."""
+    """For rows that a step has moved: the file and row that row `first_row` + i came from."""
 
 
 class AnyWidth(list[str]):

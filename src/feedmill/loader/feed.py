@@ -1,4 +1,4 @@
-"""One pass: the jobs that make a rank's batches, in order, on the pool."""
+"""One epoch: the jobs that make a rank's batches, in order, on the pool."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -26,7 +26,7 @@ _WINDOWS_IN_ORDER = 4
 # On an object store a piece mostly waits, and lends its core meanwhile. This many more may do so.
 _PIECES_WAITING = 28
 
-_Plan = tuple[int, list[Callable[[], Picks]]]
+_Batch = tuple[int, list[Callable[[], Picks]]]
 """A batch's length and its rows."""
 
 
@@ -34,25 +34,25 @@ def feed(
     pieces: Pieces, order: Order, epoch: int, steps: Iterator[range], delivery: Delivery
 ) -> Generator[Any, None, None]:
     """This rank's batch of each step. No thread outlives it."""
-    stages: list[Callable[[Any], Any]] = [packed.collate] if pieces.is_packed else []
+    finishers: list[Callable[[Any], Any]] = [packed.collate] if pieces.is_packed else []
     transfer = None
     if delivery.framework == "torch":
         from feedmill.tensors.for_torch import as_tensors
 
-        stages.append(as_tensors)
+        finishers.append(as_tensors)
     if delivery.transform is not None:
-        stages.append(partial(_apart, delivery.transform))
+        finishers.append(partial(_apart, delivery.transform))
     if delivery.device is not None:
         from feedmill.loader.device import Transfer
 
         transfer = Transfer(delivery.device)
-        stages.append(transfer.send)
+        finishers.append(transfer.send)
 
     fitting = _JOB_BYTES // (delivery.batch_size * pieces.row_bytes)
     together = 1 if delivery.transform else max(1, min(_MOST_BATCHES_A_JOB, fitting))
-    plans = _plans(pieces, order, epoch, steps, delivery)
-    jobs = iter(lambda: list(islice(plans, together)), [])
-    make = partial(_make, pieces.packer, stages)
+    planned = _batches(pieces, order, epoch, steps, delivery)
+    jobs = iter(lambda: list(islice(planned, together)), [])
+    make = partial(_make, pieces.packer, finishers)
     workers = delivery.workers or ranks.default_workers()
     with closing(parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING)) as made:
         for batches in made:
@@ -60,9 +60,9 @@ def feed(
     pieces.warn_once()
 
 
-def _plans(
+def _batches(
     pieces: Pieces, order: Order, number: int, steps: Iterator[range], delivery: Delivery
-) -> Iterator[_Plan]:
+) -> Iterator[_Batch]:
     ahead = order.window
     if not order.shuffle:
         order = replace(order, window=-(-order.window // _WINDOWS_IN_ORDER))
@@ -89,12 +89,12 @@ def _apart(transform: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def _make(
-    packer: BlockPacker, stages: Sequence[Callable[[Any], Any]], plans: list[_Plan]
+    packer: BlockPacker, finishers: Sequence[Callable[[Any], Any]], planned: list[_Batch]
 ) -> list[Any]:
     batches = []
-    for count, picks in plans:
+    for count, picks in planned:
         batch = packer.gather([pick() for pick in picks], count)
-        for stage in stages:
-            batch = stage(batch)
+        for finish in finishers:
+            batch = finish(batch)
         batches.append(batch)
     return batches

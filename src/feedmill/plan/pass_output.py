@@ -1,4 +1,4 @@
-"""A stage's output as the source of the steps that follow."""
+"""What a step's pass has made, as the source of the steps that follow."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -88,7 +88,7 @@ class Route:
         columns = AnyWidth(self.needed[0], self.narrow) if self.narrow else self.needed[0]
         row, batches = piece.first_row, piece.read(columns)
         while True:
-            # A stage's piece may run steps of its own.
+            # A piece of a pass's output may run steps of its own.
             with warning_counts.collected() as found:
                 if (batch := next(batches, None)) is None:
                     return

@@ -10,6 +10,7 @@ import pyarrow as pa
 from feedmill.columns import meaning
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines import scanning
+from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, UsageError, listed, warn
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece, Scan, Stored
@@ -42,7 +43,7 @@ class FileSource:
         files: Sequence[Listed],
         given: Format | None,
         options: ReadOptions,
-        cluster: Callable[[], scanning.Cluster] | None = None,
+        cluster: Callable[[], Engine] | None = None,
     ) -> None:
         self._roots = roots
         self._options = options

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from feedmill.engines.engine import join_ray
+from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
@@ -28,14 +28,14 @@ def open_source(
     format_name: str | None,
     options: ReadOptions,
     filesystem: object = None,
-    engine: str = "local",
+    cluster: Callable[[], Engine] | None = None,
 ) -> InputSource:
     in_memory = _as_table(source)
     if in_memory is None and not hasattr(source, "__arrow_c_stream__"):
         given = None if format_name is None else table.named(format_name)
         salvage = options.on_error == "skip"
         roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
-        return _open_files(roots, files, given, options, engine)
+        return _open_files(roots, files, given, options, cluster)
 
     for_files = {"format": format_name, "filesystem": filesystem}
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)
@@ -56,9 +56,8 @@ def _open_files(
     files: Sequence[Listed],
     given: Format | None,
     options: ReadOptions,
-    engine: str,
+    cluster: Callable[[], Engine] | None,
 ) -> FileSource:
-    cluster = join_ray if engine == "ray" else None
     believed = identified(files, given)
     try:
         return FileSource(roots, believed, given, options, cluster)

@@ -47,7 +47,7 @@ class ReadySource:
 
 
 class InputSource(Source, Protocol):
-    """One that the user named, and not a stage's output."""
+    """One that the user named, and not a pass's output."""
 
     @property
     def history(self) -> Sequence[dict[str, Any]]:

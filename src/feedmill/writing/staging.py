@@ -45,7 +45,7 @@ def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts,
     ):
         notices = frozenset((kind, column) for kind, column in receipt["notices"])
         found.append(Finished(manifest.shard_from_json(receipt), notices))
-        rows, counted = rows + receipt["rows"], receipt["counted"]
+        rows, counted = rows + receipt["rows"], receipt.get("counted", [])
     end = receipts.get(staging, f"{task}.done")
     if (end.get("shards"), end.get("rows")) == (len(found), rows):
         return found, end["tallies"], True

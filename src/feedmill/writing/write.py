@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import cache, partial
@@ -37,12 +37,12 @@ def write(
     *,
     overwrite: bool,
     workers: int | None,
-    on: str,
+    join_cluster: Callable[[], Engine] | None,
     filesystem: object = None,
 ) -> Manifest:
     destination = find_destination(dest, filesystem)
-    runner = engine.THREADS if on == "local" else engine.join_ray(workers)
-    cluster = None if on == "local" else lambda: runner
+    runner = join_cluster() if join_cluster else engine.THREADS
+    cluster = (lambda: runner) if join_cluster else None
     with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as warnings:
         resolved = destination.storage.resolve(destination.path)
         plan.source.check_destination(resolved, destination.name)
