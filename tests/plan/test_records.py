@@ -138,3 +138,14 @@ def test_a_long_isin_is_stored_whole_and_its_middle_tells_two_writes_apart(tmp_p
     assert ",".join(map(str, range(1000, 1500))) in step["expression"]
     with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
         write("w1")
+
+
+def test_a_map_that_gives_other_types_under_the_same_version_is_another_write(tmp_path):
+    def write(kind):
+        mapped = fm.read(TABLE).map(lambda rows: pa.table({"id": rows["id"].cast(kind)}), version=1)
+        mapped.write(tmp_path / "out")
+
+    write("int8")
+    write("int8")
+    with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
+        write("string")

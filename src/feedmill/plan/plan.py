@@ -127,7 +127,11 @@ class Plan:
         is_repeatable = all(step.is_repeatable for step in self.steps)
         if (source := self.source.identity() if is_repeatable else None) is None:
             return None
-        steps = [[step.record, list(map(version, step.libraries))] for step in self.steps]
+        # The schema shows some changes to a map's function that its version does not.
+        steps = [
+            [step.record, step.schema.serialize().hex().decode(), *map(version, step.libraries)]
+            for step in self.steps
+        ]
         files, engine = [], (workspace or Workspace()).engine
         for paths, step in zip(self._starts(), self.steps, strict=False):
             if step.needs_files:
