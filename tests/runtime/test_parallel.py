@@ -76,3 +76,38 @@ def test_a_failed_task_stops_the_others():
 
     with pytest.raises(ValueError, match="the cause"), parallel.limited_to(2):
         parallel.run_tasks(task, [0, 1])
+
+
+def test_blocking_calls_overlap_beyond_the_workers_and_up_to_their_own_limit():
+    together, seen = threading.Barrier(4, timeout=30), set()
+
+    def call(number):
+        with parallel.waiting(for_store=True):
+            seen.add(threading.current_thread())
+            together.wait()
+        return number
+
+    with parallel.limited_to(1):
+        (results,) = parallel.run_tasks(lambda _: parallel.on_io_threads(call, range(80), 4), [0])
+    assert results == list(range(80))
+    assert len(seen) == 4
+    assert not any(thread.is_alive() for thread in seen)
+
+
+def test_a_failed_task_cancels_the_blocking_calls_of_the_others():
+    calling = threading.Event()
+
+    def retry_forever(_):
+        while True:
+            calling.set()
+            time.sleep(0.001)
+            parallel.check()
+
+    def task(number):
+        if number:
+            calling.wait(30)
+            raise ValueError("the cause")
+        parallel.on_io_threads(retry_forever, range(3), 2)
+
+    with pytest.raises(ValueError, match="the cause"), parallel.limited_to(2):
+        parallel.run_tasks(task, [0, 1])

@@ -179,7 +179,7 @@ def test_a_function_that_never_returns_does_not_hold_the_exit_up(run):
     code = """
         from feedmill.runtime import threads
 
-        threads._PATIENCE_SECONDS = 0.1
+        threads._EXIT_SECONDS = 0.1
         stuck = threading.Event()
         batches = loader(transform=lambda _: (stuck.set(), time.sleep(1000)))
         threading.Thread(target=list, args=[batches], daemon=True).start()

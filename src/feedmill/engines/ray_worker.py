@@ -30,7 +30,10 @@ class Outcome:
 
 
 class _CachedWork(threading.Timer):
-    """The last job's function, since a plan of many files or a vocabulary is slow to unpickle."""
+    """The last job's function, since a plan of many files or a vocabulary is slow to unpickle.
+
+    A timer drops it, and not a pool's job, since it must outlive the task and that task's pool.
+    """
 
     def __init__(self, job: str, work: Any) -> None:
         super().__init__(_SECONDS_KEPT, _kept.clear)

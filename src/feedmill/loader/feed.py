@@ -84,7 +84,7 @@ def _batches(
 
 
 def _apart(transform: Callable[[Any], Any], batch: Any) -> Any:
-    with parallel.apart():
+    with parallel.outside_pool():
         return transform(batch)
 
 

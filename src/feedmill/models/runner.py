@@ -8,7 +8,6 @@ batch at a time, while the other threads prepare the next ones and write the las
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import TypeVar
 
 import torch
@@ -16,7 +15,7 @@ import torch
 from feedmill.errors import RowError
 from feedmill.models import batching, devices
 from feedmill.models.batching import Integers
-from feedmill.runtime import parallel, threads
+from feedmill.runtime import parallel
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -85,8 +84,4 @@ def _keep_to_one_core() -> None:
         torch.set_num_threads(1)
         # That also set the number with which new threads start, the user's among them. Only
         # another thread can put it back and leave this one's as it is.
-        restore = partial(torch.set_num_threads, default)
-        if thread := threads.start(restore, "feedmill-torch"):
-            thread.join()
-        else:
-            restore()
+        parallel.on_io_threads(torch.set_num_threads, [default], 1)

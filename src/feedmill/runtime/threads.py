@@ -1,8 +1,8 @@
 """The one way to start a thread, and what becomes of threads when the interpreter exits.
 
-They are daemons, so none holds the exit up. But Python ends a daemon wherever it is, and inside
-Arrow or torch that crashes the process. So, as the last thing before that, their work is stopped
-and they are given a few seconds to come to rest.
+They are daemons, so none keeps the process alive. But Python kills a daemon wherever it is, and
+inside Arrow or torch that crashes the process. So just before that, their work is cancelled, and
+the exit waits a few seconds for them to finish, and for the user's daemons to park.
 """
 
 import atexit
@@ -18,39 +18,26 @@ from typing import Protocol
 
 from feedmill.errors import FeedmillError
 
-# For work under way, which may be the user's own function, and never end.
-_PATIENCE_SECONDS = 5.0
-# For a caller that is back in the user's code, and may be about to ask for the next batch.
+# How long the exit waits for running work, which may be a user's function that never ends.
+_EXIT_SECONDS = 5.0
+# How long it waits for a thread in the user's code, which may be about to ask for the next batch.
 _CALLER_SECONDS = 0.25
 _POLL_SECONDS = 0.002
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
-
-class Stopped(BaseException):
-    """Unwinds work that nobody waits for, as after another job's failure."""
 
 
 class Stoppable(Protocol):
     def stop(self) -> None: ...
 
 
-class _Ours(threading.Thread):
+class _OurThread(threading.Thread):
     def run(self) -> None:
-        _now.starting.discard(self)
+        _state.starting.discard(self)
         super().run()
 
 
-class _This(threading.local):
-    def __init__(self) -> None:
-        self.is_unwanted: Callable[[], bool] = lambda: False
-        """Whether nobody waits any more for what this thread is doing."""
-
-
-this = _This()
-
-
-class _Activity:
-    """One process's. It takes no lock, since the collector may run a finalizer on any thread."""
+class _ProcessState:
+    """It has no lock, since the garbage collector may run a finalizer on any thread."""
 
     def __init__(self) -> None:
         self.work: set[weakref.ref[Stoppable]] = set()
@@ -61,19 +48,19 @@ class _Activity:
         self.is_ending = False
 
 
-_now = _Activity()
+_state = _ProcessState()
 
 
 def start(target: Callable[[], object], name: str) -> threading.Thread | None:
-    """None where the system, or an interpreter that is exiting, has no thread to give."""
+    """None if no thread can be started, as at a system limit or during the exit."""
     if sys.is_finalizing():
         return None
-    thread = _Ours(target=target, name=name, daemon=True)
-    _now.starting.add(thread)
+    thread = _OurThread(target=target, name=name, daemon=True)
+    _state.starting.add(thread)
     try:
         thread.start()
     except (RuntimeError, MemoryError):
-        _now.starting.discard(thread)
+        _state.starting.discard(thread)
         return None
     return thread
 
@@ -86,89 +73,94 @@ def cannot_start() -> FeedmillError:
 
 
 def is_ours() -> bool:
-    return isinstance(threading.current_thread(), _Ours)
+    return isinstance(threading.current_thread(), _OurThread)
 
 
 def is_starting() -> bool:
-    """Whether this thread has yet to reach its target, so that only the collector runs on it."""
-    if not _now.starting:
+    """Whether this thread has yet to reach its target, as when a finalizer runs on it first."""
+    if not _state.starting:
         return False
-    started = {each.ident for each in threading.enumerate() if each not in _now.starting}
+    started = {each.ident for each in threading.enumerate() if each not in _state.starting}
     return threading.get_ident() not in started
 
 
 @contextmanager
-def busy() -> Iterator[None]:
-    """Marks work on a thread from `start` that the exit should wait for."""
-    _now.busy.add(ident := threading.get_ident())
+def delaying_exit() -> Iterator[None]:
+    """Marks work that the exit waits for, for a few seconds at most."""
+    _state.busy.add(ident := threading.get_ident())
     try:
         yield
     finally:
-        _now.busy.discard(ident)
+        _state.busy.discard(ident)
 
 
 def stop_at_exit(work: Stoppable) -> None:
-    """The exit also waits for the calling thread to reach `rest_if_exiting`."""
-    _now.work.add(weakref.ref(work, _now.work.discard))
-    if _is_users():
-        _now.callers.add(weakref.ref(threading.current_thread(), _now.callers.discard))
+    """The exit also waits for the calling thread to reach `park_if_exiting`."""
+    _state.work.add(weakref.ref(work, _state.work.discard))
+    if _is_user_thread():
+        _state.callers.add(weakref.ref(threading.current_thread(), _state.callers.discard))
     if _is_exiting():
         work.stop()
 
 
-def rest_if_exiting() -> None:
-    """Then a user's daemon thread never returns: an error would be noise, and an end a lie."""
-    if _is_exiting() and _is_users():
-        _now.callers.discard(weakref.ref(threading.current_thread()))
+def park_if_exiting() -> None:
+    """Blocks a user's daemon thread for good, once the interpreter is exiting.
+
+    An exception would print a traceback, and a return would look like the end of the data.
+    """
+    if _is_exiting() and _is_user_thread():
+        _state.callers.discard(weakref.ref(threading.current_thread()))
         threading.Event().wait()
 
 
 def clean_up(action: Callable[[], object]) -> None:
-    """Does it now, or if the program has ended, once no thread can still miss what it removes."""
+    """Runs `action` now, or if the program has ended, once other threads have stopped reading."""
     main = threading.main_thread()
-    if threading.current_thread() is main and not main.is_alive() and not _now.is_ending:
-        _now.clean_ups.append(action)
+    if threading.current_thread() is main and not main.is_alive() and not _state.is_ending:
+        _state.clean_ups.append(action)
     else:
         action()
 
 
-def _is_users() -> bool:
-    """One that Python did not start, such as Arrow's, must return: its library will join it."""
+def _is_user_thread() -> bool:
+    """Not one of Arrow's or another native library's, which that library will join."""
     return not is_ours() and not threading.current_thread().name.startswith("Dummy-")
 
 
 def _is_exiting() -> bool:
     """Whether the interpreter is about to end this thread."""
-    return _now.is_ending and threading.current_thread() is not threading.main_thread()
+    return _state.is_ending and threading.current_thread() is not threading.main_thread()
 
 
-def _bring_to_rest() -> None:
-    _now.is_ending = True
-    for reference in _now.work.copy():
+def _stop_and_wait() -> None:
+    _state.is_ending = True
+    for reference in _state.work.copy():
         if work := reference():
             work.stop()
     started = time.monotonic()
-    while (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
-        callers = _callers_at_large()
-        if not (_now.busy or any(callers) or (callers and waited < _CALLER_SECONDS)):
+    while (waited := time.monotonic() - started) < _EXIT_SECONDS:
+        callers = _running_callers()
+        if not (_state.busy or any(callers) or (callers and waited < _CALLER_SECONDS)):
             return
         time.sleep(_POLL_SECONDS)
 
 
-def _callers_at_large() -> list[bool]:
-    """For each that is not yet at rest, whether it is inside Feedmill."""
+def _running_callers() -> list[bool]:
+    """For each of the user's threads that has not parked, whether it is inside Feedmill."""
     frames = sys._current_frames()
     del frames[threading.get_ident()]
     return [
         any(frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in walk_stack(top))
-        for reference in _now.callers.copy()
+        for reference in _state.callers.copy()
         if (thread := reference()) and thread.is_alive() and (top := frames.get(thread.ident or 0))
     ]
 
 
-class _Exit:
-    """Acts when atexit drops its handlers, and so after them all: one may still read, or join a
-    thread that does."""
+class _LastAtExit:
+    """Acts when atexit drops its handlers, which is after they have all run.
+
+    A user's handler may still read data, or join a thread that does.
+    """
 
     is_due = False
 
@@ -178,15 +170,15 @@ class _Exit:
     def __del__(self) -> None:
         if self.is_due:
             with suppress(KeyboardInterrupt):
-                _bring_to_rest()
-            for action in _now.clean_ups:
+                _stop_and_wait()
+            for action in _state.clean_ups:
                 action()
 
 
 def _forget_parent() -> None:
-    global _now
-    _now = _Activity()
+    global _state
+    _state = _ProcessState()
 
 
-atexit.register(_Exit().announce)
+atexit.register(_LastAtExit().announce)
 os.register_at_fork(after_in_child=_forget_parent)

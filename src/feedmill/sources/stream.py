@@ -85,7 +85,7 @@ class StreamSource:
 
     def _next(self) -> pa.RecordBatch | None:
         try:
-            with parallel.apart():
+            with parallel.outside_pool():
                 return self._reader.read_next_batch()
         except StopIteration:
             return None

@@ -110,7 +110,7 @@ class Map(Step):
 
     def _call(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         try:
-            with parallel.apart():
+            with parallel.outside_pool():
                 result = self.fn(picking.unsliced(batch))
         except Exception as error:
             raise self._fault(

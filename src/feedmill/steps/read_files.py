@@ -132,7 +132,7 @@ class ReadFiles(Step):
                     "Correct the path, filter the row out, or set the folder with root= or --root.",
                 ) from error
 
-        return parallel.overlapped(one, range(len(paths)))
+        return parallel.on_disk_threads(one, range(len(paths)))
 
     def _find(self, given: str, resolve_folder: Callable[[str], str]) -> tuple[str, os.stat_result]:
         folder, name = os.path.split(os.path.join(self._folder, given))

@@ -163,7 +163,7 @@ class _Bucket:
         runs = [(file, at) for file in self.files for at in range(0, len(file), self.segments)]
         storage = self.files[0].scratch.storage
         with parallel.waiting() if storage.is_local else nullcontext():
-            parts = (parallel.overlapped if storage.is_local else storage.each)(part_of, runs)
+            parts = (parallel.on_disk_threads if storage.is_local else storage.each)(part_of, runs)
         return list(chain.from_iterable(parts))
 
 

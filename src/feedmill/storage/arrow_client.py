@@ -7,12 +7,13 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from feedmill.runtime.io_threads import IoThreads
+from feedmill.runtime import parallel
 from feedmill.storage.client import FLAT_SCHEMES, PART_BYTES, Version, scheme_of, to_the_second
 
 MOST_COPIED_BYTES = 5 << 30
@@ -66,8 +67,7 @@ class ArrowClient:
 
     def upload(self, path: str, content: IO[bytes]) -> None:
         # On another thread, where no KeyboardInterrupt can drop the stream, and so close it.
-        with IoThreads(1) as thread:
-            thread.submit(self._upload, path, content).result()
+        parallel.on_io_threads(partial(self._upload, path), [content], 1)
 
     def copy(self, old: str, new: str, size: int) -> bool:
         if fits := self.scheme != "s3" or size <= MOST_COPIED_BYTES:

@@ -96,7 +96,7 @@ class File:
         return self._fetched([range(offset, offset + length)])[0]
 
     def _fetched(self, spans: Sequence[range]) -> list[pa.Buffer]:
-        with parallel.fetching():
+        with parallel.waiting(for_store=True):
             if len(spans) == 1:
                 parts = [self._unchecked(spans[0])]
             else:

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from feedmill.runtime import threads
+from feedmill.runtime import pool, threads
 from feedmill.storage.client import Version
 from feedmill.storage.contract import Storage, StoreError
 
@@ -53,14 +53,15 @@ def held(storage: Storage, folder: str, under: Callable[[str], Storage]) -> Iter
 
 @contextmanager
 def _beating(guarded: Storage, path: str) -> Iterator[None]:
+    """On a thread of its own: as a job it might wait behind others, or get no thread at all."""
     stop = threading.Event()
 
     def beat() -> None:
-        threads.this.is_unwanted = stop.is_set
+        pool.this.is_cancelled = stop.is_set
         for number in count(1):
             if stop.wait(BEAT_SECONDS):
                 return
-            with suppress(StoreError, OSError, threads.Stopped), threads.busy():
+            with suppress(StoreError, OSError, pool.Cancelled), threads.delaying_exit():
                 # The size changes too, for file systems that keep no times.
                 _write(guarded, path, number % 64)
 

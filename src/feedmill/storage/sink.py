@@ -6,8 +6,8 @@ import fcntl
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.runtime import parallel
-from feedmill.runtime.io_threads import IoThreads
+from feedmill.runtime.pool import Job, Pool
 
 _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
@@ -40,8 +40,8 @@ class Sink:
         self._block = _aligned(_BLOCK_BYTES)
         self._filled = self._written = self._queued = self._synced = 0
         self._direct = self._syncs_early = False
-        self._sender = IoThreads(1)
-        self._sending: deque[Future[_Block]] = deque()
+        self._sender = Pool(1, for_io=True)
+        self._sending: deque[Job[_Block]] = deque()
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
 
     def __enter__(self) -> Self:
@@ -63,8 +63,8 @@ class Sink:
                 self._filled, rest = self._filled + count, rest[count:]
                 if self._filled == _BLOCK_BYTES:
                     self._queued += _BLOCK_BYTES
-                    self._sending.append(self._sender.submit(self._send, self._block))
-                    is_due = self._sending[0].done() or len(self._sending) >= _MOST_BLOCKS
+                    self._sending.append(self._sender.submit(partial(self._send, self._block)))
+                    is_due = self._sending[0].done or len(self._sending) >= _MOST_BLOCKS
                     self._block = self._oldest() if is_due else _aligned(_BLOCK_BYTES)
                     self._filled = 0
 
@@ -78,8 +78,8 @@ class Sink:
 
     def _oldest(self) -> _Block:
         """Once it is sent. One that failed stays, so that every later call fails too."""
-        with nullcontext() if self._sending[0].done() else parallel.waiting():
-            block = self._sending[0].result()
+        with nullcontext() if self._sending[0].done else parallel.waiting():
+            block = self._sender.result(self._sending[0])
         self._sending.popleft()
         return block
 

@@ -6,9 +6,7 @@ import posixpath
 import random
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from typing import IO, Any
@@ -17,7 +15,6 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.runtime import parallel
-from feedmill.runtime.io_threads import IoThreads
 from feedmill.storage import failures, lease, ranges
 from feedmill.storage.client import Client, Version
 from feedmill.storage.contract import NewFile, R, Storage, StoreError, T, is_folder
@@ -56,15 +53,8 @@ class Store:
         return pickle.dumps((self._client, self._secrets))
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        results: list[R] = []
-        running: deque[Future[R]] = deque()
-        # Leaving the block ends the retries, which Ctrl-C or one refusal would else wait out.
-        with parallel.fetching(), IoThreads(_REQUESTS_AT_ONCE) as waiters:
-            for item in items:
-                running.append(waiters.submit(work, item))
-                if len(running) > 8 * _REQUESTS_AT_ONCE:
-                    results.append(running.popleft().result())
-            return results + [future.result() for future in running]
+        with parallel.waiting(for_store=True):
+            return parallel.on_io_threads(work, items, _REQUESTS_AT_ONCE)
 
     def info(self, path: str) -> pafs.FileInfo:
         return self._ask(path, partial(self._client.info, path))
@@ -233,7 +223,7 @@ class Store:
         started, pause, tries = time.monotonic(), _FIRST_PAUSE_SECONDS, 0
         while True:
             try:
-                with parallel.fetching():
+                with parallel.waiting(for_store=True):
                     answer = request()
                 self._has_answered, self._given_up = True, 0.0
                 return answer
@@ -267,7 +257,7 @@ class Store:
 
 def _pause(seconds: float) -> None:
     end = time.monotonic() + seconds
-    with parallel.fetching():
+    with parallel.waiting(for_store=True):
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, _FIRST_PAUSE_SECONDS))
             parallel.check()

@@ -66,5 +66,5 @@ def _page(fetch: ranges.Fetch, length: int, offset: int) -> memoryview:
 def _off_the_pool(fetch: ranges.Fetch, offset: int, length: int) -> pa.Buffer:
     # h5py may hold its lock here, so a worker that lent its turn to others who want that lock
     # would never get it back.
-    with parallel.apart():
+    with parallel.outside_pool():
         return fetch(offset, length)

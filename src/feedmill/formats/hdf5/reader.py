@@ -29,11 +29,11 @@ def opened(source: Input, pages: Pages | None = None) -> Iterator[Any]:
     source.require_uncompressed("HDF5")
     if pages is None and not source.file.storage.is_local:
         pages = Pages(source.file, source.file.read)
-    threads.rest_if_exiting()
+    threads.park_if_exiting()
     with ExitStack() as stack:
         if not threads.is_ours():
             # A user's daemon thread that Python ended with h5py's lock would hang the exit.
-            stack.enter_context(threads.busy())
+            stack.enter_context(threads.delaying_exit())
         if pages is None:
             stack.enter_context(source.file.open())
         try:

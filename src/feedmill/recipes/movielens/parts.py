@@ -48,7 +48,7 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
                     names.append(_VOCABULARIES[column])
                     pq.write_table(table, f"{staging}/{names[-1]}")
                     storage.make_folder(f"{folder}/{VOCAB}")
-                parallel.overlapped(_sync, [f"{staging}/{name}" for name in names])
+                parallel.on_disk_threads(_sync, [f"{staging}/{name}" for name in names])
                 # The old ones go first, so that a kill cannot leave a mixture of two runs.
                 for name in (*old, *_VOCABULARIES.values()):
                     storage.delete(f"{folder}/{name}")

@@ -1,0 +1,258 @@
+"""The one thread pool. `parallel` has the calls that use it.
+
+A thread runs a job only while it holds one of the pool's `workers` permits. It gives the permit up
+whenever it waits, so that another thread can use the core. A worker that needs a result which
+nobody has started computes it itself, so nested calls cannot deadlock.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from feedmill.runtime import threads
+
+R = TypeVar("R")
+
+# An idle thread ends soon, so that an abandoned generator holds none.
+_IDLE_SECONDS = 0.25
+
+
+class Cancelled(BaseException):
+    """Unwinds work that nobody waits for, as after another job's failure."""
+
+
+class _ThreadState(threading.local):
+    pool: "Pool | None" = None
+    """Where parallel calls made on this thread send their jobs."""
+    worker_of: "Pool | None" = None
+    """The pool whose permit this thread holds."""
+    outer_pool: "Pool | None" = None
+    """Takes the place of `worker_of` while this thread runs the user's code."""
+    default_workers: int | None = None
+    is_waiting = has_fetched = False
+
+    def __init__(self) -> None:
+        self.is_cancelled: Callable[[], bool] = lambda: False
+
+
+this = _ThreadState()
+
+
+class Job(Generic[R]):
+    def __init__(self, work: Callable[[], R] | None) -> None:
+        self.work = work
+        self.done = False
+        self.error: BaseException | None = None
+        self.value: R
+
+    def run(self) -> None:
+        work, self.work = self.work, None
+        try:
+            if work is not None:
+                self.value = work()
+        except BaseException as error:
+            self.error = error
+
+
+class Pool:
+    """Jobs start in order, on threads that start as they are needed.
+
+    `spare` more threads may start, to use the permits of jobs that wait.
+
+    A pool `for_io` makes blocking calls on its creator's behalf, and has no part in the limit on
+    cores. Its jobs do not nest. They are cancelled with their creator and not by the exit, so that
+    the creator can still release its locks. If no thread can start, `result` runs them.
+    """
+
+    def __init__(self, workers: int, spare: int = 0, *, for_io: bool = False) -> None:
+        self.workers = workers
+        self.stopped = self.has_fetched = False
+        self._for_io, self._is_creator_cancelled = for_io, this.is_cancelled
+        self._most_threads = 2 * workers + spare
+        self._lock = threading.RLock()
+        self._work_ready = threading.Condition(self._lock)
+        self._job_done = threading.Condition(self._lock)
+        self._permit_free = threading.Condition(self._lock)
+        self._queue: dict[Job[Any], None] = {}
+        self._threads: set[threading.Thread] = set()
+        self._started = self._idle = self._running = self._resuming = self._tasks = 0
+        self._process = os.getpid()
+        if not for_io:
+            threads.stop_at_exit(self)
+
+    @property
+    def look_ahead(self) -> int:
+        # Shared among the tasks, so that memory grows with the workers and not with their square.
+        return max(1, 2 * self.workers // max(1, self._tasks))
+
+    @property
+    def free_permits(self) -> int:
+        return max(0, self.workers - self._running)
+
+    def count_tasks(self, change: int) -> None:
+        with self._lock:
+            self._tasks += change
+
+    def submit(self, work: Callable[[], R]) -> Job[R]:
+        job = Job(work)
+        with self._lock:
+            if not self.stopped:
+                self._queue[job] = None
+                self._offer_permit()
+        self._check()
+        return job
+
+    def result(self, job: Job[R], later: Iterable[Job[Any]] = ()) -> R:
+        """Waits for `job`. A worker runs it, or else one of `later`, rather than wait."""
+        while not job.done:
+            self._check()
+            if claimed := self._claim(job, later):
+                self._run(claimed)
+                continue
+            with self.permit_released(), self._lock:
+                self._job_done.wait_for(lambda: job.done or self.stopped)
+        if not self._for_io:
+            threads.park_if_exiting()
+        if job.error is not None:
+            raise job.error
+        return job.value
+
+    def cancel(self, jobs: Iterable[Job[Any]]) -> None:
+        if self._lock_may_be_stuck():
+            return
+        with self._lock:
+            for job in jobs:
+                self._queue.pop(job, None)
+
+    @contextmanager
+    def permit_released(self) -> Iterator[None]:
+        is_in_user_code = this.outer_pool is self
+        if this.worker_of is not self and not is_in_user_code:
+            yield
+            return
+        with self._lock:
+            self._running -= 1
+            self._offer_permit()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._resuming += 1
+                # The user's code does not queue: it may hold a lock that every running job wants.
+                self._permit_free.wait_for(
+                    lambda: is_in_user_code or self._running < self.workers or self.stopped
+                )
+                self._resuming -= 1
+                self._running += 1
+                self._offer_permit()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        previous, this.pool = this.pool, self
+        try:
+            yield
+        finally:
+            this.pool = previous
+
+    def stop(self) -> None:
+        """Drops the jobs that have not started, and cancels the others."""
+        with self._lock:
+            self.stopped = True
+            self._queue.clear()
+            for condition in (self._work_ready, self._job_done, self._permit_free):
+                condition.notify_all()
+
+    def close(self, *, by_generator: bool = False) -> None:
+        if self._lock_may_be_stuck():
+            return
+        self.stop()
+        # The garbage collector may close a generator on any thread, even one that a job waits for.
+        may_wait = not (by_generator and threads.is_ours())
+        if may_wait and threading.current_thread() not in self._threads:
+            for thread in self._threads.copy():
+                thread.join()
+
+    def _check(self) -> None:
+        """Never call it with the lock held, since it may not return."""
+        if self.stopped:
+            threads.park_if_exiting()
+            raise Cancelled
+
+    def _claim(self, job: Job[Any], later: Iterable[Job[Any]]) -> Job[Any] | None:
+        with self._lock:
+            mine = (job, *later) if this.worker_of is self else ()
+            # One thread is enough for any work, and once started it stays while there is some.
+            if not self._started and job in self._queue and not self._add_thread():
+                if not self._for_io:
+                    raise threads.cannot_start()
+                mine = (job,)
+            return self._take(mine)
+
+    def _take(self, jobs: Iterable[Job[Any]]) -> Job[Any] | None:
+        """Takes the first of `jobs` that is still queued."""
+        with self._lock:
+            if job := next((job for job in jobs if job in self._queue), None):
+                del self._queue[job]
+            return job
+
+    def _lock_may_be_stuck(self) -> bool:
+        """Its holder may be gone after a fork or the exit, or waiting for this thread to start."""
+        return self._process != os.getpid() or sys.is_finalizing() or threads.is_starting()
+
+    def _may_start_job(self) -> bool:
+        return bool(self._queue) and self._running + self._resuming < self.workers
+
+    def _offer_permit(self) -> None:
+        if self._resuming:
+            self._permit_free.notify()
+        if not self._may_start_job():
+            return
+        if self._idle:
+            self._work_ready.notify()
+        elif self._started < self._most_threads:
+            self._add_thread()
+
+    def _add_thread(self) -> bool:
+        if thread := threads.start(self._serve, "feedmill-io" if self._for_io else "feedmill"):
+            self._threads = {*filter(threading.Thread.is_alive, self._threads), thread}
+            self._started += 1
+            self._idle += 1
+        return thread is not None
+
+    def _run(self, job: Job[Any]) -> None:
+        job.run()
+        with self._lock:
+            job.done = True
+            self._job_done.notify_all()
+
+    @threads.delaying_exit()
+    def _serve(self) -> None:
+        this.pool = this.worker_of = None if self._for_io else self
+        this.is_cancelled = lambda: self.stopped or (self._for_io and self._is_creator_cancelled())
+        while True:
+            with self._lock:
+                # Ctrl-C may have interrupted `_add_thread` before it recorded this thread.
+                self._threads.add(threading.current_thread())
+                self._work_ready.wait_for(
+                    lambda: self.stopped or self._may_start_job(), _IDLE_SECONDS
+                )
+                self._idle -= 1
+                if not self._may_start_job():
+                    self._started -= 1
+                    return
+                job = self._take(self._queue)
+                self._running += 1
+                self._offer_permit()
+            while job:
+                this.has_fetched = False
+                self._run(job)
+                # After a job that fetched from a store, keep the permit: the next will soon fetch
+                # and release it. Otherwise all jobs end up fetching at once, with every core idle.
+                job = self._take(self._queue) if this.has_fetched else None
+            with self._lock:
+                self._running -= 1
+                self._idle += 1
+                self._permit_free.notify()
