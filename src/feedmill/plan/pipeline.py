@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import TypeVar
 
@@ -24,6 +24,9 @@ from feedmill.sources.file_pieces import bytes_of, rows_of
 from feedmill.sources.source import UNCOUNTED, Source
 
 R = TypeVar("R")
+
+# The pool reads about this far into the pieces that follow, so longer ones would use one core.
+_LONGEST_SCANNED_PIECE = 8 * sizes.PIECE_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,25 @@ class Pipeline:
 
         chunks = _within(self._kept(early, chosen, found), skip, rows)
         return _reported(parallel.ordered(finished, chunks))
+
+    def scan(self, work: Callable[[int, pa.RecordBatch], R]) -> Generator[R, None, None]:
+        """As `stream`, before any step. `work` also gets a number that no other batch has."""
+
+        def scanned(each: tuple[int, Chunk]) -> tuple[tuple[R, warning_counts.WarningCounts], int]:
+            number, chunk = each
+            return (chunk.run(partial(work, number)), chunk.warnings), _weight(each)
+
+        route, pieces = Route((), self.source.schema.names), self.source.pieces
+        streams = (enumerate(route.chunks(piece), i << 32) for i, piece in enumerate(pieces))
+        is_even = max(self.piece_bytes, default=0) <= _LONGEST_SCANNED_PIECE
+        if is_even and len(pieces) >= 2 * parallel.workers():
+            # The thread that decodes a batch scans it too, while it is in the CPU's cache.
+            fused = (map(scanned, stream) for stream in streams)
+            done = parallel.flattened(fused, lambda each: each[1], sizes.PIECE_BYTES)
+        else:
+            chunks = parallel.flattened(streams, _weight, sizes.PIECE_BYTES)
+            done = parallel.ordered(scanned, chunks)
+        return _reported(result for result, _ in done)
 
     def on_this_thread(
         self, finish: Callable[[pa.RecordBatch], R], piece: int, skip: int

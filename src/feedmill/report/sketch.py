@@ -1,7 +1,7 @@
 """What one pass leaves of a stream of plain values, in bounded memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -11,7 +11,6 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.report.scanning import Pass
 from feedmill.runtime import parallel
 
 Keys = npt.NDArray[np.int64]
@@ -87,11 +86,12 @@ def limits(leaves: int) -> tuple[int, int]:
     return max(1024, share), min(max(4096, 4 * share), 1 << 16)
 
 
-def sketches(
-    batches: Pass, split: Callable[[pa.RecordBatch], Sequence[Leaf]], count: int
-) -> list[Sketch]:
-    """One for each of the `count` leaves that `split` makes of a batch."""
-    profiler = _native.Profiler(count, *limits(count))
+def new_profiler(leaves: int) -> _native.Profiler:
+    return _native.Profiler(leaves, *limits(leaves))
+
+
+def sketches(profiler: _native.Profiler, count: int) -> list[Sketch]:
+    """One for each of its `count` leaves, once every batch has been added."""
 
     def finish(leaf: int) -> Sketch:
         found = profiler.finish(leaf, TOP)
@@ -100,8 +100,6 @@ def sketches(
         order = keys.argsort()
         return Sketch(**found, spread=(keys[order], counts[order]))
 
-    for scanned in batches.map(lambda number, batch: profiler.scan(number, split(batch))):
-        profiler.add(scanned)
     return list(parallel.ordered(finish, range(count)))
 
 

@@ -9,11 +9,12 @@ import pyarrow as pa
 from feedmill.columns import nested
 from feedmill.dataset import Dataset
 from feedmill.report import findings, leaves, origins, statistics
-from feedmill.report.scanning import Pass
-from feedmill.report.sketch import Leaf, Sketch, sketches
+from feedmill.report.sketch import Leaf, Sketch, new_profiler, sketches
 from feedmill.report.statistics import Entry
 from feedmill.runtime import progress
 from feedmill.sources.files import FileSource
+
+_FIRST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,25 @@ def survey(dataset: Dataset) -> Report:
             found += [pa.array(loads), pa.array(loads.clip(max=capacity))]
         return found
 
+    count = len(split(nested.empty_batch(schema)))
+    profiler = new_profiler(count)
+    rows, first_rows = 0, []
+
+    def scan(number: int, batch: pa.RecordBatch) -> tuple[Any, int, Any]:
+        # A slice keeps its whole batch in memory, so one is taken only while it may be needed.
+        head = batch[:_FIRST_ROWS] if rows < _FIRST_ROWS else None
+        return profiler.scan(number, split(batch)), len(batch), head
+
     with progress.bar("inspecting", dataset._pipeline.known_rows()) as advance:
-        seen = Pass(source, advance)
-        sketched = iter(sketches(seen, split, len(split(nested.empty_batch(schema)))))
+        for scanned, length, head in dataset._pipeline.scan(scan):
+            profiler.add(scanned)
+            if rows < _FIRST_ROWS:
+                first_rows.append(head[: _FIRST_ROWS - rows])
+            rows += length
+            advance(length)
+        sketched = iter(sketches(profiler, count))
     columns = {
-        field.name: statistics.describe(field.type, seen.rows, sketched, in_list=False)
+        field.name: statistics.describe(field.type, rows, sketched, in_list=False)
         for field in schema
     }
     _add_hashes(columns, origins.buckets(facts["steps"]))
@@ -53,9 +68,9 @@ def survey(dataset: Dataset) -> Report:
         name: _fill(capacity, loads=next(sketched), used=next(sketched))
         for name, (capacity, _) in capacities.items()
     }
-    found = findings.find(seen.rows, facts["shards"], columns)
-    facts = {"rows": seen.rows, **facts, "fill": fill, "columns": columns, "findings": found}
-    return Report(facts, pa.Table.from_batches(seen.first, schema))
+    found = findings.find(rows, facts["shards"], columns)
+    facts = {"rows": rows, **facts, "fill": fill, "columns": columns, "findings": found}
+    return Report(facts, pa.Table.from_batches(first_rows, schema))
 
 
 def _add_hashes(columns: Mapping[str, Entry], buckets: Mapping[str, int]) -> None:
