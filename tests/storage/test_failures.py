@@ -23,7 +23,7 @@ TABLE = numbered(3000)
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(store, "_FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(store, "_FIRST_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(store, "_FIRST_RETRY_SECONDS", 0.1)
 
 
 def without_retries(port):
@@ -85,7 +85,7 @@ def test_the_loader_rides_out_failures_with_every_row_once(bucket, fault, amazon
 def test_an_outage_ends_the_read_and_is_never_skipped_as_damage(
     bucket, tmp_path, monkeypatch, codec
 ):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 0.05)
     noise = pa.table({"x": np.random.default_rng(0).integers(0, 2**62, 60_000)})
     (shard,) = fm.read(noise).write(tmp_path, format="tfrecord").shards
     records = (tmp_path / shard.name).read_bytes()
@@ -142,7 +142,7 @@ def test_refused_access_is_told_with_no_second_try(bucket, feedmill):
 
 
 def test_an_unreachable_store_is_told_without_the_long_wait(bucket, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 10**6)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 10**6)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         for attempt in attempts("s3://bucket/x", filesystem=without_retries(deaf.getsockname()[1])):
@@ -151,7 +151,7 @@ def test_an_unreachable_store_is_told_without_the_long_wait(bucket, monkeypatch)
 
 
 def test_a_refusal_does_not_wait_for_the_retries_of_requests_beside_it(bucket, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 10**6)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 10**6)
     storage, top = locate(bucket / "x", without_retries(bucket.proxy.port))
     other_has_failed = threading.Event()
 

@@ -15,9 +15,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 Heavy = Literal["cpu", "gpu"] | None
-"""For tasks that each hold much memory and can use every core, as a model does: on what."""
+"""The device of tasks that run a model, which each hold much memory and can use every core."""
 
-# A second task keeps the cores fed, and more would only hold more and lose more to a kill.
+# A second task keeps the cores busy. More would only use more memory, and lose more to a kill.
 _HEAVY_TASKS_AT_ONCE = 2
 
 
@@ -32,7 +32,7 @@ class Engine(Protocol):
     def run(
         self, work: Callable[[T, Advance], R], tasks: Sequence[T], advance: Advance, heavy: Heavy
     ) -> list[R]:
-        """`work` of each task, in order. It may be pickled, and may run twice for one task."""
+        """`work` of each task, in order. `work` may be pickled, and may run twice for one task."""
 
 
 class Threads:
@@ -50,11 +50,11 @@ class Threads:
             return parallel.run_tasks(lambda task: work(task, advance), tasks)
         pending, results = enumerate(tasks), {}
 
-        def take_turns(_: int) -> None:
+        def run_pending(_: int) -> None:
             for number, task in pending:
                 results[number] = work(task, advance)
 
-        parallel.run_tasks(take_turns, range(_HEAVY_TASKS_AT_ONCE))
+        parallel.run_tasks(run_pending, range(_HEAVY_TASKS_AT_ONCE))
         return [results[number] for number in range(len(tasks))]
 
 

@@ -1,4 +1,4 @@
-"""Runs tasks on a Ray cluster. The driver sends plans and gets receipts, never rows."""
+"""Runs tasks on a Ray cluster. The driver sends plans and gets small results, never rows."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 _ATTEMPTS = 5
 # One runs and one waits, which also tells an autoscaler that there is more to do.
-_TASKS_A_CPU = 2
+_TASKS_PER_CPU = 2
 _SECONDS_TO_STOP = 30
 
 
@@ -38,16 +38,16 @@ class RayEngine:
     def check_reach(self, dest: Scratch, name: str) -> None:
         nodes = self._nodes()
         for node, found in self._on_each(nodes, ray_worker.portable_versions(library_versions())):
-            ray_worker.check_versions(library_versions(), found, _called(node))
+            ray_worker.check_versions(library_versions(), found, _node_name(node))
         probe = f"{dest.folder}/_probe"
         try:
             dest.storage.put(probe, token := secrets.token_hex(8).encode())
-            look = partial(ray_worker.problem_with, dest.storage, probe, token)
+            look = partial(ray_worker.probe_error, dest.storage, probe, token)
             for node, problem in self._on_each(nodes, lambda: look()):
                 if problem:
                     raise FeedmillError(
-                        f"{_called(node)} cannot see {name}: {problem}.\nWrite to an object store, "
-                        "or to a folder that every node mounts at the same path."
+                        f"{_node_name(node)} cannot see {name}: {problem}.\nWrite to an object "
+                        "store, or to a folder that every node mounts at the same path."
                     )
         finally:
             dest.storage.delete(probe)
@@ -65,7 +65,7 @@ class RayEngine:
         placement: Tasks | Actors
         if heavy is None:
             placement = Tasks(
-                self._ray, job, cpus, lambda: self._workers or _TASKS_A_CPU * self.slots
+                self._ray, job, cpus, lambda: self._workers or _TASKS_PER_CPU * self.slots
             )
         else:
             size = min(gpus or self.slots // cpus, self.slots, len(tasks))
@@ -93,7 +93,7 @@ class RayEngine:
                     except self._ray.exceptions.RayError as error:
                         losses[number] += 1
                         if losses[number] >= _ATTEMPTS * (1 if number >= 0 else len(tasks)):
-                            raise _given_up(error) from error
+                            raise _too_many_losses(error) from error
                         pending.extendleft([number] if number >= 0 else [])
                         placement.ended(ref, lost=True)
                         continue
@@ -155,7 +155,7 @@ class RayEngine:
                 found.append((node, self._ray.get(ref)))
             except self._ray.exceptions.RayTaskError as error:
                 raise FeedmillError(
-                    f"{_called(node)} cannot run Feedmill: {reason(error.cause)}.\n"
+                    f"{_node_name(node)} cannot run Feedmill: {reason(error.cause)}.\n"
                     "Install the same packages on every node."
                 ) from error
             except self._ray.exceptions.RayError:
@@ -163,11 +163,11 @@ class RayEngine:
         return found
 
 
-def _called(node: dict[str, Any]) -> str:
+def _node_name(node: dict[str, Any]) -> str:
     return f"the Ray node {node['NodeManagerAddress']}"
 
 
-def _given_up(error: BaseException) -> FeedmillError:
+def _too_many_losses(error: BaseException) -> FeedmillError:
     return FeedmillError(
         f"Ray lost the worker of one task {_ATTEMPTS} times: {reason(error)}.\n"
         "If memory ran out, lower workers or shard_size. The same call again resumes."

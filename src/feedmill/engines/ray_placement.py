@@ -18,7 +18,7 @@ class Tasks:
         self._remote = ray.remote(num_cpus=cpus, max_retries=0)(ray_worker.execute)
 
     def start(self, task: object, running: int) -> Any:
-        """None where enough are in flight."""
+        """The running task, or None if enough are running already."""
         return self._remote.remote(self._job, task, self._cpus) if running < self._most() else None
 
     def ended(self, ref: Any, *, lost: bool) -> None:
@@ -30,7 +30,7 @@ class Tasks:
 
 
 class Actors:
-    """For heavy tasks: each worker keeps its GPU and any loaded weights until the end."""
+    """For tasks that run a model: each worker keeps its GPU and weights until the end."""
 
     def __init__(
         self, ray: Any, job: ray_worker.SharedWork, cpus: int, size: int, gpu: bool
@@ -42,7 +42,7 @@ class Actors:
         # An actor gets a task only once it is placed, or a lost node would hold that task forever.
         self.starting: dict[Any, Any] = {}
         for _ in range(size):
-            self._hire()
+            self._add_actor()
 
     def start(self, task: object, running: int) -> Any:
         if not self._idle:
@@ -55,7 +55,7 @@ class Actors:
         actor = (self._busy if ref in self._busy else self.starting).pop(ref)
         if lost:
             self._ray.kill(actor)
-            self._hire()
+            self._add_actor()
         else:
             self._idle.append(actor)
 
@@ -63,6 +63,6 @@ class Actors:
         for actor in (*self._idle, *self._busy.values(), *self.starting.values()):
             self._ray.kill(actor)
 
-    def _hire(self) -> None:
+    def _add_actor(self) -> None:
         actor = self._remote.remote()
         self.starting[actor.ready.remote()] = actor

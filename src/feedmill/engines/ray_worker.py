@@ -11,7 +11,7 @@ from feedmill.errors import FeedmillError, FeedmillWarning, import_extra
 from feedmill.runtime import parallel
 from feedmill.storage import Storage, reason
 
-_SECONDS_KEPT = 20
+_CACHE_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class _CachedWork(threading.Timer):
     """
 
     def __init__(self, job: str, work: Any) -> None:
-        super().__init__(_SECONDS_KEPT, _kept.clear)
+        super().__init__(_CACHE_SECONDS, _cache.clear)
         self.job, self.work, self.daemon = job, work, True
 
 
-_kept: list[_CachedWork] = []
+_cache: list[_CachedWork] = []
 
 
 def execute(job: SharedWork, task: object, threads: int) -> Outcome:
-    # Again, for a node that joined after the start.
+    # The driver checked the nodes at the start, but this one may have joined since.
     check_versions(job.versions, library_versions(), "a Ray worker")
     work = _work_of(job)
     advanced: list[int] = []
@@ -53,11 +53,11 @@ def execute(job: SharedWork, task: object, threads: int) -> Outcome:
         parallel.limited_to(threads),
     ):
         (result,) = parallel.run_tasks(lambda _: work(task, advanced.append), [None])
-    _kept[:] = [kept := _CachedWork(job.id, work)]
+    _cache[:] = [cached := _CachedWork(job.id, work)]
     try:
-        kept.start()
+        cached.start()
     except RuntimeError:  # No thread is left to drop it later.
-        _kept.clear()
+        _cache.clear()
     ours = [str(each.message) for each in caught if each.category is FeedmillWarning]
     return Outcome(result, sum(advanced), ours)
 
@@ -71,16 +71,16 @@ class Actor:
 
 
 def _work_of(job: SharedWork) -> Any:
-    for kept in _kept[:]:
-        kept.cancel()
-        if kept.job == job.id:
-            return kept.work
-    _kept.clear()
+    for cached in _cache[:]:
+        cached.cancel()
+        if cached.job == job.id:
+            return cached.work
+    _cache.clear()
     return import_extra("ray", "ray").get(job.work)
 
 
 def portable_versions(packages: Iterable[str]) -> Callable[[], Versions]:
-    """A local function travels as its code, so it runs where Feedmill is older, newer or absent."""
+    """Ray pickles a nested function by value, so it runs whatever Feedmill a node has, or none."""
     names = list(packages)
 
     def versions() -> dict[str, str | None]:
@@ -103,7 +103,8 @@ def check_versions(wanted: Versions, found: Mapping[str, str | None], who: str) 
             )
 
 
-def problem_with(storage: Storage, probe: str, token: bytes) -> str | None:
+def probe_error(storage: Storage, probe: str, token: bytes) -> str | None:
+    """Why this node cannot read the file that the driver wrote, or None if it can."""
     try:
         is_same = storage.read_if_present(probe) == token
     except (OSError, FeedmillError) as error:

@@ -1,7 +1,8 @@
 """The one way to resume: each finished file has a receipt, a small JSON file beside it.
 
-A piece of work has a fixed `stem`. Each attempt at it writes `<stem>-<random><suffix>`, so that two
-attempts cannot harm each other, and then `<stem>.json`, which names that file.
+Each unit of work has a fixed name, its `stem`. Each attempt at it writes
+`<stem>-<random><suffix>`, so that two attempts cannot harm each other, and then `<stem>.json`,
+which names that file.
 """
 
 import json
@@ -35,7 +36,7 @@ def find(scratch: Scratch, stem: str) -> Receipt | None:
         info = storage.info(path := f"{scratch.folder}/{plain_name(receipt['name'])}")
         if not info.is_file or info.size != receipt["bytes"]:
             return None
-        # A store checks what it holds, so a file is fetched only if it is newer than its receipt.
+        # A store checks its own objects, so one is read again only if it is newer than its receipt.
         if not storage.is_local:
             recorded = storage.info(f"{scratch.folder}/{stem}{RECEIPT}").mtime_ns
             if recorded and info.mtime_ns and info.mtime_ns <= recorded:

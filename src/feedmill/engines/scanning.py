@@ -1,4 +1,4 @@
-"""Where the scan of files that carry no schema runs: on the pool, or on a cluster."""
+"""Runs the scan that infers a schema, as for CSV, on the pool or on a cluster."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,8 +14,8 @@ from feedmill.runtime.progress import Advance
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A round's findings are all held at once, and a fault among them ends the scan.
-_TASKS_A_SLOT_A_ROUND = 16
+# Tasks go out in rounds. That bounds the results in memory, and ends a scan soon after an error.
+_ROUND_TASKS_PER_SLOT = 16
 
 
 _connect: ContextVar[Callable[[], Engine] | None] = ContextVar("feedmill_scans", default=None)
@@ -23,8 +23,7 @@ _connect: ContextVar[Callable[[], Engine] | None] = ContextVar("feedmill_scans",
 
 @contextmanager
 def on(connect: Callable[[], Engine] | None) -> Iterator[None]:
-    """Sends the block's scans to a cluster, which is joined only if there is one. With None, they
-    go where they would have gone."""
+    """Sends the block's scans to a cluster, and connects at the first. None changes nothing."""
     token = _connect.set(connect or _connect.get())
     try:
         yield
@@ -35,13 +34,13 @@ def on(connect: Callable[[], Engine] | None) -> Iterator[None]:
 def each(
     work: Callable[[T, Advance], R], jobs: Iterable[T], advance: Advance, *, together: int = 1
 ) -> Generator[R, None, None]:
-    """`work` of each job, in order. All three may be pickled, `together` jobs to a task."""
+    """`work` of each job, in order. A cluster gets them pickled, in tasks of `together` jobs."""
     if (connect := _connect.get()) is None:
         yield from parallel.ordered(lambda job: work(job, advance), jobs)
         return
     cluster, pending = connect(), iter(jobs)
     tasks = iter(lambda: list(islice(pending, together)), [])
-    while some := list(islice(tasks, _TASKS_A_SLOT_A_ROUND * cluster.slots)):
+    while some := list(islice(tasks, _ROUND_TASKS_PER_SLOT * cluster.slots)):
         for found in cluster.run(partial(_task, work), some, advance, None):
             yield from found
 

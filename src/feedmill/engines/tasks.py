@@ -1,4 +1,4 @@
-"""Which rows go to which task. Numbers in, numbers out, and never the number of workers."""
+"""Which rows go to which task. It never depends on the number of workers."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 # Each task ends in one short shard, so it should hold several full ones.
-_SHARDS_A_TASK = 4
+_SHARDS_PER_TASK = 4
 _LEAST_TASK_BYTES = 32 << 20
 # A task that starts inside a piece must decode the rows before. This bounds that waste.
-_ROWS_FOR_EACH_SKIPPED = 16
+_ROWS_PER_SKIPPED_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Task:
 
 
 def by_size(piece_bytes: Sequence[int], shard_size: int) -> list[Task]:
-    return by_bytes(piece_bytes, max(_SHARDS_A_TASK * shard_size, _LEAST_TASK_BYTES))
+    return by_bytes(piece_bytes, max(_SHARDS_PER_TASK * shard_size, _LEAST_TASK_BYTES))
 
 
 def for_counting(piece_bytes: Sequence[int]) -> list[Task]:
@@ -49,7 +49,7 @@ def by_bytes(piece_bytes: Sequence[int], least: int) -> list[Task]:
 
 
 def by_rows(piece_rows: Sequence[int], rows: int) -> list[Task]:
-    """Tasks of `rows` rows, wherever that cuts the pieces: for work far dearer than decoding."""
+    """Tasks of `rows` rows, wherever that cuts the pieces: for work far slower than decoding."""
     running = [0, *accumulate(piece_rows)]
     starts = range(0, running[-1], rows)
     return [
@@ -59,7 +59,10 @@ def by_rows(piece_rows: Sequence[int], rows: int) -> list[Task]:
 
 
 def by_count(piece_rows: Sequence[int], shards: int) -> list[Task]:
-    """Exactly `shards` shards, the larger first. A task takes several where a cut would be dear."""
+    """Exactly `shards` shards, the larger first.
+
+    A task takes several shards if the next task would have to decode many rows only to skip them.
+    """
     running = [0, *accumulate(piece_rows)]
     share, extra = divmod(running[-1], shards)
     tasks: list[Task] = []
@@ -70,7 +73,7 @@ def by_count(piece_rows: Sequence[int], shards: int) -> list[Task]:
         quotas.append(share + (shard < extra))
         end += quotas[-1]
         next_would_skip = end - running[bisect_right(running, end) - 1]
-        cheap = end < running[-1] and next_would_skip * _ROWS_FOR_EACH_SKIPPED <= end - start
+        cheap = end < running[-1] and next_would_skip * _ROWS_PER_SKIPPED_ROW <= end - start
         if cheap or shard == shards - 1:
             tasks.append(_task(len(tasks), running, start, tuple(quotas)))
             quotas, start = [], end

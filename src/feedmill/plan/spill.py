@@ -156,7 +156,7 @@ def _spill_task(
             receipt = save(scratch, stem, segments(numbered[1], advance_and_count, note))
         # Through JSON, so that the note is the same whether or not the task was resumed.
         note = json.loads(json.dumps(note))
-        receipt |= {"note": note, "tallies": warnings, "advanced": sum(advanced)}
+        receipt |= {"note": note, "warnings": warnings, "advanced": sum(advanced)}
         receipts.record(scratch, receipt)
-    warning_counts.report(receipt["tallies"])
+    warning_counts.report(receipt["warnings"])
     return receipt

@@ -1,1 +1,1 @@
-"""What all the rest runs on: the pool, progress, the generator, ranks and argument checks."""
+"""What all the rest runs on: threads, progress, random numbers, ranks and argument checks."""

@@ -1,4 +1,4 @@
-"""A cached property that may wait for other threads."""
+"""A cached property that is computed once, however many threads ask for it."""
 
 import os
 import threading
@@ -13,8 +13,8 @@ _computing: dict[tuple[int, int, str], threading.RLock] = {}
 class once(Generic[R]):
     """As functools.cached_property, with a lock for each value.
 
-    Python 3.11's has one for a whole class, so a `map` that reads would wait for its own caller.
-    Later ones have none, so each thread that asks would make its own pass over the data.
+    Python 3.11's has one lock for a whole class, which deadlocks a `map` that reads a dataset.
+    Later versions have none, so each thread that asks would make its own pass over the data.
     """
 
     def __init__(self, compute: Callable[[Any], R]) -> None:

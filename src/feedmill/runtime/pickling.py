@@ -14,7 +14,7 @@ class ByColumn:
 
     @classmethod
     def of(cls, kind: type, items: Sequence[object]) -> "ByColumn":
-        """Dataclasses. Last fields that take no part in equality are left to their defaults."""
+        """For dataclasses. Fields with `compare=False` must come last, and get their defaults."""
         names = [field.name for field in fields(kind) if field.compare]
         return cls(kind, *(list(map(attrgetter(name), items)) for name in names))
 

@@ -1,4 +1,4 @@
-"""The one progress display. The library reports; only the command line shows."""
+"""The one progress display. Bars appear only inside `shown`, which the command line uses."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ Advance = Callable[[int], None]
 
 @dataclass
 class WorkReport:
-    """What a command learns of its work, besides the result."""
+    """Figures for the summary that a command prints."""
 
     reused_rows: int = 0
 

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from feedmill import _native
 
 VERSION = 1
-"""Stored beside whatever was drawn. Any change to a result below needs a new one."""
+"""Saved with any state that depends on these functions. Raise it if a result changes."""
 
 MOST_PERMUTED = 2**32
 
@@ -28,14 +28,14 @@ def permutation(count: int, key: int) -> npt.NDArray[np.uint32]:
 
 
 def draws(key: int, numbers: npt.NDArray[np.unsignedinteger]) -> npt.NDArray[np.uint64]:
-    """SplitMix64's outputs at those places. Different numbers give different draws."""
+    """SplitMix64's outputs at those positions. Different numbers give different draws."""
     return np.frombuffer(_native.draws(key, _words(numbers)), np.uint64)
 
 
 def grouped(
     key: int, first: int, count: int, groups: int
 ) -> tuple[npt.NDArray[np.uint32], npt.NDArray[np.int64]]:
-    """0 to `count` - 1, by which of `groups` equal ranges the draw of `first` + i falls in.
+    """Sorts each i below `count` into one of `groups` random groups, by the draw of `first` + i.
 
     Also gives where each group starts, and the last one's end.
     """
@@ -44,7 +44,7 @@ def grouped(
 
 
 def by_draw(key: int, numbers: npt.NDArray[np.unsignedinteger]) -> npt.NDArray[np.uint32]:
-    """The places in `numbers`, in the order of their draws."""
+    """The indices that sort `numbers` by their draws."""
     return np.frombuffer(_native.sort_by_draw(key, _words(numbers)), np.uint32)
 
 

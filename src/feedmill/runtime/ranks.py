@@ -1,4 +1,4 @@
-"""Which of how many processes this one is, and how many cores are its own."""
+"""This process's rank and world size, and its share of the machine's cores."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from feedmill.errors import UsageError, shown
 from feedmill.runtime import parallel
 from feedmill.runtime.arguments import whole_number
 
-# Past this, the threads spend their time waiting for Python's lock.
+# Past this, the threads spend their time waiting for the GIL.
 _MOST_DEFAULT_WORKERS = 16
 
 

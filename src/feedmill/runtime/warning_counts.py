@@ -1,4 +1,4 @@
-"""Counts that steps keep as they go, added up over threads and tasks, and warned of once."""
+"""Counts of odd rows or values, added up over threads and tasks, and then given as one warning."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from feedmill.errors import warn
 
 WarningCounts = dict[str, tuple[int, int]]
-"""For each message, its count and what that is out of."""
+"""For each message, its count and the total that was checked."""
 
-_current: ContextVar[WarningCounts | None] = ContextVar("feedmill_tallies", default=None)
+_current: ContextVar[WarningCounts | None] = ContextVar("feedmill_warning_counts", default=None)
 
 
 def add(message: str, count: int, of: int = 0) -> None:

@@ -24,10 +24,10 @@ def locate(location: str, filesystem: object = None) -> tuple[Storage, str]:
     """The storage and the absolute path that a path or URI names."""
     uri = parsed(location)
     if filesystem is not None:
-        return _within(filesystem, location, uri)
+        return _locate_in(filesystem, location, uri)
     if uri is None:
         path = os.path.expanduser(location)
-        # Behind a link, ".." is not the folder that the text suggests.
+        # After a symbolic link, ".." is the parent of its target.
         return LOCAL, os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
     bucket = uri.place.partition("/")[0]
     if uri.has_buckets and not bucket:
@@ -35,11 +35,11 @@ def locate(location: str, filesystem: object = None) -> tuple[Storage, str]:
     try:
         if not uri.has_buckets:
             filesystem, path = pafs.FileSystem.from_uri(location)
-            return _within(filesystem, path, None, uri.secrets)
-        # Keys are taken as they stand, as the stores' own tools take them.
+            return _locate_in(filesystem, path, None, uri.secrets)
+        # Object names are not URL-decoded, as in the stores' own tools.
         start = Uri(uri.scheme.lower(), uri.user, bucket, uri.query)
         settings = frozenset(each for each in os.environ.items() if each[0].startswith(_SETTINGS))
-        return _store_of(start, settings), uri.place.rstrip("/")
+        return _store_for_bucket(start, settings), uri.place.rstrip("/")
     except FeedmillError:
         raise
     except Exception as error:
@@ -48,8 +48,8 @@ def locate(location: str, filesystem: object = None) -> tuple[Storage, str]:
 
 
 @lru_cache(maxsize=32)
-def _store_of(bucket: Uri, settings: object) -> Store:
-    """Kept, since a list may name thousands of files, and finding a region takes a request."""
+def _store_for_bucket(bucket: Uri, settings: object) -> Store:
+    """Cached, since a list may name thousands of files, and finding a region takes a request."""
     user = ":".join(quote(unquote(part), safe="") for part in bucket.user[:-1].split(":", 1))
     query = bucket.query
     if bucket.scheme == "s3://" and "allow_delayed_open=" not in query:
@@ -59,13 +59,13 @@ def _store_of(bucket: Uri, settings: object) -> Store:
     return Store(ArrowClient(pafs.FileSystem.from_uri(address)[0]), bucket.secrets)
 
 
-def _within(
+def _locate_in(
     filesystem: Any, location: str, uri: Uri | None, secrets: tuple[str, ...] = ()
 ) -> tuple[Storage, str]:
     secrets = uri.secrets if uri else secrets
     if isinstance(filesystem, pafs.SubTreeFileSystem):
         path = filesystem.base_path + location.lstrip("/")
-        return _within(filesystem.base_fs, path, None, secrets)
+        return _locate_in(filesystem.base_fs, path, None, secrets)
     if isinstance(getattr(filesystem, "handler", None), pafs.FSSpecHandler):
         filesystem = filesystem.handler.fs
     if isinstance(filesystem, pafs.FileSystem):
@@ -80,10 +80,10 @@ def _within(
         )
     if is_local:
         return locate(path)
-    return _store_on(Identical(filesystem), secrets), path.rstrip("/") or "/"
+    return _store_for_filesystem(Identical(filesystem), secrets), path.rstrip("/") or "/"
 
 
 @lru_cache(maxsize=8)
-def _store_on(filesystem: Identical, secrets: tuple[str, ...]) -> Store:
+def _store_for_filesystem(filesystem: Identical, secrets: tuple[str, ...]) -> Store:
     client = ArrowClient if isinstance(filesystem.value, pafs.FileSystem) else FsspecClient
     return Store(client(filesystem.value), secrets)

@@ -43,17 +43,17 @@ class ArrowClient:
         return ArrowClient, (self._connection.filesystem,)
 
     def info(self, path: str) -> pafs.FileInfo:
-        return self._plain(self._filesystem.get_file_info(path))
+        return self._normalized(self._filesystem.get_file_info(path))
 
     def listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
         selector = pafs.FileSelector(folder, allow_not_found=True, recursive=recursive)
-        return list(map(self._plain, self._filesystem.get_file_info(selector)))
+        return list(map(self._normalized, self._filesystem.get_file_info(selector)))
 
     def size(self, path: str) -> int:
-        return int(self._here().opened(path, None, afresh=True).size())
+        return int(self._own_connection().opened(path, None, afresh=True).size())
 
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
-        connection = self._here()
+        connection = self._own_connection()
         file = connection.opened(path, version)
         try:
             if offset >= file.size() or (version and file.size() != version[0]):
@@ -66,7 +66,7 @@ class ArrowClient:
             raise
 
     def upload(self, path: str, content: IO[bytes]) -> None:
-        # On another thread, where no KeyboardInterrupt can drop the stream, and so close it.
+        # On another thread: here, Ctrl-C could close the stream, which would publish half a file.
         parallel.on_io_threads(partial(self._upload, path), [content], 1)
 
     def copy(self, old: str, new: str, size: int) -> bool:
@@ -92,9 +92,9 @@ class ArrowClient:
 
     @property
     def _filesystem(self) -> pafs.FileSystem:
-        return self._here().filesystem
+        return self._own_connection().filesystem
 
-    def _here(self) -> "_Connection":
+    def _own_connection(self) -> "_Connection":
         """A fork, such as a DataLoader's worker, must not use or close its parent's sockets."""
         if (inherited := self._connection).process != os.getpid():
             _never_close(inherited)
@@ -104,7 +104,7 @@ class ArrowClient:
             self._connection = _Connection(filesystem)
         return self._connection
 
-    def _plain(self, info: pafs.FileInfo) -> pafs.FileInfo:
+    def _normalized(self, info: pafs.FileInfo) -> pafs.FileInfo:
         if self.scheme == "s3" and info.is_file:
             return to_the_second(info.path, info.size, info.mtime_ns)
         if info.path.endswith("/") and len(info.path) > 1:
@@ -120,7 +120,7 @@ class ArrowClient:
                     stream.flush()
         except BaseException:
             if self.is_flat:
-                # pyarrow cannot abort. Closing, as its destructor does, would publish a part.
+                # pyarrow cannot abort an upload, and its destructor would publish half a file.
                 _never_close(stream)
             raise
         stream.close()
@@ -131,7 +131,7 @@ def _never_close(owner: object) -> None:
 
 
 class _Connection:
-    """One process's. Opening a file takes a request, so files stay open."""
+    """A file system and its open files, for one process. Opening a file costs a request."""
 
     def __init__(self, filesystem: pafs.FileSystem) -> None:
         self.filesystem = filesystem

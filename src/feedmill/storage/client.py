@@ -26,7 +26,7 @@ class Client(Protocol):
 
     @property
     def lists_levels(self) -> bool:
-        """Whether a folder can be listed without all that is below it."""
+        """Whether a folder can be listed without its subfolders' contents."""
 
     def info(self, path: str) -> pafs.FileInfo: ...
 
@@ -34,16 +34,16 @@ class Client(Protocol):
         """A recursive one may leave out the folders that only a file's name implies."""
 
     def size(self, path: str) -> int:
-        """Raises FileNotFoundError. The file is about to be read, with a `version` of None."""
+        """Raises FileNotFoundError. It may keep the file open for reads with no `version`."""
 
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
-        """`version` tells one file from another of its name, for whatever is kept open."""
+        """`version` keeps a cached open file from being used after the file is replaced."""
 
     def upload(self, path: str, content: IO[bytes]) -> None:
-        """Where it is flat, a failure leaves `path` as it was."""
+        """On a flat store, a failure leaves `path` as it was."""
 
     def copy(self, old: str, new: str, size: int) -> bool:
-        """Within a flat store, at once. False if the file is too large for that."""
+        """Copies within a flat store, atomically. False if the file is too large for that."""
 
     def rename(self, old: str, new: str) -> None: ...
 
@@ -59,6 +59,6 @@ def scheme_of(protocol: str) -> str:
 
 
 def to_the_second(path: str, size: int, modified_ns: int | None) -> pafs.FileInfo:
-    """For S3, where a listing may give the milliseconds that a look at one object leaves out."""
+    """For S3, whose listings may give milliseconds, while a HEAD request gives whole seconds."""
     whole = None if modified_ns is None else modified_ns - modified_ns % 10**9
     return pafs.FileInfo(path, pafs.FileType.File, size=size, mtime_ns=whole)

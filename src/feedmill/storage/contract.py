@@ -1,4 +1,4 @@
-"""What a place for files must do. Every change to one is a method here, so tests can fail it."""
+"""The interface of a disk or a store. Every change goes through it, so tests can fail it."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ Bytes = bytes | memoryview
 
 
 class StoreError(FeedmillError):
-    """Bytes could not be had from a store, or put there. That never means that they are damaged."""
+    """A request to a store failed. It never means that the data is damaged."""
 
 
 def reason(error: BaseException) -> str:
@@ -48,7 +48,7 @@ class Storage(Protocol):
     def is_local(self) -> bool: ...
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """For work that is mostly calls of this storage. A store is asked many things at once."""
+        """`map`, for work that mostly calls this storage. On a store, many items run at once."""
 
     def info(self, path: str) -> pafs.FileInfo: ...
 
@@ -56,7 +56,7 @@ class Storage(Protocol):
         """Empty where there is no such folder."""
 
     def resolve(self, path: str) -> str:
-        """The one name of a place that may have several. It holds no credential."""
+        """The canonical name of a path, with links followed and no credentials."""
 
     def resolve_all(self, paths: Sequence[str]) -> list[str]:
         """`resolve` of each, for files that mostly share their folders."""
@@ -64,7 +64,7 @@ class Storage(Protocol):
     def open(self, path: str) -> pa.NativeFile: ...
 
     def read(self, path: str, offset: int, length: int) -> pa.Buffer:
-        """Of a file whose name is never given to other content. Short only at its end."""
+        """Only for a file that never changes. The result is short only at its end."""
 
     def read_if_present(self, path: str) -> bytes | None: ...
 
@@ -72,15 +72,15 @@ class Storage(Protocol):
         """A new file, written from start to end."""
 
     def put(self, path: str, content: bytes) -> None:
-        """Gives `path` its content all at once, even if another process does so too. Not synced."""
+        """Writes a file atomically, even if another process writes it too. Not synced."""
 
     def replace(self, path: str, content: bytes) -> None:
-        """Durably gives `path` its new content, all at once."""
+        """Writes a file atomically, and syncs it. Only for one process at a time."""
 
     def move(self, old: str, new: str) -> None: ...
 
     def move_all(self, old: str, new: str, names: Mapping[str, str]) -> None:
-        """From one folder to another, each file whole or not at all. `old` may keep them too."""
+        """Moves files between two folders, each atomically. Copies may be left in `old`."""
 
     def delete(self, path: str) -> None: ...
 
@@ -91,5 +91,7 @@ class Storage(Protocol):
     def sync_folder(self, path: str) -> None: ...
 
     def lock(self, path: str) -> AbstractContextManager["Storage"]:
-        """Raises BlockingIOError if it is held. Gives the storage through which to make changes,
-        which refuses them once the lock is lost."""
+        """Gives a storage that refuses changes once the lock is lost.
+
+        Raises BlockingIOError if someone else holds the lock.
+        """

@@ -19,7 +19,7 @@ from feedmill.storage.sink import Sink, read_back
 
 _ARROW = pafs.LocalFileSystem()
 _SURROGATE = re.compile("[\udc80-\udcff]")
-# From so many files on, a folder's listing tells its links sooner than a look at each file.
+# From this many files on, one listing finds a folder's links faster than a stat of each file.
 _FILES_WORTH_A_LISTING = 1000
 
 
@@ -31,18 +31,18 @@ class Disk:
         return list(map(work, items))
 
     def info(self, path: str) -> pafs.FileInfo:
-        return _looked_at([path])[0]
+        return _infos([path])[0]
 
     def children(self, folder: str) -> list[pafs.FileInfo]:
         try:
-            # Arrow's own listing passes over a link that leads nowhere, and so over its rows.
+            # Arrow's own listing skips a broken link, which would drop its rows in silence.
             names = os.listdir(folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
         start = os.path.join(folder, "")
         # Arrow takes only UTF-8, and a hidden file of another tool's is no reason to stop.
         names = [name for name in names if name[0] not in "._" or not _SURROGATE.search(name)]
-        return _looked_at([start + name for name in sorted(names)])
+        return _infos([start + name for name in sorted(names)])
 
     def resolve(self, path: str) -> str:
         return os.path.realpath(path)
@@ -130,7 +130,7 @@ class Disk:
                 return
 
 
-def _looked_at(paths: list[str]) -> list[pafs.FileInfo]:
+def _infos(paths: list[str]) -> list[pafs.FileInfo]:
     try:
         return list(_ARROW.get_file_info(paths))
     except UnicodeEncodeError as error:

@@ -24,7 +24,7 @@ class File:
     size: int
     modified_ns: int | None
     is_fixed: bool = False
-    """Whether its name stands for its content, as a shard's does. A store is then not asked."""
+    """Whether it never changes under this name, as a shard. Reads from a store skip the check."""
     head: pa.Buffer | None = field(default=None, compare=False, repr=False)
     """Its first bytes, where fetching them again would take a request."""
 
@@ -35,7 +35,7 @@ class File:
         return cls(storage, info.path, name, info.size, info.mtime_ns, is_fixed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without its head."""
+        """Leaves `head` out."""
         return File, (
             self.storage,
             self.path,
@@ -49,14 +49,14 @@ class File:
         return replace(self, head=self.read(0, length))
 
     def open(self, *, mapped: bool = False, span: range | None = None) -> pa.NativeFile:
-        """`mapped` is a wish, granted for local files. `span` is all that will be read."""
+        """`mapped` memory-maps a local file. `span` is all that will be read."""
         if not self.storage.is_local:
             held = {} if self.head is None else {0: self.head}
             return ranges.opened(self._fetch, self.size, held, span)
         return self._on_disk(mapped=mapped, checked=True)
 
     def open_ranges(self, wanted: Iterable[range]) -> pa.NativeFile:
-        """From a store, these are fetched now and side by side, and held until it is closed."""
+        """From a store, these are fetched now and in parallel, and held until it is closed."""
         spans = ranges.merged(range(each.start, min(each.stop, self.size)) for each in wanted)
         if self.storage.is_local or (spans and spans[-1].stop <= len(self.head or b"")):
             return self.open()
@@ -65,7 +65,7 @@ class File:
         return ranges.interleaved(self._fetch, self.size, held)
 
     def open_tail(self) -> pa.NativeFile:
-        """For a footer. It is spared the check that every read of rows by it will make."""
+        """For a footer. It skips the check for changes, which each later read of rows makes."""
         if self.storage.is_local:
             return self._on_disk(mapped=False, checked=False)
         return replace(self, is_fixed=True).open()

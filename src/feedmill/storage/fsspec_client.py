@@ -34,12 +34,12 @@ class FsspecClient:
 
     def info(self, path: str) -> pafs.FileInfo:
         try:
-            return self._plain(path, self._fresh(path).info(path))
+            return self._file_info(path, self._uncached(path).info(path))
         except FileNotFoundError:
             return pafs.FileInfo(path, pafs.FileType.NotFound)
 
     def listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
-        filesystem = self._fresh(folder)
+        filesystem = self._uncached(folder)
         try:
             if recursive:
                 entries = filesystem.find(folder, withdirs=True, detail=True).values()
@@ -47,11 +47,11 @@ class FsspecClient:
                 entries = filesystem.ls(folder, detail=True)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        # Some give a leading "/" that they were not asked for, or drop one.
+        # Some file systems add a leading "/" to the names, or drop one.
         depth = len(folder.strip("/"))
         below = {entry["name"].strip("/")[depth:].lstrip("/"): entry for entry in entries}
         start = folder.rstrip("/")
-        return [self._plain(f"{start}/{name}", entry) for name, entry in below.items() if name]
+        return [self._file_info(f"{start}/{name}", entry) for name, entry in below.items() if name]
 
     def size(self, path: str) -> int:
         if not (info := self.info(path)).is_file:
@@ -67,7 +67,7 @@ class FsspecClient:
             shutil.copyfileobj(content, file, PART_BYTES)
         except BaseException:
             if self.is_flat:
-                # Marked as closed, or its destructor would publish a part.
+                # Marked as closed, or its destructor would publish half a file.
                 with suppress(Exception):
                     file.discard()
                 file.closed = True
@@ -104,15 +104,15 @@ class FsspecClient:
             self._given, self._process = pickle.loads(pickle.dumps(self._given)), os.getpid()
         return self._given
 
-    def _fresh(self, path: str) -> Any:
+    def _uncached(self, path: str) -> Any:
         self._filesystem.invalidate_cache(path)
         return self._filesystem
 
     def _delete_marker(self, folder: str) -> None:
-        """The empty object by which pyarrow and others stand for a folder."""
+        """Deletes the empty object that pyarrow and others write to stand for a folder."""
         self._filesystem.rm_file(f"{folder}/")
 
-    def _plain(self, path: str, entry: Mapping[str, Any]) -> pafs.FileInfo:
+    def _file_info(self, path: str, entry: Mapping[str, Any]) -> pafs.FileInfo:
         if entry["type"] == "directory":
             return pafs.FileInfo(path, pafs.FileType.Directory)
         if entry["type"] != "file" or entry.get("size") is None:

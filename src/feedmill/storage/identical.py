@@ -1,4 +1,4 @@
-"""A cache key that goes by the object, for what has no hash or too loose an equality."""
+"""A cache key that compares with `is`, for objects with no hash or too loose an equality."""
 
 from typing import Any
 

@@ -1,8 +1,8 @@
-"""A lock on a store, which has none to offer through pyarrow.
+"""A lock on an object store, built from plain files, since pyarrow has no conditional write.
 
-Each writer puts a claim of its own in the lock's folder, then lists the folder. Of two that do so,
-at least one sees the other. The holder rewrites a second file every few seconds, and files that
-stay the same for long are taken for a dead writer's, and deleted.
+Each writer puts a file of its own, its claim, in the lock's folder, then lists the folder. Of two
+that do so, at least one sees the other. The holder rewrites a second file every few seconds, as a
+heartbeat. Files that stay the same for long belong to a dead writer, and are deleted.
 
 A claim is never written again, so no late request can bring it back. While it is there, nobody
 has taken the lock over.
@@ -33,15 +33,15 @@ _OURS: set[str] = set()
 
 
 @contextmanager
-def held(storage: Storage, folder: str, under: Callable[[str], Storage]) -> Iterator[Storage]:
-    """`under` gives the storage that makes changes only while a claim is there."""
+def held(storage: Storage, folder: str, guard: Callable[[str], Storage]) -> Iterator[Storage]:
+    """`guard` gives the storage that makes changes only while a claim is there."""
     name = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
     _OURS.add(name)
     try:
-        _take(storage, folder, name)
-        guarded = under(f"{folder}/{name}")
+        _acquire(storage, folder, name)
+        guarded = guard(f"{folder}/{name}")
         try:
-            with _beating(guarded, f"{folder}/{name}{_BEAT}"):
+            with _heartbeat(guarded, f"{folder}/{name}{_BEAT}"):
                 yield guarded
         finally:
             # Files that are left behind delay the next writer, and do no other harm.
@@ -52,7 +52,7 @@ def held(storage: Storage, folder: str, under: Callable[[str], Storage]) -> Iter
 
 
 @contextmanager
-def _beating(guarded: Storage, path: str) -> Iterator[None]:
+def _heartbeat(guarded: Storage, path: str) -> Iterator[None]:
     """On a thread of its own: as a job it might wait behind others, or get no thread at all."""
     stop = threading.Event()
 
@@ -65,17 +65,17 @@ def _beating(guarded: Storage, path: str) -> Iterator[None]:
                 # The size changes too, for file systems that keep no times.
                 _write(guarded, path, number % 64)
 
-    if (heart := threads.start(beat, "feedmill-lock")) is None:
+    if (thread := threads.start(beat, "feedmill-lock")) is None:
         raise threads.cannot_start()
     try:
         yield
     finally:
         stop.set()
-        heart.join()
+        thread.join()
 
 
 def _release(storage: Storage, guarded: Storage, folder: str, name: str) -> None:
-    files, ours = _holders(storage, folder).keys(), {name, name + _BEAT}
+    files, ours = _lock_files(storage, folder).keys(), {name, name + _BEAT}
     if name in files and files <= ours:
         guarded.delete_folder(folder)
     else:
@@ -83,33 +83,33 @@ def _release(storage: Storage, guarded: Storage, folder: str, name: str) -> None
             storage.delete(f"{folder}/{each}")
 
 
-def _take(storage: Storage, folder: str, name: str) -> None:
+def _acquire(storage: Storage, folder: str, name: str) -> None:
     for _ in range(_TRIES):
-        _outlast(storage, folder)
+        _clear_dead_claims(storage, folder)
         storage.make_folder(folder)
         _write(storage, f"{folder}/{name}", 0)
         # Ours may be gone too, with the folder that the last holder has just deleted.
-        if _holders(storage, folder).keys() == {name}:
+        if _lock_files(storage, folder).keys() == {name}:
             return
         storage.delete(f"{folder}/{name}")
         time.sleep(random.SystemRandom().uniform(0, BEAT_SECONDS / 2))
     raise BlockingIOError
 
 
-def _outlast(storage: Storage, folder: str) -> None:
-    """Deletes dead writers' files. Raises BlockingIOError at a sign of life."""
-    first = now = _holders(storage, folder)
+def _clear_dead_claims(storage: Storage, folder: str) -> None:
+    """Waits for a heartbeat, and raises BlockingIOError at one. Otherwise deletes the files."""
+    first = now = _lock_files(storage, folder)
     deadline = time.monotonic() + SILENCE_SECONDS
     while not all(map(_has_surely_ended, now)) and time.monotonic() < deadline:
         time.sleep(BEAT_SECONDS / 8)
-        now = _holders(storage, folder)
+        now = _lock_files(storage, folder)
         if not now.items() <= first.items():
             raise BlockingIOError
     for name in now:
         storage.delete(f"{folder}/{name}")
 
 
-def _holders(storage: Storage, folder: str) -> dict[str, Version]:
+def _lock_files(storage: Storage, folder: str) -> dict[str, Version]:
     files = (info for info in storage.children(folder) if info.is_file)
     return {info.base_name: (info.size, info.mtime_ns) for info in files}
 
@@ -134,7 +134,7 @@ def _has_surely_ended(name: str) -> bool:
 
 
 def _machine() -> str:
-    """The same only where process ids mean the same: containers may share a host name."""
+    """An id for this space of process ids. The host name will not do: containers may share it."""
     parts = [socket.gethostname()]
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         parts += [boot.read(), os.readlink("/proc/self/ns/pid")]

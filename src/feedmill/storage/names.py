@@ -4,7 +4,7 @@ from feedmill.errors import shown
 
 
 class ForeignName(ValueError):
-    """Someone has put it there, so no write acts on that manifest."""
+    """A name that Feedmill never writes. No write acts on a manifest that holds one."""
 
 
 def plain_name(name: object) -> str:

@@ -1,4 +1,4 @@
-"""A store's file as one that can seek, read in few requests."""
+"""Makes a store's object a seekable file, which reads ahead to save requests."""
 
 import io
 from bisect import bisect_right
@@ -12,12 +12,12 @@ Fetch = Callable[[int, int], pa.Buffer]
 _LEAST_AHEAD = 64 << 10
 _MOST_AHEAD = 16 << 20
 _GROWTH = 4
-# Some 3 ms of one connection's time, which is a tenth of what another request would wait.
+# Reading a gap of this size takes about 3 ms, a tenth of the wait for another request.
 _GAP_WORTH_READING = 256 << 10
 
 
 def merged(wanted: Iterable[range]) -> list[range]:
-    """In order, with those that lie close together made one."""
+    """Sorts the ranges, and joins those that lie close together."""
     found: list[range] = []
     for each in sorted(filter(None, wanted), key=lambda each: each.start):
         if found and each.start - found[-1].stop <= _GAP_WORTH_READING:
@@ -35,12 +35,12 @@ def opened(
 
 
 def interleaved(fetch: Fetch, size: int, held: Mapping[int, pa.Buffer]) -> pa.NativeFile:
-    """For several streams that take turns, where what is fetched ahead would be thrown away."""
+    """Reads little ahead, for readers that jump between several parts of the file."""
     return pa.PythonFile(_Reader(fetch, size, held, None, most_ahead=_LEAST_AHEAD), "r")
 
 
 def exact(fetch: Fetch, size: int, held: Mapping[int, pa.Buffer]) -> pa.NativeFile:
-    """For a `fetch` to which one byte too many may be dear."""
+    """Reads nothing ahead, for a `fetch` where one more byte may cost a whole span."""
     return pa.PythonFile(_Reader(fetch, size, held, None, most_ahead=0), "r")
 
 

@@ -1,4 +1,4 @@
-"""A store's new file, gathered here first, so that an upload which fails can start again."""
+"""Buffers a store's new file on this machine, so that a failed upload can start again."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -22,16 +22,16 @@ from feedmill.storage.failures import Kind
 from feedmill.storage.spool import Spool
 from feedmill.storage.uri import public_name
 
-PATIENCE_SECONDS = 60.0
+RETRY_SECONDS = 60.0
 """How long one request is tried for."""
 
 # Until a store has answered once, a wrong address is likelier than an outage.
-_FIRST_PATIENCE_SECONDS = 3.0
+_FIRST_RETRY_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 5.0
 _REQUESTS_AT_ONCE = 32
 
-# Its own, so that a retry takes nothing from the sequence of a user's random.seed().
+# Not the global generator, so that a retry does not disturb a user's seeded sequence.
 _JITTER = random.SystemRandom()
 
 
@@ -42,7 +42,7 @@ class Store:
         self._client = client
         self._secrets = secrets
         self._has_answered = False
-        self._given_up = 0.0
+        self._gave_up_at = 0.0
         self._claim: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,7 +57,7 @@ class Store:
             return parallel.on_io_threads(work, items, _REQUESTS_AT_ONCE)
 
     def info(self, path: str) -> pafs.FileInfo:
-        return self._ask(path, partial(self._client.info, path))
+        return self._request(path, partial(self._client.info, path))
 
     @property
     def is_flat(self) -> bool:
@@ -105,7 +105,7 @@ class Store:
     def read(
         self, path: str, offset: int, length: int, version: Version | None = None
     ) -> pa.Buffer:
-        return self._ask(path, partial(self._client.read, path, version, offset, length))
+        return self._request(path, partial(self._client.read, path, version, offset, length))
 
     def read_if_present(self, path: str) -> bytes | None:
         try:
@@ -131,9 +131,9 @@ class Store:
             self.delete(old)
             return
         try:
-            self._change(new, partial(self._client.rename, old, new))
+            self._request_change(new, partial(self._client.rename, old, new))
         except FileNotFoundError:
-            # A try whose answer was lost may have done it.
+            # An earlier try may have moved it, and its answer been lost.
             if not self.info(new).is_file:
                 raise
 
@@ -148,35 +148,35 @@ class Store:
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._change(path, partial(self._client.delete, path))
+            self._request_change(path, partial(self._client.delete, path))
 
     def make_folder(self, path: str) -> None:
         if not self.is_flat:
-            self._change(path, partial(self._client.make_folder, path))
+            self._request_change(path, partial(self._client.make_folder, path))
 
     def delete_folder(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._change(path, partial(self._client.delete_folder, path))
+            self._request_change(path, partial(self._client.delete_folder, path))
 
     def sync_folder(self, path: str) -> None:
         """What a store has acknowledged is durable."""
 
     def lock(self, path: str) -> AbstractContextManager[Storage]:
-        return lease.held(self, path, self._under)
+        return lease.held(self, path, self._guarded_by)
 
-    def _under(self, claim: str) -> "Store":
+    def _guarded_by(self, claim: str) -> "Store":
         guarded = Store(self._client, self._secrets)
         guarded._has_answered, guarded._claim = True, claim
         return guarded
 
     def _listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
         try:
-            return self._ask(folder, partial(self._client.listing, folder, recursive))
+            return self._request(folder, partial(self._client.listing, folder, recursive))
         except FileNotFoundError:
             return []
 
     def _size(self, path: str) -> int:
-        return self._ask(path, partial(self._client.size, path))
+        return self._request(path, partial(self._client.size, path))
 
     def _whole_range(self, path: str, offset: int, length: int) -> pa.Buffer:
         if len(content := self.read(path, offset, length)) != length:
@@ -189,7 +189,7 @@ class Store:
             self.move(draft, path)
 
     def _copy(self, old: str, new: str, size: int) -> None:
-        if not self._change(new, partial(self._client.copy, old, new, size)):
+        if not self._request_change(new, partial(self._client.copy, old, new, size)):
             with self.open(old) as content:
                 self._upload(new, content)
 
@@ -199,13 +199,13 @@ class Store:
             self._client.upload(path, content)
 
         try:
-            self._change(path, from_the_start)
+            self._request_change(path, from_the_start)
         except FileNotFoundError:
             self.check_bucket(posixpath.dirname(path))
             raise
 
-    def _change(self, path: str, request: Callable[[], R]) -> R:
-        """Under a lock, it checks before every try: an outage is just when a lock lapses."""
+    def _request_change(self, path: str, request: Callable[[], R]) -> R:
+        """Under a lock, checks before every try that it is still held: an outage may outlast it."""
 
         def checked() -> R:
             if self._claim and not self.info(self._claim).is_file:
@@ -216,16 +216,16 @@ class Store:
                 )
             return request()
 
-        return self._ask(path, checked)
+        return self._request(path, checked)
 
-    def _ask(self, path: str, request: Callable[[], R]) -> R:
+    def _request(self, path: str, request: Callable[[], R]) -> R:
         """Tries until the store answers, or for a bounded time. Every request can be repeated."""
         started, pause, tries = time.monotonic(), _FIRST_PAUSE_SECONDS, 0
         while True:
             try:
                 with parallel.waiting(for_store=True):
                     answer = request()
-                self._has_answered, self._given_up = True, 0.0
+                self._has_answered, self._gave_up_at = True, 0.0
                 return answer
             except (StoreError, MemoryError):
                 raise
@@ -236,22 +236,24 @@ class Store:
                 self._has_answered = True
                 raise FileNotFoundError(2, "", self.resolve(path))
             tries += 1
-            if kind not in (Kind.PASSING, Kind.UNREACHABLE) or self._gives_up(started, kind, tries):
+            if kind not in (Kind.TRANSIENT, Kind.UNREACHABLE) or self._gives_up(
+                started, kind, tries
+            ):
                 raise failures.described(self.resolve(path), kind, detail)
             _pause(pause * _JITTER.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _gives_up(self, started: float, kind: Kind, tries: int) -> bool:
         now = time.monotonic()
-        if self._given_up and started - self._given_up < _FIRST_PATIENCE_SECONDS:
-            # The requests beside the one that failed, and the tidying after it, wait no longer.
+        if self._gave_up_at and started - self._gave_up_at < _FIRST_RETRY_SECONDS:
+            # Another request has just given up, so this one, or the clean-up after it, does too.
             return True
         if kind is Kind.UNREACHABLE and not self._has_answered:
-            return now - started >= _FIRST_PATIENCE_SECONDS
+            return now - started >= _FIRST_RETRY_SECONDS
         # A long upload can use up the time in its first try.
-        if now - started < PATIENCE_SECONDS or tries < 3:
+        if now - started < RETRY_SECONDS or tries < 3:
             return False
-        self._given_up = now
+        self._gave_up_at = now
         return True
 
 
@@ -266,7 +268,7 @@ def _pause(seconds: float) -> None:
 def _restored(pickled: bytes, has_answered: bool, claim: str | None) -> Store:
     store = _shared(pickled)
     store._has_answered |= has_answered
-    return store._under(claim) if claim else store
+    return store._guarded_by(claim) if claim else store
 
 
 @lru_cache(maxsize=32)

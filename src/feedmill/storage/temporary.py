@@ -41,7 +41,7 @@ class TemporaryFolder:
 
     @contextmanager
     def deleted_on_failure(self) -> Iterator[None]:
-        """A traceback may keep this object alive, and with it a disk full."""
+        """A traceback may keep this object alive, which would leave a full disk full."""
         try:
             yield
         except BaseException:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 _BUCKET_SCHEMES = ("s3", "gs", "gcs")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-# A secret key may hold a "/". Where there are no buckets, a port looks like the start of one.
+# A secret key may hold a "/". So where there are hosts, "host:80/" must not be taken for one.
 _USER_AT_BUCKET = re.compile(r"[^/:]*:[^@]*@(?:[^/?]*@)?|[^/?]*@")
 _USER_AT_HOST = re.compile(r"[^/:]*:(?!\d+/)[^@]*@(?:[^/?]*@)?|[^/?]*@")
 # Any other "?" is a wildcard.
@@ -16,7 +16,7 @@ _QUERY = re.compile(r"\?[\w.%-]+=.*", re.DOTALL)
 
 @dataclass(frozen=True)
 class Uri:
-    """Empty parts are absent. Joined as they are, they give the text back."""
+    """Each part keeps its separators, so joining them gives the URI. A missing part is empty."""
 
     scheme: str
     user: str

@@ -1,8 +1,8 @@
 """The commit protocol. docs/stored-formats.md gives its steps and what each leaves behind.
 
 The invariant: every file that a write has put in the folder, or has yet to delete from it, is
-named in the manifest or the marker. So whoever comes next can always tidy up, and needs to delete
-nothing else.
+named in the manifest or in the marker, the file `_unfinished`. So the next write can always clean
+up, and needs to delete nothing else.
 """
 
 import json
@@ -48,8 +48,8 @@ class Destination:
 
         `overwrite` is the way to mend a dataset, so with it they must also match their checksums.
         """
-        found, _ = self._old(write_id, overwrite)
-        if not found or found._id != write_id or self._lacking(found):
+        found, _ = self._existing(write_id, overwrite)
+        if not found or found._id != write_id or self._missing_files(found):
             return None
         return found if not overwrite or is_sound(self.storage, self.path, found) else None
 
@@ -89,11 +89,11 @@ class Destination:
 
     def begin(self, write_id: str, *, overwrite: bool) -> Scratch:
         """Needs the lock, as do `publish` and `tidy`."""
-        (old, live), marker = self._old(write_id, overwrite), self._marker()
+        (old, live), marker = self._existing(write_id, overwrite), self._read_marker()
         owned = live | (marker.files if marker else set())
         foreign = detect.data_files(self.storage, self.path, owned)
         if foreign and overwrite:
-            owned |= self._known_by_id(write_id)
+            owned |= self._files_by_id(write_id)
             foreign = detect.data_files(self.storage, self.path, owned)
         if foreign:
             raise FeedmillError(
@@ -109,27 +109,27 @@ class Destination:
         staging = Scratch(self.storage, self._at(f"{STAGING}/{write_id}"))
         if marker and marker.id == write_id:
             self.storage.make_folder(staging.folder)
-            self._take_back(marker, staging, keep=live)
+            self._unpublish(marker, staging, keep=live)
             receipts.delete_unfinished(staging)
         elif marker:
             self._discard(marker, keep=live)
-        self._mark(_Marker(write_id, frozenset(owned)))
+        self._write_marker(_Marker(write_id, frozenset(owned)))
         self.storage.make_folder(staging.folder)
         return staging
 
     def publish(self, manifest: Manifest, staging: Scratch, moves: Mapping[str, str]) -> None:
-        marker = self._marker()
+        marker = self._read_marker()
         owned = frozenset(moves.values()) | (marker.files if marker else frozenset())
-        self._mark(_Marker(manifest._id, owned, moves))
+        self._write_marker(_Marker(manifest._id, owned, moves))
         if manifest._vocabularies:
             self.storage.make_folder(self._at(VOCAB))
         self.storage.move_all(staging.folder, self.path, moves)
         if manifest._vocabularies:
             self.storage.sync_folder(self._at(VOCAB))
         self.storage.sync_folder(self.path)
-        if lacking := self._lacking(manifest):
+        if missing := self._missing_files(manifest):
             raise FeedmillError(
-                f"{self.name} does not hold {listed(lacking)} as written.\n"
+                f"{self.name} does not hold {listed(missing)} as written.\n"
                 "Make sure that nothing else changes the folder, then run the same call again."
             )
         # The manifest goes last: a reader that finds it may trust every shard it names.
@@ -138,27 +138,27 @@ class Destination:
 
     def tidy(self, manifest: Manifest) -> None:
         """Leaves `manifest`'s dataset in the folder, and nothing else that a write put there."""
-        if marker := self._marker():
+        if marker := self._read_marker():
             self._delete_all_but(marker, set(manifests.sizes_of_files(manifest)))
-            # The deletions must last before the only record of them goes.
+            # The deletions must be durable before the marker, the only record of them, is deleted.
             self.storage.sync_folder(self.path)
             self.storage.delete(self._at(MARKER))
 
     def _at(self, name: str) -> str:
         return f"{self.path}/{name}"
 
-    def _old(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
+    def _existing(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
         """The manifest in the folder, and its dataset's files."""
         try:
             old = manifests.load(self.storage, self.path, self.name)
         except DamagedManifest:
-            if not overwrite or not (files := self._known_by_id(write_id)):
+            if not overwrite or not (files := self._files_by_id(write_id)):
                 raise
             return None, files
         return old, set(manifests.sizes_of_files(old)) if old else set()
 
-    def _known_by_id(self, write_id: str) -> set[str]:
-        """For a manifest that is lost or damaged: this write's files, and those of its own id."""
+    def _files_by_id(self, write_id: str) -> set[str]:
+        """For a lost or damaged manifest: files named with this write's id, or one in its text."""
         text = (self.storage.read_if_present(self._at(MANIFEST)) or b"").decode("latin-1")
         names = filter(None, map(_OWN_NAME.fullmatch, self._sizes(True)))
         return {name[0] for name in names if name[1] == write_id or name[1] in text}
@@ -169,12 +169,12 @@ class Destination:
             sizes[f"{VOCAB}/{info.base_name}"] = info.size
         return sizes
 
-    def _lacking(self, manifest: Manifest) -> list[str]:
+    def _missing_files(self, manifest: Manifest) -> list[str]:
         found = self._sizes(bool(manifest._vocabularies))
         wanted = manifests.sizes_of_files(manifest)
         return [name for name, size in wanted.items() if found.get(name) != size]
 
-    def _take_back(self, marker: _Marker, staging: Scratch, keep: set[str]) -> None:
+    def _unpublish(self, marker: _Marker, staging: Scratch, keep: set[str]) -> None:
         """Undoes a publication that was cut short, so that its shards are found and reused."""
         if not marker.moves:
             return
@@ -206,11 +206,11 @@ class Destination:
             if inside <= {naming}:
                 self.storage.delete_folder(info.path)
 
-    def _mark(self, marker: _Marker) -> None:
+    def _write_marker(self, marker: _Marker) -> None:
         content = {"id": marker.id, "files": sorted(marker.files), "moves": marker.moves}
         self.storage.replace(self._at(MARKER), json.dumps(content).encode())
 
-    def _marker(self) -> _Marker | None:
+    def _read_marker(self) -> _Marker | None:
         content = self.storage.read_if_present(self._at(MARKER))
         if content is None:
             return None

@@ -30,7 +30,7 @@ class Limit:
     """What each row takes that does not count towards `bytes`."""
 
     def room(self, rows: Rows, held_rows: int, held_bytes: int) -> int:
-        """How many of `rows` a shard that holds so much already can take."""
+        """How many of `rows` fit in a shard that already has `held_rows` and `held_bytes`."""
         counted = rows.offsets
         if self.uncounted_row_bytes:
             counted = counted - self.uncounted_row_bytes * np.arange(len(counted))

@@ -1,4 +1,4 @@
-"""Files with names of a recipe's choosing and no manifest, beside whatever a folder holds."""
+"""Writes files that a recipe names, with no manifest, and leaves the folder's other files alone."""
 
 import secrets
 from collections.abc import Iterable

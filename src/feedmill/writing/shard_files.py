@@ -1,4 +1,4 @@
-"""Writes blocks into shard files, sealing them on the pool."""
+"""Writes blocks into shard files. The pool finishes each block first, as by compressing it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing

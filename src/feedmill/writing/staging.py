@@ -32,11 +32,11 @@ def record_shard(
 def record_end(
     staging: Scratch, task: int, shards: int, rows: int, warnings: WarningCounts
 ) -> None:
-    receipts.put(staging, f"{task}.done", {"shards": shards, "rows": rows, "tallies": warnings})
+    receipts.put(staging, f"{task}.done", {"shards": shards, "rows": rows, "warnings": warnings})
 
 
 def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts, bool]:
-    """The task's first shards that are still whole, its warning counts, and if those are all."""
+    """The task's leading shards that are intact, its warning counts, and whether it finished."""
     found: list[Finished] = []
     rows, counted = 0, []
     # Two attempts cut their shards at different rows if a map's results vary.
@@ -48,5 +48,5 @@ def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts,
         rows, counted = rows + receipt["rows"], receipt.get("counted", [])
     end = receipts.get(staging, f"{task}.done")
     if (end.get("shards"), end.get("rows")) == (len(found), rows):
-        return found, end["tallies"], True
+        return found, end["warnings"], True
     return found, dict.fromkeys(counted, (0, 0)), False
