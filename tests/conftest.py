@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,14 @@ def tf():
 def forked():
     with forking.server() as run:
         yield run
+
+
+@pytest.fixture
+def ram_path():
+    """As tmp_path, for a test that would wait for a disk to make and delete many tiny files."""
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=in_memory) as folder:
+        yield Path(folder).resolve()
 
 
 @pytest.fixture(params=["portable", "crc", "avx2", "avx512"])

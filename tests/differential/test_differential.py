@@ -48,7 +48,9 @@ def opened(rng, table, folder):
 
 
 @pytest.mark.filterwarnings("ignore:(TFRecord stores floats|NaN or Infinity was written)")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [*SEEDS[:25], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[25:])]
+)
 def test_steps_and_formats_agree_with_plain_python(seed, tmp_path, monkeypatch, tf):
     rng = random.Random(seed)
     if is_large := seed % 100 == 99:

@@ -96,15 +96,21 @@ def uses(rows, folder):
         yield lambda: rows.cast({"c": target}).to_arrow().validate(full=True)  # noqa: B023
 
 
-@pytest.mark.parametrize("wrap", [None, in_struct, in_list, in_map, in_fixed_size])
+WRAPS = [
+    pytest.param(wrap, marks=pytest.mark.slow)
+    for wrap in (in_struct, in_list, in_map, in_fixed_size)
+]
+
+
+@pytest.mark.parametrize("wrap", [None, *WRAPS])
 @pytest.mark.parametrize("name", RARE)
-def test_a_rare_type_is_kept_or_refused(name, wrap, tmp_path, feedmill):
+def test_a_rare_type_is_kept_or_refused(name, wrap, ram_path, feedmill):
     array = wrap(RARE[name]) if wrap else RARE[name]
     table = pa.table({"id": range(ROWS - 2), "c": pa.chunked_array([array[1:3], array[4:]])})
     has_values = name != "twin fields"
     expected = rows_of(table) if has_values else None
     rows = fm.read(table)
-    for use in uses(rows, tmp_path):
+    for use in uses(rows, ram_path):
         try:
             result = use()
             found = result and result.to_arrow()
@@ -114,17 +120,17 @@ def test_a_rare_type_is_kept_or_refused(name, wrap, tmp_path, feedmill):
             assert rows_of(found).items() <= expected.items()
     for form in COMPRESSIONS:
         try:
-            rows.write(tmp_path / form, format=form)
+            rows.write(ram_path / form, format=form)
         except fm.FeedmillError:
-            assert not (tmp_path / form / "_manifest.json").exists()
+            assert not (ram_path / form / "_manifest.json").exists()
             continue
-        found = fm.read(tmp_path / form).to_arrow()
+        found = fm.read(ram_path / form).to_arrow()
         assert found.schema == rows.schema
         # TFRecord reads a struct of nulls as null.
         if has_values and (form, wrap) != ("tfrecord", in_struct):
             assert rows_of(found) == expected, form
     for command in (["head"], ["head", "--json"], ["inspect"], ["verify"]):
-        assert feedmill(*command, tmp_path / "arrow")[0] == 0, command
+        assert feedmill(*command, ram_path / "arrow")[0] == 0, command
 
 
 ODD_NAMES = [
@@ -148,7 +154,7 @@ ODD_NAMES += ["__index_level_0__", "key=1", "x" * 70_000]
 
 
 @pytest.mark.parametrize("form", COMPRESSIONS)
-def test_an_odd_name_is_kept_or_refused(form, tmp_path):
+def test_an_odd_name_is_kept_or_refused(form, ram_path):
     kept = 0
     for number, name in enumerate(ODD_NAMES):
         tables = [
@@ -157,7 +163,7 @@ def test_an_odd_name_is_kept_or_refused(form, tmp_path):
             {"z": [1], name: [2]},
         ]
         for table in map(pa.table, tables):
-            dest = tmp_path / f"{number}-{kept}"
+            dest = ram_path / f"{number}-{kept}"
             try:
                 fm.read(table).write(dest, format=form)
             except fm.FeedmillError:

@@ -52,7 +52,7 @@ def test_a_state_that_misses_the_workers_batches_is_warned_of(files):
 
 
 @pytest.mark.filterwarnings("ignore:counting the rows")
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_hdf5_through_steps_works_in_workers_of_either_kind(tmp_path, ids, start):
     fm.read(pa.table({"id": range(50), "x": range(50)})).write(tmp_path / "h", format="hdf5")
     dataset = fm.read(tmp_path / "h").cast({"id": "int32"}).fill_null({"id": 0}).hash("x")
@@ -93,6 +93,7 @@ def test_images_are_decoded_in_transform(tmp_path):
     assert all(images[:, 0, 0, 0].tolist() == shade.tolist() for images, shade in batches)
 
 
+@pytest.mark.slow
 def test_lightning_trains_and_resumes_in_the_middle_of_an_epoch(files, ids, tmp_path):
     import lightning
 

@@ -111,6 +111,7 @@ def test_packs_for_one_rank_have_a_lane_for_each_rank(tmp_path):
     assert load(write_packs(tmp_path, 1), 4, rank=0, world_size=2).state_dict()["lanes"] == 2
 
 
+@pytest.mark.slow
 def test_dist_ratios_of_what_32_ranks_are_given_stay_as_low_as_the_plans(shared_data, tmp_path):
     sizes = fm.read(shared_data / "lengths" / "omnibal_internvl_4sets.parquet")
     capacity = {"token_num": 4096, "vit_num": 10}

@@ -45,6 +45,7 @@ def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.slow
 def test_minilm_gives_the_cosine_promised():
     sentence = "The quick brown fox — «naïve» 狐 🦊 — jumps over 13 lazy dogs. "
     given = ["", " ", "\0", *(sentence[start:] * (start % 5 + 1) for start in range(24))]

@@ -69,6 +69,7 @@ def test_words_give_the_ids_of_whole_texts(tmp_path, splits, has_extras):
     check(tokenizer, tmp_path, [*texts(2000), "\u212a.", "a=\u0338"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [SMOL, "openai-community/gpt2", "FacebookAI/roberta-base"])
 def test_real_tokenizers_go_by_words(tmp_path, model):
     tokenizer = saved_tokenizer.load(model).build()

@@ -11,6 +11,8 @@ from PIL import Image
 import feedmill as fm
 from tests.tables import every_type
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 320, "height": 640}
 HOSTILE = [
     "<script>document.title='run'</script>",

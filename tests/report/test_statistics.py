@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -32,12 +33,17 @@ def in_pieces(values, kind, cut):
     return pa.chunked_array([array[:cut], array[cut:]])
 
 
+@cache
+def integers(kind):
+    low, high = int(np.iinfo(kind).min), int(np.iinfo(kind).max)
+    edges = st.integers(low, low + 9) | st.integers(high - 9, high)
+    return st.lists(st.integers(low, high) | edges | st.none()).filter(any)
+
+
 @pytest.mark.parametrize("kind", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
 @given(data=st.data())
 def test_integers_are_exact_over_their_whole_range(profile, kind, data):
-    low, high = int(np.iinfo(kind).min), int(np.iinfo(kind).max)
-    edges = st.integers(low, low + 9) | st.integers(high - 9, high)
-    values = data.draw(st.lists(st.integers(low, high) | edges | st.none()).filter(any))
+    values = data.draw(integers(kind))
     present = [value for value in values if value is not None]
     entry = profile(in_pieces(values, kind, 3))
     assert picked(entry, "min max distinct") == (min(present), max(present), len(set(present)))

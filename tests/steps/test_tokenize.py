@@ -45,6 +45,7 @@ def configure(folder, **config):
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [GPT2, T5, SAVED_TO_CUT_AND_PAD, "FacebookAI/roberta-base"])
 def test_ids_equal_transformers_and_are_never_cut_or_padded(model):
     found = ids_of(TEXTS, model)

@@ -49,6 +49,7 @@ def test_ids_go_by_count_and_then_by_value(kind, data, min_count, max_size):
     assert found == by_counter(values, min_count, max_size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [False, True])
 def test_many_values_get_the_ids_that_polars_gives(tmp_path, text):
     # Enough that some share the 32 bits of hash that the table keeps.

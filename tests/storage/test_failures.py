@@ -46,6 +46,7 @@ def first_try_fails(fault):
     return each
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, 500, "cut", "lost"])
 def test_a_write_rides_out_a_failure_of_every_request(bucket, tmp_path, fault):
     filesystem, dest = without_retries(bucket.proxy.port), f"{bucket.name}/out"
@@ -68,6 +69,7 @@ def test_an_upload_in_parts_starts_again_when_a_part_fails(bucket):
     assert fm.read(bucket / "out").to_arrow().equals(table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, "cut", "lost"])
 @pytest.mark.parametrize("amazon_retries", [False, True])
 def test_the_loader_rides_out_failures_with_every_row_once(bucket, fault, amazon_retries):

@@ -50,6 +50,7 @@ def test_a_file_system_with_folders(tmp_path, kind):
         assert contents(tmp_path / "data/out") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pyarrow", "subtree", "s3fs"])
 def test_s3_through_a_file_system(bucket, tmp_path, kind):
     filesystem, folder = bucket.direct, f"{bucket.name}/data"
@@ -75,6 +76,7 @@ def test_s3fs_sees_what_others_have_changed_and_makes_no_bucket(bucket, tmp_path
         fm.read(NEW).write("no-such-bucket/x", filesystem=filesystem)
 
 
+@pytest.mark.slow
 def test_googles_store_on_an_emulator(tmp_path):
     if reason := servers.missing("gcp_storage_emulator"):
         pytest.skip(f"the emulator {reason}")
@@ -92,11 +94,11 @@ def test_googles_store_on_an_emulator(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("for_good", [False, True])
-def test_each_request_to_a_file_system_may_fail(tmp_path, monkeypatch, for_good):
-    filesystem = DirFileSystem(str(tmp_path), fsspec.filesystem("file"))
-    dataset = fm.read(write_parquet(tmp_path / "in.parquet", NEW, 30))
-    dataset.write(tmp_path / "clean", shards=2)
-    fm.read(OLD).write(tmp_path / "old")
+def test_each_request_to_a_file_system_may_fail(ram_path, monkeypatch, for_good):
+    filesystem = DirFileSystem(str(ram_path), fsspec.filesystem("file"))
+    dataset = fm.read(write_parquet(ram_path / "in.parquet", NEW, 30))
+    dataset.write(ram_path / "clean", shards=2)
+    fm.read(OLD).write(ram_path / "old")
 
     def failing(real):
         def call(*arguments):
@@ -109,8 +111,8 @@ def test_each_request_to_a_file_system_may_fail(tmp_path, monkeypatch, for_good)
 
     requests = "info listing size read upload rename delete make_folder delete_folder"
     for first in itertools.count():
-        dest, numbers, failed = tmp_path / str(first), itertools.count(), []
-        shutil.copytree(tmp_path / "old", dest)
+        dest, numbers, failed = ram_path / str(first), itertools.count(), []
+        shutil.copytree(ram_path / "old", dest)
         options = {"shards": 2, "overwrite": True, "workers": 1, "filesystem": filesystem}
         with monkeypatch.context() as patch:
             for name in requests.split():
@@ -121,7 +123,7 @@ def test_each_request_to_a_file_system_may_fail(tmp_path, monkeypatch, for_good)
             break
         assert fm.read(dest).to_arrow() in (OLD, NEW)
         dataset.write(dest.name, **options)
-        assert contents(dest) == contents(tmp_path / "clean"), first
+        assert contents(dest) == contents(ram_path / "clean"), first
     assert first > 40
 
 

@@ -125,7 +125,7 @@ def test_the_loader_keeps_more_pieces_in_flight_than_it_has_workers(bucket):
     assert bucket.proxy.most_at_once >= 8
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_a_dataloaders_workers_have_connections_of_their_own(bucket, start):
     from torch.utils.data import DataLoader
 

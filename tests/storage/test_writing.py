@@ -96,6 +96,7 @@ def test_a_destination_that_would_harm_other_data_is_refused(bucket, dest, probl
     assert [*bucket.sizes("in"), *bucket.sizes("other")] == ["x.parquet", "y.parquet"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("over_old", [False, True])
 def test_the_store_may_stop_at_each_change(bucket, source, tmp_path, over_old):
     def write(dest):
@@ -162,6 +163,7 @@ def test_damage_in_a_store_is_found_and_an_overwrite_mends_it(bucket, format):
     assert fm.read(bucket / "out").to_arrow().equals(NEW)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "ending"), [("PUT", ".shard"), ("COPY", ".parquet")])
 def test_a_killed_writer_resumes_at_once(bucket, source, tmp_path, feedmill, kind, ending):
     fm.read(OLD).write(bucket / "out")

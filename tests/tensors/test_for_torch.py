@@ -60,7 +60,7 @@ def test_a_filter_may_leave_some_rows_or_none(dataset):
     assert list(dataset.filter(pc.field("x") > 99).to_torch()) == []
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_share_the_file_and_leave_it_to_its_owner(dataset, start, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     rows = dataset.select("id").map(lambda batch: batch).to_torch()

@@ -64,6 +64,7 @@ def test_row_groups_of_different_widths_mix_in_one_batch(tmp_path):
     assert matrix.tolist() == [[value, -value] for value in values[ids]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", DTYPES)
 def test_stack_converts_exactly_or_refuses(instructions, source):
     values = [value for value in EDGES if holds(source, value)]

@@ -70,17 +70,17 @@ def what_a_reader_sees(dest):
 @pytest.mark.parametrize("for_good", [False, True])
 @pytest.mark.parametrize("options", [{"shards": 3}, {"shard_size": 200}])
 @pytest.mark.parametrize("over_old", [False, True])
-def test_each_storage_call_may_fail(source, tmp_path, for_good, options, over_old):
+def test_each_storage_call_may_fail(source, ram_path, for_good, options, over_old):
     def write(dest):
         return fm.read(source).write(dest, overwrite=True, workers=1, **options)
 
-    write(tmp_path / "clean")
-    fm.read(OLD).write(tmp_path / "old", shards=2)
-    dest, clean, seen = tmp_path / "out", contents(tmp_path / "clean"), []
+    write(ram_path / "clean")
+    fm.read(OLD).write(ram_path / "old", shards=2)
+    dest, clean, seen = ram_path / "out", contents(ram_path / "clean"), []
     for first in itertools.count():
         shutil.rmtree(dest, ignore_errors=True)
         if over_old:
-            shutil.copytree(tmp_path / "old", dest)
+            shutil.copytree(ram_path / "old", dest)
         with pytest.MonkeyPatch.context() as patch:
             failed = fail_storage(patch, first, for_good=for_good)
             try:
@@ -98,12 +98,12 @@ def test_each_storage_call_may_fail(source, tmp_path, for_good, options, over_ol
     assert in_turn == (["old", "new"] if over_old else ["nothing", "unfinished", "new"])
 
 
-def test_another_write_tidies_up_after_a_failure_at_any_call(source, tmp_path):
+def test_another_write_tidies_up_after_a_failure_at_any_call(source, ram_path):
     other = numbered(7, start=900)
-    fm.read(other).write(tmp_path / "clean")
-    fm.read(OLD).write(tmp_path / "old", shards=2)
+    fm.read(other).write(ram_path / "clean")
+    fm.read(OLD).write(ram_path / "old", shards=2)
     for first in itertools.count():
-        dest = shutil.copytree(tmp_path / "old", tmp_path / str(first))
+        dest = shutil.copytree(ram_path / "old", ram_path / str(first))
         with pytest.MonkeyPatch.context() as patch:
             fail_storage(patch, first, for_good=True)
             try:
@@ -113,7 +113,7 @@ def test_another_write_tidies_up_after_a_failure_at_any_call(source, tmp_path):
                 pass
         with warnings.catch_warnings(action="ignore", category=fm.FeedmillWarning):
             fm.read(other).write(dest, overwrite=True)
-        assert contents(dest) == contents(tmp_path / "clean")
+        assert contents(dest) == contents(ram_path / "clean")
     assert first > 30
 
 

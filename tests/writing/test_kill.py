@@ -77,6 +77,7 @@ def paused(source, tmp_path):
     process.communicate()
 
 
+@pytest.mark.slow
 def test_killed_write_resumes_without_redoing_finished_shards(source, paused, tmp_path, feedmill):
     arguments = command(source, tmp_path / "out")[3:]
     status, _, error = feedmill(*arguments)
@@ -97,6 +98,7 @@ def test_killed_write_resumes_without_redoing_finished_shards(source, paused, tm
     assert fm.read(tmp_path / "out").to_arrow().equals(numbered(300_000))
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_with_130_and_no_traceback(paused, tmp_path):
     paused.send_signal(signal.SIGINT)
     paused.send_signal(signal.SIGCONT)
@@ -105,6 +107,7 @@ def test_ctrl_c_exits_with_130_and_no_traceback(paused, tmp_path):
     assert what_a_reader_sees(tmp_path / "out") == "unfinished"
 
 
+@pytest.mark.slow
 def test_a_real_limit_on_space_is_reported_and_publishes_nothing(source, tmp_path):
     process = subprocess.run(
         command(source, tmp_path / "out"),

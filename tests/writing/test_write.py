@@ -99,6 +99,7 @@ def large_source(tmp_path_factory):
     return write_parquet(tmp_path_factory.mktemp("large") / "in.parquet", table, 23_456)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", [*FORMATS, "tfrecord.gz"])
 @pytest.mark.parametrize("options", [{"shards": 1}, {"shards": 5}, {"shard_size": "1MB"}])
 def test_bytes_do_not_depend_on_the_workers(large_source, tmp_path, monkeypatch, format, options):

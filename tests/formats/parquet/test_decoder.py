@@ -181,9 +181,10 @@ def test_a_page_of_another_size_than_its_header_says_is_not_padded_or_cut(name, 
     assert page is None or len(page) == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "snappy"])
-def test_damage_anywhere_gives_an_error_or_what_pyarrow_gives(tmp_path, compression):
-    random, path = np.random.default_rng(0), tmp_path / "t.parquet"
+def test_damage_anywhere_gives_an_error_or_what_pyarrow_gives(ram_path, compression):
+    random, path = np.random.default_rng(0), ram_path / "t.parquet"
     table = random_table(random, 30, [pa.int64(), pa.int32(), pa.binary()] * 2)
     pq.write_table(table, path, compression=compression, store_schema=False)
     sound, outcomes = path.read_bytes(), set()

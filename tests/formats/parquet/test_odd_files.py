@@ -117,10 +117,11 @@ def stored_values(table):
     return [column.cast(kind).to_pylist() for column, kind in zip(table, kinds, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("compression", ["none", "snappy", "zstd", "gzip"])
 def test_a_changed_field_page_or_bit_gives_pyarrows_values_or_an_error(
-    tmp_path, compression, version
+    ram_path, compression, version
 ):
     outcomes = Counter()
     for seed in range(TRIALS):
@@ -137,7 +138,7 @@ def test_a_changed_field_page_or_bit_gives_pyarrows_values_or_an_error(
             parts.footer[6] = BINARY, OLD_ARROW
         sound = stored_values(table)
         damage(random, parts)
-        path = parts.save(tmp_path / "t.parquet")
+        path = parts.save(ram_path / "t.parquet")
         try:
             ours = stored_values(fm.read(path).to_arrow())
         except fm.FeedmillError as error:

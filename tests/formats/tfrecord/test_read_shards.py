@@ -171,6 +171,7 @@ def tables(draw):
     return pa.table(dict(sorted(arrays.items())))
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(tables(), st.sampled_from(["auto", "sequence"]))
 def test_any_table_reads_back_as_it_was(table, record):
