@@ -35,14 +35,19 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+def _group(item):
+    """Tests that share a costly import, or else a file, run in one process."""
+    costly = (name for name in ("forked", "tf") if name in item.fixturenames)
+    return next(costly, item.nodeid.partition("::")[0])
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures, and so a process. Slow files go first, so none ends late."""
-    groups = {item: "forked" if "forked" in item.fixturenames else item.path for item in items}
-    slow = {groups[item] for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: groups[item] not in slow)
+    # Slow groups go first, so that all the processes end together.
+    slow = {_group(item) for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: _group(item) not in slow)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(os.path.relpath(groups[item])))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 
 def pytest_collection_finish():

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 @each_page
 @pytest.mark.filterwarnings("ignore::feedmill.FeedmillWarning")
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ def opened(rng, table, folder):
 
 @pytest.mark.filterwarnings("ignore:(TFRecord stores floats|NaN or Infinity was written)")
 @pytest.mark.parametrize(
-    "seed", [*SEEDS[:25], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[25:])]
+    "seed", [*SEEDS[:20], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[20:])]
 )
 def test_steps_and_formats_agree_with_plain_python(seed, tmp_path, monkeypatch, tf):
     rng = random.Random(seed)

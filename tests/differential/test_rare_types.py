@@ -153,6 +153,7 @@ ODD_NAMES = [
 ODD_NAMES += ["__index_level_0__", "key=1", "x" * 70_000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", COMPRESSIONS)
 def test_an_odd_name_is_kept_or_refused(form, ram_path):
     kept = 0

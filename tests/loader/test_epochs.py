@@ -73,6 +73,7 @@ def test_a_step_holds_the_same_rows_on_any_world_size(files, ids):
     assert steps(1) == steps(2) == steps(3) == steps(4) == steps(8)
 
 
+@pytest.mark.slow
 def test_any_workers_and_a_cache_give_the_same_batches(files, ids):
     folder = files(90, 3, 150, 62, group=16)
 

@@ -106,6 +106,7 @@ def test_the_default_window_fits_512_mb_whatever_the_width(column, row_bytes):
     assert window * row_bytes == pytest.approx(512e6, rel=0.02)
 
 
+@pytest.mark.slow
 def test_memory_is_given_back_as_the_epochs_go(files):
     loader = load(files(2_000_000, group=2000), 2000, shuffle=True, window=20_000, workers=2)
     before = pa.total_allocated_bytes()

@@ -166,6 +166,7 @@ def test_missing_weights_are_an_error_only_if_the_output_needs_them(plain, tmp_p
         embedded(TEXTS, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

@@ -56,6 +56,7 @@ def check(tokenizer, folder, some):
     assert ids_of(some, folder) == [each.ids for each in tokenizer.encode_batch(some)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_extras", [False, True])
 @pytest.mark.parametrize("splits", SPLITS.values(), ids=SPLITS)
 def test_words_give_the_ids_of_whole_texts(tmp_path, splits, has_extras):

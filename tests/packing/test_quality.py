@@ -32,6 +32,7 @@ def test_internvl_packs_near_the_bound_into_even_steps(shared_data, tiles, token
     assert pairs_met_again(list(plan), packs) < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capacity", [2048, 4096, 32_768])
 def test_chats_pack_as_well_as_best_fit_and_meet_others_each_epoch(shared_data, capacity):
     tokens = lengths(shared_data, "openchat_v1")["tokens"]

@@ -40,6 +40,7 @@ def integers(kind):
     return st.lists(st.integers(low, high) | edges | st.none()).filter(any)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
 @given(data=st.data())
 def test_integers_are_exact_over_their_whole_range(profile, kind, data):

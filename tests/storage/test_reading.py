@@ -53,6 +53,7 @@ def test_arrow_shards_keep_every_type(bucket, dictionary):
     assert fm.read(bucket / "out").to_arrow().equals(table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "x.arrow", "misnamed.csv"])
 def test_files_of_many_fetches_read_whole(bucket, name):
     table, content = numbered(400_000), io.BytesIO()
@@ -66,6 +67,7 @@ def test_files_of_many_fetches_read_whole(bucket, name):
     assert kinds(bucket.proxy.taken())["GET"] < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "compression"),
     [

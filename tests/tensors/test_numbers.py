@@ -34,6 +34,7 @@ def holds(dtype, value):
     return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [1, 3, 8, 16, 17, 45])
 def test_every_bit_survives_at_every_width(instructions, columns):
     random = np.random.default_rng(columns)

@@ -30,6 +30,7 @@ fm.read(source).write(dest, shards=3, overwrite=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "nth", "seen"),
     [

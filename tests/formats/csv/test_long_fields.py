@@ -6,6 +6,7 @@ import pytest
 import feedmill as fm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_long_fields_read_whole_wherever_their_block_is_cut(tmp_path, ending):
     draw, parts = random.Random(0), ["\r\n", "\r\n", "\n", '"', ",", "é", "\ufeff", "word "]

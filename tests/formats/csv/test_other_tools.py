@@ -38,6 +38,7 @@ def written(table, folder, **options):
     return folder / manifest.shards[0].name
 
 
+@pytest.mark.slow
 @given(ROWS, st.sampled_from(",;\t|"), st.sampled_from(DIALECTS), st.integers(8, 200))
 def test_what_python_writes_reads_back_wherever_blocks_end(csv_file, rows, delimiter, way, size):
     text = io.StringIO()
@@ -77,6 +78,7 @@ def test_what_pandas_writes_reads_as_its_frame(csv_file):
     assert german.to_pylist() == expected
 
 
+@pytest.mark.slow
 @given(rows=ROWS)
 def test_our_csv_reads_back_in_python_pyarrow_and_pandas(tmp_path_factory, rows):
     table = pa.table([*map(list, zip(*rows, strict=True))], NAMES)

@@ -41,6 +41,7 @@ def written(table, folder, **options):
     return folder / manifest.shards[0].name
 
 
+@pytest.mark.slow
 @given(ROWS, st.booleans(), st.booleans(), st.integers(8, 300))
 def test_what_python_writes_reads_back_wherever_blocks_end(json_file, rows, array, ascii, size):
     lines = (json.dumps(row, ensure_ascii=ascii) for row in rows)
@@ -49,6 +50,7 @@ def test_what_python_writes_reads_back_wherever_blocks_end(json_file, rows, arra
     assert table.to_pylist() == rows
 
 
+@pytest.mark.slow
 @given(rows=ROWS)
 def test_our_lines_read_back_in_python_and_here(tmp_path_factory, rows):
     table = pa.Table.from_pylist(rows)

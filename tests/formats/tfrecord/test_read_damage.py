@@ -84,6 +84,7 @@ def test_an_absurd_length_with_a_sound_checksum_allocates_nothing_large(path, wr
     assert pa.default_memory_pool().total_bytes_allocated() - before < 1 << 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [gzip.compress, zlib.compress])
 def test_a_cut_anywhere_in_a_compressed_file_is_told_even_in_the_trailer(path, wrap):
     stored = wrap(SOUND)
@@ -94,6 +95,7 @@ def test_a_cut_anywhere_in_a_compressed_file_is_told_even_in_the_trailer(path, w
         assert salvaged(path)[0] == list(range(whole))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [gzip.compress, zlib.compress])
 def test_a_flipped_bit_in_a_compressed_file_never_alters_a_row(path, wrap):
     stored = wrap(SOUND)

@@ -140,6 +140,7 @@ def tables_with_features(draw):
     return pa.table(columns).slice(start), expected[start:]
 
 
+@pytest.mark.slow
 @given(tables_with_features())
 def test_any_table_parses_back_to_its_values(parse, instructions, case):
     table, expected = case
@@ -302,6 +303,7 @@ def test_examples_warns_before_the_first_row_that_loses_precision():
         assert type(next(fm.read(pa.table({"x": [0.1]})).examples())) is bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compression", "level"), [("gzip", None), ("gzip", 6), ("zlib", None)])
 def test_a_compressed_shard_is_one_stream_with_places_to_start(
     records, tmp_path, compression, level
