@@ -1,6 +1,7 @@
 """Plain text: each line is a row, blank ones too, in the column `text`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,10 +22,6 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
     surveys = blocks.survey_all(inputs, options, _survey, enough)
     notices.warn_of_files((survey, {}) for survey in surveys)
     return [Scan(_SCHEMA, survey.pieces(1, _parse)) for survey in surveys]
-
-
-def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
-    return blocks.first_rows(_SCHEMA, scan([source], options, rows)[0].pieces, rows)
 
 
 def warn_of_table(source: Input, options: ReadOptions) -> None:
@@ -71,7 +68,7 @@ FORMAT = Format(
     "text",
     (".txt",),
     scan,
-    sample=sample,
+    sample=partial(blocks.sample, scan),
     warn_of_guess=warn_of_table,
     read_options=frozenset({"encoding", "on_error"}),
 )

@@ -1,8 +1,11 @@
 """CSV, with any separator."""
 
+from functools import partial
+
 from feedmill.formats.byte_rows import LEVELS
 from feedmill.formats.contract import Format
 from feedmill.formats.csv import reader, shards
+from feedmill.formats.plaintext import blocks
 
 FORMAT = Format(
     "csv",
@@ -10,7 +13,7 @@ FORMAT = Format(
     reader.scan,
     open_shard=shards.open_shard,
     writer=shards.make_writer,
-    sample=reader.sample,
+    sample=partial(blocks.sample, reader.scan),
     read_options=frozenset(
         {"delimiter", "header", "names", "encoding", "null_values", "on_error"}
         | {"skip_rows", "decimal", "thousands", "quoting", "date_format", "keep_blank_rows"}

@@ -60,11 +60,6 @@ def scan(
     return scans
 
 
-def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
-    [found] = scan([source], options, rows)
-    return blocks.first_rows(found.schema, found.pieces, rows)
-
-
 def _together(files: Sequence[SurveyedFile]) -> dict[str, Seen]:
     seen: defaultdict[str, Seen] = defaultdict(Seen)
     for file in files:

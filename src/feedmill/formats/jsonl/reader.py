@@ -78,11 +78,6 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
     return scans
 
 
-def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
-    [found] = scan([source], options, rows)
-    return blocks.first_rows(found.schema, found.pieces, rows)
-
-
 def _survey(survey: blocks.TextSurvey) -> tuple[blocks.TextSurvey, JsonLayout, Shape]:
     content, options = survey.content, survey.options
     layout = replace(

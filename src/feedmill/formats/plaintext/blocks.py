@@ -13,7 +13,7 @@ from feedmill import _native
 from feedmill.columns.sizes import BATCH_BYTES, PIECE_BYTES
 from feedmill.engines import scanning
 from feedmill.errors import FeedmillError, RowError
-from feedmill.formats.contract import Piece
+from feedmill.formats.contract import Piece, Scan
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext.content import TextContent, content_of
@@ -161,13 +161,12 @@ def survey_all(
     total = sum(source.file.size for source in inputs) if is_sized else None
 
     def each(sources: Sequence[Input], advance: progress.Advance) -> list[R]:
-        def survey(source: Input) -> R:
+        found = []
+        for source in sources:
             content = content_of(source, options.encoding)
-            found = work(TextSurvey(content, options, advance, enough_rows))
+            found.append(work(TextSurvey(content, options, advance, enough_rows)))
             content.is_undecided = False
-            return found
-
-        return [*map(survey, sources)]
+        return found
 
     if enough_rows is not None:
         return each(inputs, lambda _: None)
@@ -176,7 +175,12 @@ def survey_all(
         return [found for group in groups for found in group]
 
 
-def first_rows(schema: pa.Schema, pieces: Sequence[Piece], rows: int) -> pa.Table:
+def sample(
+    scan: Callable[..., list[Scan]], source: Input, options: ReadOptions, rows: int
+) -> pa.Table:
+    """A file's first rows, by a `scan` that stops once it has `enough`."""
+    [found] = scan([source], options, enough=rows)
+    schema, pieces = found.schema, found.pieces
     batches, left = [], rows
     for batch in (batch for piece in pieces if len(schema) for batch in piece.read(schema.names)):
         batches.append(batch)
