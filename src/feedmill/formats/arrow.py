@@ -25,14 +25,15 @@ _CONTINUATION = b"\xff\xff\xff\xff"
 _END_OF_STREAM = _CONTINUATION + bytes(4)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     """Neighbouring record batches: by number in a file, and by byte offset in a stream."""
 
     start: int
-    batches: int
-    rows: int
-    nbytes: int
+    first_row: int
+    batches: int = 0
+    rows: int = 0
+    nbytes: int = 0
 
 
 @contextmanager
@@ -62,13 +63,7 @@ def _open_shard(shard: Input, stored: Stored) -> Sequence[Piece]:
     width = stored.raw_bytes / max(1, stored.rows)
     schema = None if any(map(nested.has_dictionary, stored.schema.types)) else stored.schema
     return [
-        Piece(
-            shard.name,
-            block.first_row,
-            block.rows,
-            int(block.rows * width),
-            partial(_read_block, block, number, schema),
-        )
+        block.piece(int(block.rows * width), partial(_read_block, block, number, schema))
         for number, block in enumerate(stored_blocks(shard, stored))
     ]
 
@@ -101,19 +96,21 @@ def _scan_one(source: Input) -> Scan:
         # In a stream, a batch needs the dictionaries that came before it.
         divisible = is_file or not any(map(nested.has_dictionary, reader.schema.types))
         runs: list[_Run] = []
-        start = 0 if is_file else file.tell()
+        start, row = 0 if is_file else file.tell(), 0
         for batch in _file_batches(reader) if is_file else reader:
-            run = _Run(start, 1, len(batch), batch.get_total_buffer_size())
-            if runs and (not divisible or runs[-1].nbytes + run.nbytes <= sizes.PIECE_BYTES):
-                last = runs.pop()
-                run = _Run(
-                    last.start, last.batches + 1, last.rows + run.rows, last.nbytes + run.nbytes
-                )
-            runs.append(run)
+            nbytes = batch.get_total_buffer_size()
+            if not runs or (divisible and runs[-1].nbytes + nbytes > sizes.PIECE_BYTES):
+                runs.append(_Run(start, row))
+            runs[-1].batches += 1
+            runs[-1].rows += len(batch)
+            runs[-1].nbytes += nbytes
+            row += len(batch)
             start = start + 1 if is_file else file.tell()
         if not is_file:
             _check_stream_end(source, file, start)
-        return with_named_index(reader.schema, _pieces(source, runs, is_file))
+        read = partial(_read, source, is_file)
+        pieces = [Piece(source.name, r.first_row, r.rows, r.nbytes, partial(read, r)) for r in runs]
+        return with_named_index(reader.schema, pieces)
 
 
 def _check_stream_end(source: Input, file: pa.NativeFile, last_batch_end: int) -> None:
@@ -125,17 +122,8 @@ def _check_stream_end(source: Input, file: pa.NativeFile, last_batch_end: int) -
         )
 
 
-def _pieces(source: Input, runs: Sequence[_Run], is_file: bool) -> list[Piece]:
-    pieces, first_row = [], 0
-    for run in runs:
-        read = partial(_read, source, run, is_file)
-        pieces.append(Piece(source.name, first_row, run.rows, run.nbytes, read))
-        first_row += run.rows
-    return pieces
-
-
 def _read(
-    source: Input, run: _Run, is_file: bool, columns: Sequence[str]
+    source: Input, is_file: bool, run: _Run, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     # One batch can be a whole table, and mapping it is the only way to read a part.
     with _reading(source, mapped=run.nbytes > 8 * sizes.PIECE_BYTES * run.batches) as file:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from feedmill.formats import deflate
 from feedmill.formats.checksums import CheckedFile
-from feedmill.formats.contract import Notices, Rows, Stored
+from feedmill.formats.contract import Notices, Piece, Read, Rows, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import WriteOptions
 from feedmill.storage import Bytes
@@ -95,6 +95,9 @@ class StoredBlock(NamedTuple):
     @property
     def span_of_rows(self) -> range:
         return range(self.first_row, self.first_row + self.rows)
+
+    def piece(self, nbytes: int, read: Read) -> Piece:
+        return Piece(self.input.name, self.first_row, self.rows, nbytes, read)
 
     def as_stored(self) -> pa.Buffer:
         """The file's header is checked with its first block, as its end is with the last."""

@@ -11,6 +11,8 @@ from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.storage import Bytes
 
+Read = Callable[[Sequence[str]], Iterator[pa.RecordBatch]]
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -22,7 +24,7 @@ class Piece:
     rows: int
     nbytes: int
     """About what the rows take once decoded."""
-    read: Callable[[Sequence[str]], Iterator[pa.RecordBatch]]
+    read: Read
     """Yields at least the given columns, in batches that are cut the same way every time.
 
     It is asked for one column or more, and only for those in its file's schema. Memory stays

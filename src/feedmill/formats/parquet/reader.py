@@ -167,9 +167,7 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     pieces = []
     for group, block in enumerate(blocks):
         nbytes = max(block.raw_bytes, 4 * block.rows * len(stored.schema))
-        pieces.append(
-            Piece(shard.name, block.first_row, block.rows, nbytes, partial(read, group, nbytes))
-        )
+        pieces.append(block.piece(nbytes, partial(read, group, nbytes)))
     return pieces
 
 

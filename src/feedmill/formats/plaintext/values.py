@@ -147,10 +147,8 @@ def stored_pieces(
             raise shard.damaged(error) from error
         yield from table.to_batches()
 
-    return [
-        Piece(shard.name, block.first_row, block.rows, block.raw_bytes, partial(read, block))
-        for block in stored_blocks(shard, stored)
-    ]
+    blocks = stored_blocks(shard, stored)
+    return [block.piece(block.raw_bytes, partial(read, block)) for block in blocks]
 
 
 def refusal(column: pa.Field, format_name: str, others: str) -> FeedmillError:

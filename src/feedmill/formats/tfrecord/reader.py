@@ -59,10 +59,7 @@ def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     columns = _stored_columns(stored)
     return [
-        Piece(
-            shard.name,
-            block.first_row,
-            block.rows,
+        block.piece(
             _decoded_bytes(columns, block.rows, block.raw_bytes),
             partial(_read_block, columns, block),
         )
