@@ -36,6 +36,7 @@ class Region:
 
     input: Input
     block: range | None = None
+    first_record: int = 0
 
     @property
     def is_stream(self) -> bool:
@@ -47,22 +48,18 @@ class Region:
         return f"byte {offset:,}{' once decompressed' if self.is_stream else ''}"
 
     @contextmanager
-    def open(self, ahead: int = 0) -> Iterator[RecordContent]:
-        """`ahead` is the least that is read at a time."""
+    def open(self, ahead: int = 0, *, prefetch: bool = False) -> Iterator[RecordContent]:
+        """`ahead` is the least that is read at a time.
+
+        With `prefetch`, another thread decompresses a large file while the caller works.
+        """
         if not self.is_stream:
             yield _Plain(self.input.file, ahead)
             return
-        with closing(self._parts()) as parts:
-            yield _Stream(parts, ahead)
-
-    @contextmanager
-    def open_to_the_end(self, ahead: int) -> Iterator[RecordContent]:
-        """Like `open`, but another thread decompresses while the caller works."""
-        if not self.is_stream or self.input.file.size < ahead or self.block is not None:
-            with self.open(ahead) as content:
-                yield content
-            return
-        with closing(parallel.flattened([self._parts()], _size, ahead)) as parts:
+        parts = self._parts()
+        if prefetch and self.block is None and self.input.file.size >= ahead:
+            parts = parallel.flattened([parts], _size, ahead)
+        with closing(parts):
             yield _Stream(parts, ahead)
 
     def _parts(self) -> Generator[bytes | Break, None, None]:

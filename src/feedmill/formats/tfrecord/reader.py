@@ -1,8 +1,6 @@
 """Opens TFRecord files as pieces: other tools' after a scan, and our own from the manifest."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import pyarrow as pa
@@ -53,7 +51,8 @@ def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
         warn(skipped(damages, count))
     if not columns.schema.names:
         return pa.table({"": pa.nulls(count)}).select([])
-    return pa.Table.from_batches(_Runs(columns, region, runs)(columns.schema.names), columns.schema)
+    batches = _read_runs(columns, region, runs, columns.schema.names)
+    return pa.Table.from_batches(batches, columns.schema)
 
 
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
@@ -69,21 +68,18 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
 
 def salvage(shards: Sequence[tuple[Input, Stored]]) -> list[Scan]:
     """What is sound of our own shards. Inflating starts afresh at each block."""
-    regions: list[dict[Region, int]] = [
-        {_region(block): block.first_row for block in stored_blocks(shard, stored)}
-        if shard.compression
-        else {Region(shard): 0}
+    regions = [
+        [*map(_region, stored_blocks(shard, stored))] if shard.compression else [Region(shard)]
         for shard, stored in shards
     ]
-    firsts = {region: first for each in regions for region, first in each.items()}
-    found = survey(list(firsts), raw=True, skip=True, first_records=list(firsts.values()))
+    found = survey([region for each in regions for region in each], raw=True, skip=True)
     lost = sum(stored.rows for _, stored in shards) - found.rows
     if found.damages:
         warn(skipped(found.damages, found.rows, max(0, lost)))
     elif lost:
         warn(f"found {found.rows:,} records, and the manifest says {found.rows + lost:,}.")
     return [
-        Scan(stored.schema, _pieces(_stored_columns(stored), found, list(each)))
+        Scan(stored.schema, _pieces(_stored_columns(stored), found, each))
         for (_, stored), each in zip(shards, regions, strict=True)
     ]
 
@@ -99,7 +95,8 @@ def _laid_out(key: Identical, record: str) -> Columns:
 
 
 def _region(block: StoredBlock) -> Region:
-    return Region(block.input, range(block.offset, block.offset + max(0, block.length)))
+    stored = range(block.offset, block.offset + max(0, block.length))
+    return Region(block.input, stored, block.first_row)
 
 
 def _read_block(
@@ -129,7 +126,7 @@ def _unchecked(block: StoredBlock, region: Region) -> memoryview:
         frames = content.view(0, UNLIMITED)
         is_broken = content.pass_break() is not None
     if is_broken:
-        survey([region], raw=True, skip=False, first_records=[block.first_row])
+        survey([region], raw=True, skip=False)
     return frames
 
 
@@ -140,7 +137,8 @@ def _pieces(columns: Columns, found: RecordSurvey, regions: Sequence[Region]) ->
         for runs in _grouped(found.runs[region], whole=region.is_stream):
             rows = sum(run.rows for run in runs)
             nbytes = _decoded_bytes(columns, rows, sum(run.nbytes for run in runs))
-            pieces.append(Piece(region.input.name, row, rows, nbytes, _Runs(columns, region, runs)))
+            read = partial(_read_runs, columns, region, runs)
+            pieces.append(Piece(region.input.name, row, rows, nbytes, read))
             row += rows
     return pieces
 
@@ -157,31 +155,24 @@ def _decoded_bytes(columns: Columns, rows: int, record_bytes: int) -> int:
     return max(record_bytes, 4 * rows * len(columns.features))
 
 
-@dataclass(frozen=True)
-class _Runs:
-    """Reads runs that a scan found. Their checksums are checked again."""
+def _read_runs(
+    columns: Columns, region: Region, runs: Sequence[RecordRun], names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Those that a scan found. Their checksums are checked again."""
+    decoder = columns.decoder(names)
 
-    columns: Columns
-    region: Region
-    runs: Sequence[RecordRun]
+    def decode(frames: memoryview, run: RecordRun) -> Iterator[pa.RecordBatch]:
+        return decoder.batches(frames, run.rows, RecordPlace(region, run.first_record, run.offset))
 
-    def __call__(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        decoder = self.columns.decoder(names)
-
-        def decode(job: tuple[memoryview, RecordRun]) -> Iterator[pa.RecordBatch]:
-            frames, run = job
-            start = RecordPlace(self.region, run.first_record, run.offset)
-            return decoder.batches(frames, run.rows, start)
-
-        with self.region.open() as content:
-            streams = (decode((_frames(content, run), run)) for run in self.runs)
-            if not self.region.is_stream or len(self.runs) == 1:
-                for stream in streams:
-                    yield from stream
-                return
+    with region.open() as content:
+        streams = (decode(_frames(content, run), run) for run in runs)
+        if region.is_stream and len(runs) != 1:
             # One thread inflates while the pool decodes.
-            with closing(parallel.flattened(streams, _weight, sizes.PIECE_BYTES)) as batches:
-                yield from batches
+            weigh = pa.RecordBatch.get_total_buffer_size
+            yield from parallel.flattened(streams, weigh, sizes.PIECE_BYTES)
+        else:
+            for stream in streams:
+                yield from stream
 
 
 def _frames(content: RecordContent, run: RecordRun) -> memoryview:
@@ -189,7 +180,3 @@ def _frames(content: RecordContent, run: RecordRun) -> memoryview:
         if not content.pass_break():
             break
     return frames[: run.nbytes]
-
-
-def _weight(batch: pa.RecordBatch) -> int:
-    return int(batch.get_total_buffer_size())

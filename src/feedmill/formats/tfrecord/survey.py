@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
@@ -46,12 +47,11 @@ class RecordSurvey:
     damages: list[Damage] = field(default_factory=list)
     rows: int = 0
 
-    def add(
-        self, region: Region, walks: Iterable[Walked], *, skip: bool, first_record: int = 0
-    ) -> None:
+    def add(self, region: Region, walks: Iterable[Walked], *, skip: bool) -> None:
         """Takes the walks that cover `region`, in order."""
         rows, damages = self.rows, len(self.damages)
-        has_keys, foreign, record = False, None, first_record
+        has_keys, has_unknown_fields, record = False, False, region.first_record
+        runs = self.runs[region] = []
         for walk in walks:
             # Before damage, since it tells more: such records soon pass the limit on keys.
             _refuse_nested_examples(region, walk, record)
@@ -60,17 +60,14 @@ class RecordSurvey:
                 self.damages.append(replace(damage, place=place))
                 if not skip or damage.stop is Stop.TOO_MANY_KEYS:
                     raise self.damages[-1].error()
-            self.runs.setdefault(region, []).extend(
-                replace(run, first_record=run.first_record + record) for run in walk.runs
-            )
+            runs += [replace(run, first_record=run.first_record + record) for run in walk.runs]
             has_keys |= self._add_sightings(region, walk, record)
-            if walk.saw_unknown_field:
-                foreign = Damage(RecordPlace(region, 0, 0), Stop.MALFORMED)
+            has_unknown_fields |= walk.saw_unknown_field
             self.rows += walk.rows
             record += walk.rows + len(walk.damages)
         # Any message at all can pass for an Example with unknown fields and no features.
-        if foreign and self.rows > rows and not has_keys:
-            raise foreign.error()
+        if has_unknown_fields and self.rows > rows and not has_keys:
+            raise Damage(RecordPlace(region, 0, 0), Stop.MALFORMED).error()
         stops = {damage.stop for damage in self.damages[damages:]}
         if stops == {Stop.MALFORMED} and not has_keys:
             raise self.damages[damages].error()
@@ -115,9 +112,7 @@ def _refuse_nested_examples(region: Region, walk: Walked, record: int) -> None:
             )
 
 
-def survey(
-    regions: Sequence[Region], *, raw: bool, skip: bool, first_records: Sequence[int] = ()
-) -> RecordSurvey:
+def survey(regions: Sequence[Region], *, raw: bool, skip: bool) -> RecordSurvey:
     """Raises at the first damage, unless it is to `skip`."""
     spans = [_spans(region) for region in regions]
     total = sum(len(span) for each in spans for span in each)
@@ -129,21 +124,18 @@ def survey(
             (region, span) for region, each in zip(regions, spans, strict=True) for span in each
         )
         guesses = scanning.each(partial(_guess, walk_from), jobs, advance, together=together)
-        found = RecordSurvey(runs={region: [] for region in regions})
-        try:
-            for index, region in enumerate(regions):
-                walks = _chained(region, zip(spans[index], guesses, strict=False), walk_from)
-                first = first_records[index] if first_records else 0
-                found.add(region, walks, skip=skip, first_record=first)
-        finally:
-            guesses.close()
+        found = RecordSurvey()
+        with closing(guesses):
+            for region, each in zip(regions, spans, strict=True):
+                walks = _chained(region, zip(each, guesses, strict=False), walk_from)
+                found.add(region, walks, skip=skip)
     return found
 
 
 def _walk(
     region: Region, span: range, start: int | None, *, raw: bool, skip: bool
 ) -> Walked | None:
-    with region.open_to_the_end(sizes.BATCH_BYTES) as content:
+    with region.open(sizes.BATCH_BYTES, prefetch=True) as content:
         start = next_header(content, span.start, span.stop) if start is None else start
         if start is None:
             return None
