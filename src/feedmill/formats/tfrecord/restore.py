@@ -21,7 +21,8 @@ def column_of(kind: pa.DataType, features: Iterator[pa.Array], name: str) -> pa.
     fields = [column_of(field.type, features, f"{name}.{field.name}") for field in plain]
     absent = reduce(pc.and_, (field.is_null() for field in fields))
     mask = absent if absent.true_count else None
-    return _wrapped(pa.StructArray.from_arrays(fields, fields=list(plain), mask=mask), kind, name)
+    structs = pa.StructArray.from_arrays(fields, fields=list(plain), mask=mask)
+    return casting.cast(structs, kind, name)
 
 
 def _restored(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
@@ -31,27 +32,13 @@ def _restored(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
     if is_fixed_size(plain):
         return _fixed_size_lists(array, kind, name)
     if not nested.is_list(plain):
-        return _wrapped(_values(array, plain, name), kind, name)
+        return casting.cast(_values(array, plain, name), kind, name)
     validity, offsets = array.buffers()[:2]
     if pa.types.is_large_list(plain):
         offsets = array.offsets.cast(pa.int64()).buffers()[1]
     items = _restored(array.values, plain.value_type, name)
     lists = pa.Array.from_buffers(plain, len(array), [validity, offsets], children=[items])
-    return _wrapped(lists, kind, name)
-
-
-def _wrapped(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
-    """Undoes `nested.unwrapped`."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(kind, _wrapped(array, kind.storage_type, name))
-    if not pa.types.is_dictionary(kind):
-        return array
-    indices, values = nested.encoded(array)
-    return pa.DictionaryArray.from_arrays(
-        casting.cast(indices, kind.index_type, name),
-        _wrapped(values, kind.value_type, name),
-        ordered=kind.ordered,
-    )
+    return casting.cast(lists, kind, name)
 
 
 def _fixed_size_lists(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
@@ -82,7 +69,7 @@ def _fixed_size_lists(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array
         validity = None if depth else array.buffers()[0]
         plain, length = nested.unwrapped_type(levels[depth]), len(array) * counts[depth]
         lists = pa.Array.from_buffers(plain, length, [validity], children=[items])
-        items = _wrapped(lists, levels[depth], name)
+        items = casting.cast(lists, levels[depth], name)
     return items
 
 
