@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import pyarrow as pa
 
@@ -13,7 +12,7 @@ from feedmill.columns import invalid, nested, sizes
 from feedmill.errors import FeedmillError, listed
 from feedmill.formats import columnar
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import CUT, Format, Piece, Rows, Scan, Stored
+from feedmill.formats.contract import CUT, Format, Piece, Scan, ShardFile, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.formats.stored_index import with_named_index
@@ -151,17 +150,9 @@ class _Writer(columnar.ColumnarWriter):
     suffix = ".arrow"
     block_bytes = sizes.PIECE_BYTES
 
-    def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
-        super().__init__(schema)
-        self._schema = schema
-        self._options = options
-
     def needs_check(self, kind: pa.DataType) -> bool:
         # Reading takes an invalid value for damage, so none may be written.
         return nested.is_text(kind) or invalid.is_possible(kind)
-
-    def seal(self, parts: Sequence[Rows]) -> pa.Table:
-        return columnar.joined(parts)
 
     def new_shard(self, scratch_folder: str) -> "_Shard":
         return _Shard(self._schema, self._options)
@@ -185,7 +176,7 @@ class _Collector(io.RawIOBase):
         return buffers
 
 
-class _Shard:
+class _Shard(ShardFile):
     def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
         codec = options.compression and pa.Codec(options.compression, options.compression_level)
         ipc_options = pa.ipc.IpcWriteOptions(compression=codec, emit_dictionary_deltas=True)
@@ -194,11 +185,7 @@ class _Shard:
         self._encoded = [field.name for field in schema if nested.has_dictionary(field.type)]
         self._previous: pa.Table | None = None
 
-    def begin(self) -> Sequence[Bytes]:
-        return []
-
-    def append(self, block: object) -> Sequence[Bytes]:
-        table = cast(pa.Table, block)
+    def append(self, table: pa.Table) -> Sequence[Bytes]:
         if self._encoded and self._previous is not None:
             # A file's dictionaries may grow, but never change.
             table = pa.concat_tables([self._previous, table])
@@ -221,9 +208,6 @@ class _Shard:
     def end(self) -> Sequence[Bytes]:
         self._writer.close()
         return self._collector.drain()
-
-    def close(self) -> None:
-        pass
 
 
 def _recognises(head: bytes) -> bool:

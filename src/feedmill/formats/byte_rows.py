@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from feedmill.formats import deflate
 from feedmill.formats.checksums import CheckedFile
-from feedmill.formats.contract import Notices, Piece, Read, Rows, Stored
+from feedmill.formats.contract import Notices, Piece, Read, Rows, ShardFile, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import WriteOptions
 from feedmill.storage import Bytes
@@ -24,7 +24,7 @@ class _EncodedBlock:
     uncompressed: Bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ByteRowWriter:
     extension: str
     options: WriteOptions
@@ -34,13 +34,9 @@ class ByteRowWriter:
     settings: Mapping[str, str] = field(default_factory=dict)
     block_bytes: int = 4 << 20
 
-    @property
-    def suffix(self) -> str:
-        return self.extension + _SUFFIXES[self.options.compression]
-
-    @property
-    def header_bytes(self) -> int:
-        return len(self.header)
+    def __post_init__(self) -> None:
+        self.suffix = self.extension + _SUFFIXES[self.options.compression]
+        self.header_bytes = len(self.header)
 
     def seal(self, parts: Sequence[Rows]) -> _EncodedBlock:
         return self.block_of([part.encoded() for part in parts])
@@ -55,7 +51,7 @@ class ByteRowWriter:
         return _Shard(self)
 
 
-class _Shard:
+class _Shard(ShardFile):
     def __init__(self, writer: ByteRowWriter) -> None:
         compression = writer.options.compression
         self._writer = writer
@@ -66,17 +62,13 @@ class _Shard:
         header = self._writer.header
         return [*start, *(self.append(self._writer.block_of([header])) if header else ())]
 
-    def append(self, block: object) -> Sequence[Bytes]:
-        sealed = cast(_EncodedBlock, block)
+    def append(self, block: _EncodedBlock) -> Sequence[Bytes]:
         if self._container:
-            self._container.include(sealed.uncompressed)
-        return sealed.stored
+            self._container.include(block.uncompressed)
+        return block.stored
 
     def end(self) -> Sequence[Bytes]:
         return [self._container.trailer()] if self._container else []
-
-    def close(self) -> None:
-        pass
 
 
 class StoredBlock(NamedTuple):

@@ -1,26 +1,23 @@
 """What the writers of columnar formats share: their rows stay in Arrow until a block is sealed."""
 
-from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from feedmill.columns import hidden, invalid, nested, sizes
-from feedmill.errors import FeedmillError, how_to_drop, quoted
-from feedmill.formats.contract import Notices, Rows
-from feedmill.formats.plaintext.notices import how_to_read_as_text
+from feedmill.formats.contract import Notices, Rows, Writer
+from feedmill.formats.options import WriteOptions
 
 # Each column of each block has a fixed cost. So past this many columns blocks grow with them, or
 # the time would grow as their square.
 _USUAL_LEAVES = 1024
 
 
-class ColumnarWriter:
-    settings: Mapping[str, str] = MappingProxyType({})
-    header_bytes = 0
+class ColumnarWriter(Writer):
     block_bytes: int
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
+        self._schema, self._options = schema, options
         leaves = min(max(_USUAL_LEAVES, sum(map(_leaves, schema.types))), 16 * _USUAL_LEAVES)
         self.block_bytes = self.block_bytes * leaves // _USUAL_LEAVES
         self._checked = [each.name for each in schema if nested.holds(each.type, self.needs_check)]
@@ -43,6 +40,10 @@ class ColumnarWriter:
             batch = pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
         return Rows(batch, sizes.row_offsets(batch))
 
+    def seal(self, parts: Sequence[Rows]) -> object:
+        """One run of each column, so that the bytes written cannot depend on where batches end."""
+        return sizes.combined(pa.Table.from_batches([part.data for part in parts]))
+
     def warning(self, notices: Notices) -> str:
         raise AssertionError(f"columnar formats store values exactly, yet noted {notices}")
 
@@ -54,35 +55,3 @@ def _leaves(kind: pa.DataType) -> int:
 
 def _is_nested(kind: pa.DataType) -> bool:
     return nested.holds(kind, lambda each: each.num_fields or pa.types.is_dictionary(each))
-
-
-def joined(parts: Sequence[Rows]) -> pa.Table:
-    """One run of each column, so that the bytes written cannot depend on where batches ended."""
-    return sizes.combined(pa.Table.from_batches([part.data for part in parts]))
-
-
-def check_storable(
-    schema: pa.Schema, format_name: str, write: Callable[[pa.Table], object]
-) -> None:
-    """Tries `write` on no rows, and if that fails, finds the column at fault."""
-
-    def fails(fields: Sequence[pa.Field]) -> bool:
-        try:
-            write(pa.Table.from_batches([nested.empty_batch(pa.schema(fields))]))
-        except (pa.ArrowException, OSError):
-            return True
-        return False
-
-    if fails(schema):
-        for field in schema:
-            if fails([field]):
-                way_out = "Cast it"
-                if "struct<>" in str(field.type):
-                    way_out = (
-                        "It holds an object that is always empty. From JSON, read it as text with "
-                        + how_to_read_as_text(field.name)
-                    )
-                raise FeedmillError(
-                    f"column {quoted(field.name)} is {field.type}, which {format_name} cannot "
-                    f"store.\n{way_out}, or leave it out with {how_to_drop(field.name)}."
-                )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from feedmill.columns.nested import Offsets
+from feedmill.errors import FeedmillError, how_to_drop, quoted
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.storage import Bytes
@@ -109,33 +111,28 @@ class ShardFile(Protocol):
     A CUT before each block, and before the end, goes without saying.
     """
 
-    def begin(self) -> Sequence[Bytes]: ...
+    def begin(self) -> Sequence[Bytes]:
+        return []
 
-    def append(self, block: object) -> Sequence[Bytes]:
+    def append(self, block: Any) -> Sequence[Bytes]:
         """`block` is what the writer's `seal` returned."""
 
     def end(self) -> Iterable[Bytes]: ...
 
     def close(self) -> None:
         """Comes last, even after a failure."""
+        return
 
 
 class Writer(Protocol):
     """One write's encoder. `prepare` and `seal` run on many threads at once."""
 
-    @property
-    def suffix(self) -> str: ...
-
-    @property
-    def settings(self) -> Mapping[str, str]:
-        """What a reader needs besides the schema. The manifest keeps it."""
-
-    @property
-    def block_bytes(self) -> int: ...
-
-    @property
-    def header_bytes(self) -> int:
-        """Uncompressed bytes that every shard holds besides its rows."""
+    suffix: str
+    block_bytes: int
+    header_bytes: int = 0
+    """Uncompressed bytes that every shard holds besides its rows."""
+    settings: Mapping[str, str] = MappingProxyType({})
+    """What a reader needs besides the schema. The manifest keeps it."""
 
     def prepare(self, batch: pa.RecordBatch) -> Rows:
         """Raises RowError for a row that the format cannot store."""
@@ -161,7 +158,7 @@ class Format:
     salvage: Callable[[Sequence[tuple[Input, Stored]]], list[Scan]] | None = None
     """Opens what is sound of our own shards, with their types. Without it, `scan` does."""
     writer: Callable[[pa.Schema, WriteOptions], Writer] | None = None
-    """Raises FeedmillError, naming the column, for a type that the format cannot store."""
+    """Raises `cannot_store` for a type that the format lacks."""
     recognises: Callable[[bytes], bool] | None = None
     """Whether a file's first bytes, decompressed, prove it to be of this format."""
     sample: Callable[[Input, ReadOptions, int], pa.Table] | None = None
@@ -172,3 +169,11 @@ class Format:
     """The ReadOptions that apply. `columns` and `types` apply to every format."""
     compressions: Mapping[str | None, range] = field(default_factory=dict)
     """What it can write, the default first, each with its levels."""
+
+
+def cannot_store(name: str, path: Sequence[str], kind: pa.DataType, way_out: str) -> FeedmillError:
+    """`name` is the format's. `path` is a column, then any fields down through its structs."""
+    return FeedmillError(
+        f"column {quoted('.'.join(path))} is {kind}, which {name} cannot store.\n"
+        f"{way_out}, or leave it out with {how_to_drop(path[0])}."
+    )

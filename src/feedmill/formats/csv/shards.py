@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from feedmill.columns import nested
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import ByteRowWriter
-from feedmill.formats.contract import Piece, Rows, Stored
+from feedmill.formats.contract import Piece, Rows, Stored, cannot_store
 from feedmill.formats.csv.parsing import parse
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import WriteOptions
@@ -27,9 +27,9 @@ _UNSAFE_FIRST_BYTES = np.frombuffer(b" \t\xef", np.uint8)
 def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
     if not len(schema):
         raise FeedmillError("there are no columns, and CSV needs one.\nWrite Parquet instead.")
-    for column in schema:
-        if not values.has_text(_value_type(column.type)):
-            raise values.refusal(column, "CSV", "JSON Lines or Parquet")
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        if not values.has_text(_value_type(kind)):
+            raise cannot_store("CSV", (name,), kind, "Write JSON Lines or Parquet instead")
     names = _quoted(values.literals(schema.names)).to_pylist()
     header = f"{','.join(names)}\n".encode()
     return ByteRowWriter(".csv", options, _encode, lambda _: "", header)

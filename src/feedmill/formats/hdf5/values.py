@@ -10,14 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, invalid, nested
-from feedmill.errors import (
-    FeedmillError,
-    RowError,
-    how_to_drop,
-    how_to_set,
-    import_extra,
-    quoted,
-)
+from feedmill.errors import RowError, how_to_drop, how_to_set, import_extra, quoted
+from feedmill.formats.contract import cannot_store
 
 Values = npt.NDArray[Any]
 
@@ -172,10 +166,7 @@ def columns_of(path: tuple[str, ...], kind: pa.DataType) -> list[Hdf5Column]:
     ):
         dtype = h5py().vlen_dtype(item)
     if dtype is None or 0 in shape:
-        raise FeedmillError(
-            f"column {quoted('.'.join(path))} is {kind}, which HDF5 cannot store.\n"
-            f"Reshape it with map(), or leave it out with {how_to_drop(path[0])}."
-        )
+        raise cannot_store("HDF5", path, kind, "Reshape it with map()")
     return [Hdf5Column(path, shape, dtype)]
 
 

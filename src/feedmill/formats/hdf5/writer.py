@@ -4,7 +4,7 @@ h5py's own chunks cut across rows, so that reading one row means decompressing m
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedmill.columns import nested
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats import columnar, deflate
-from feedmill.formats.contract import CUT, Rows
+from feedmill.formats.contract import CUT, Rows, ShardFile
 from feedmill.formats.hdf5.new_file import NewHdf5File
 from feedmill.formats.hdf5.pages import PAGE_BYTES
 from feedmill.formats.hdf5.values import Hdf5Column, Values, columns_of, h5py, write_chunk
@@ -31,9 +31,8 @@ class Hdf5Writer(columnar.ColumnarWriter):
     block_bytes = 8 << 20
 
     def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
-        super().__init__(schema)
+        super().__init__(schema, options)
         h5py()
-        self._options = options
         self._columns = [each for field in schema for each in columns_of((field.name,), field.type)]
         _check_names([column.key for column in self._columns])
 
@@ -64,7 +63,7 @@ def _check_names(keys: Sequence[str]) -> None:
         seen.add(key)
 
 
-class _Shard:
+class _Shard(ShardFile):
     """HDF5 goes back to change what it wrote, so the file is built aside and then copied out."""
 
     def __init__(self, columns: Sequence[Hdf5Column], options: WriteOptions, folder: str) -> None:
@@ -80,8 +79,8 @@ class _Shard:
         self._datasets = [_Dataset(self._file.root, each, self._options) for each in self._columns]
         return []
 
-    def append(self, block: object) -> Sequence[Bytes]:
-        for dataset, rows in zip(self._datasets, cast(list[Values], block), strict=True):
+    def append(self, block: list[Values]) -> Sequence[Bytes]:
+        for dataset, rows in zip(self._datasets, block, strict=True):
             dataset.append(rows)
         self._file.check()
         return []

@@ -12,7 +12,7 @@ from feedmill import _native
 from feedmill.columns import nested
 from feedmill.errors import listed
 from feedmill.formats.byte_rows import ByteRowWriter
-from feedmill.formats.contract import Notices, Piece, Rows, Stored
+from feedmill.formats.contract import Notices, Piece, Rows, Stored, cannot_store
 from feedmill.formats.inputs import Input
 from feedmill.formats.jsonl import parsing
 from feedmill.formats.jsonl.layout import JsonLayout
@@ -24,9 +24,9 @@ _QUOTE, _BACKSLASH, _SPACE = b'"\\ '
 
 
 def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
-    for column in schema:
-        if not _is_storable(_written_type(column.type), depth=1):
-            raise values.refusal(column, "JSON Lines", "Parquet or Arrow")
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        if not _is_storable(_written_type(kind), depth=1):
+            raise cannot_store("JSON Lines", (name,), kind, "Write Parquet or Arrow instead")
     return ByteRowWriter(".jsonl", options, _encode, _warning)
 
 

@@ -3,19 +3,25 @@
 import pyarrow as pa
 
 from feedmill.columns import casting, exact, invalid, nested
-from feedmill.errors import RowError, how_to_drop, quoted, shown
+from feedmill.errors import FeedmillError, RowError, how_to_drop, quoted, shown
+from feedmill.formats.contract import cannot_store
+from feedmill.formats.plaintext.notices import how_to_read_as_text
 
 
-def refuse_types(table: pa.Table) -> pa.Table:
-    """Those that Arrow takes in an empty table, and fails on once there are rows."""
+def fails_with_rows(kind: pa.DataType) -> bool:
+    """Whether Arrow takes the type in an empty table, and fails on it once there are rows."""
+    is_encoded_nest = pa.types.is_dictionary(kind) and pa.types.is_nested(kind.value_type)
+    return is_encoded_nest or getattr(kind, "list_size", None) == 0
 
-    def fails_later(kind: pa.DataType) -> bool:
-        is_encoded_nest = pa.types.is_dictionary(kind) and pa.types.is_nested(kind.value_type)
-        return is_encoded_nest or getattr(kind, "list_size", None) == 0
 
-    if any(nested.holds(kind, fails_later) for kind in table.schema.types):
-        raise pa.ArrowNotImplementedError("Parquet cannot store this type")
-    return table
+def refusal(column: pa.Field) -> FeedmillError:
+    way_out = "Cast it"
+    if "struct<>" in str(column.type):
+        way_out = (
+            "It holds an object that is always empty. From JSON, read it as text with "
+            + how_to_read_as_text(column.name)
+        )
+    return cannot_store("Parquet", (column.name,), column.type, way_out)
 
 
 def may_change(kind: pa.DataType) -> bool:

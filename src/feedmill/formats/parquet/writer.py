@@ -5,14 +5,13 @@ and a shard is their pages in a row, under one footer that has each offset moved
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.columns import nested
 from feedmill.formats import columnar
-from feedmill.formats.contract import Rows
+from feedmill.formats.contract import Rows, ShardFile
 from feedmill.formats.options import WriteOptions
 from feedmill.formats.parquet import conversions, thrift
 from feedmill.storage import Bytes
@@ -36,18 +35,27 @@ class ParquetWriter(columnar.ColumnarWriter):
     check = staticmethod(conversions.refuse_changes)
 
     def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
-        super().__init__(schema)
-        self._options = options
-        columnar.check_storable(
-            schema, "Parquet", lambda t: self._encode(conversions.refuse_types(t))
-        )
-        self._empty_footer = self._encode(pa.Table.from_batches([nested.empty_batch(schema)]))[1]
+        super().__init__(schema, options)
+        if not self._can_store(schema):
+            for field in schema:
+                if not self._can_store(pa.schema([field])):
+                    raise conversions.refusal(field)
+        self._empty_footer = self._encode(_no_rows(schema))[1]
 
     def seal(self, parts: Sequence[Rows]) -> _Block:
-        return self._encode(columnar.joined(parts))
+        return self._encode(super().seal(parts))
 
     def new_shard(self, scratch_folder: str) -> "_Shard":
         return _Shard(self._empty_footer)
+
+    def _can_store(self, schema: pa.Schema) -> bool:
+        if any(nested.holds(kind, conversions.fails_with_rows) for kind in schema.types):
+            return False
+        try:
+            self._encode(_no_rows(schema))
+        except (pa.ArrowException, OSError):
+            return False
+        return True
 
     def _encode(self, table: pa.Table) -> _Block:
         memory = pa.BufferOutputStream()
@@ -67,7 +75,11 @@ class ParquetWriter(columnar.ColumnarWriter):
         return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
 
 
-class _Shard:
+def _no_rows(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([nested.empty_batch(schema)])
+
+
+class _Shard(ShardFile):
     def __init__(self, empty_footer: thrift.Struct) -> None:
         self._empty_footer = empty_footer
         self._row_groups: list[bytes] = []
@@ -76,8 +88,8 @@ class _Shard:
     def begin(self) -> Sequence[Bytes]:
         return [_MAGIC]
 
-    def append(self, block: object) -> Sequence[Bytes]:
-        pages, footer = cast(_Block, block)
+    def append(self, block: _Block) -> Sequence[Bytes]:
+        pages, footer = block
         for group in footer[_FILE_ROW_GROUPS][1][1]:
             # Only encrypted files need it, and each block would say 0.
             group.pop(_GROUP_ORDINAL, None)
@@ -99,9 +111,6 @@ class _Shard:
             }
         )
         return [footer, len(footer).to_bytes(4, "little"), _MAGIC]
-
-    def close(self) -> None:
-        pass
 
     def _move(self, struct: thrift.Struct, *field_ids: int) -> None:
         for field_id in field_ids:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from feedmill.columns import casting, invalid, nested
 from feedmill.columns.nested import Offsets
-from feedmill.errors import FeedmillError, RowError, how_to_drop, quoted
+from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import Notices, Piece, Rows, Stored
 from feedmill.formats.inputs import Input
@@ -149,13 +149,6 @@ def stored_pieces(
 
     blocks = stored_blocks(shard, stored)
     return [block.piece(block.raw_bytes, partial(read, block)) for block in blocks]
-
-
-def refusal(column: pa.Field, format_name: str, others: str) -> FeedmillError:
-    return FeedmillError(
-        f"column {quoted(column.name)} is {column.type}, which {format_name} cannot store.\n"
-        f"Write {others} instead, or leave it out with {how_to_drop(column.name)}."
-    )
 
 
 def _floats(array: pa.Array) -> pa.Array:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedmill.columns import names, nested
 from feedmill.errors import FeedmillError, how_to_drop, quoted
+from feedmill.formats.contract import cannot_store
 
 Kind = Literal["int64", "float", "bytes"]
 Shape = Literal["scalar", "list", "steps"]
@@ -63,16 +64,13 @@ def _features(path: tuple[str, ...], kind: pa.DataType, record: str) -> Iterator
 
     depth, leaf = _depth(kind), nested.leaf_type(kind)
     value_kind = _kind(leaf)
-    column, way_out = quoted(".".join(path)), f"leave it out with {how_to_drop(path[0])}."
     if value_kind is None or depth > 2:
-        raise FeedmillError(
-            f"column {column} is {kind}, which TFRecord cannot store.\n"
-            f"Reshape it with map(), or {way_out}"
-        )
+        raise cannot_store("TFRecord", path, kind, "Reshape it with map()")
     if depth == 2 and record == "example":
         raise FeedmillError(
-            f"column {column} is a list of lists, which an Example cannot store.\n"
-            f'Use record="auto" to write SequenceExamples, or {way_out}'
+            f"column {quoted('.'.join(path))} is a list of lists, which an Example cannot store.\n"
+            'Use record="auto" to write SequenceExamples, '
+            f"or leave it out with {how_to_drop(path[0])}."
         )
     # A tensor, or fixed-size lists within each other, is one value with a shape.
     shaped = isinstance(kind, pa.FixedShapeTensorType) or (
