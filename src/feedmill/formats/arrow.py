@@ -48,10 +48,7 @@ def _blamed(source: Input) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise FeedmillError(
-            f"{source.name} cannot be read as Arrow: {reason(error)}.\n"
-            "If it is damaged or cut short, copy or export it again."
-        ) from error
+        raise source.unreadable("Arrow", error) from error
 
 
 def _scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:

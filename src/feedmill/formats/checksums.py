@@ -6,7 +6,6 @@ of the spans are then kept as they are read, and the read that completes the fil
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -84,12 +83,10 @@ class CheckedFile:
 
     def check(self) -> None:
         """Reads what has yet to be checked, a span at a time."""
-        for start, stop in self._unseen():
-            self.read(start, stop - start)
+        for span, (start, stop) in enumerate(pairwise(self.cuts)):
+            if span not in self._seen:
+                self.read(start, stop - start)
         self._check_seen()
-
-    def _unseen(self) -> Iterator[tuple[int, int]]:
-        return (each for span, each in enumerate(pairwise(self.cuts)) if span not in self._seen)
 
     def _check_span(self, span: int, crc: int, rows: range | None) -> None:
         running, (start, stop) = self._stored.checksums or (), self.cuts[span : span + 2]

@@ -44,7 +44,7 @@ def _is_data(file: File) -> bool:
     if name.startswith("part-") or (named and named.name != "text"):
         return True
     head = file.read(0, _HEAD_BYTES).to_pybytes()
-    return bool(_by_content(head) or compression_of(head))
+    return bool(table.by_content(head) or compression_of(head))
 
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:
@@ -61,7 +61,7 @@ def identify(file: File, given: Format | None) -> list[tuple[Input, Format | Non
     """A file, or each member of a zip. An empty file with no telling name has no format."""
     head = file.read(0, _HEAD_BYTES).to_pybytes()
     # Content first: the length of a plain TFRecord's first record can look like gzip's magic.
-    if not (plain := _by_content(head)) and (wrapper := deflated_records(head)):
+    if not (plain := table.by_content(head)) and (wrapper := deflated_records(head)):
         return [(Input(file, wrapper), given or table.named("tfrecord"))]
     if plain or not (compression := compression_of(head)):
         if not plain:
@@ -85,12 +85,7 @@ def _compressed_format(source: Input, given: Format | None = None) -> Format | N
             return named
         raise
     placeholders.check_head(source.name, head, given, table.by_suffix(source.name))
-    return given or _by_content(head) or _by_name(source.name, head)
-
-
-def _by_content(head: bytes) -> Format | None:
-    formats = table.FORMATS.values()
-    return next((each for each in formats if each.recognises and each.recognises(head)), None)
+    return given or table.by_content(head) or _by_name(source.name, head)
 
 
 def _by_name(name: str, head: bytes) -> Format | None:

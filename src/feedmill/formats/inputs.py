@@ -79,6 +79,12 @@ class Input:
             f"{self.name} is damaged or cut short: {reason(error)}.\nCopy or export it again."
         )
 
+    def unreadable(self, format_name: str, error: BaseException) -> FeedmillError:
+        return FeedmillError(
+            f"{self.name} cannot be read as {format_name}: {reason(error)}.\n"
+            "If it is damaged or cut short, copy or export it again."
+        )
+
     def require_uncompressed(self, format_name: str) -> None:
         if self.compression:
             raise FeedmillError(

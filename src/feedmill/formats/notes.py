@@ -152,7 +152,7 @@ def _has_rows(source: Input, *, may_list_columns: bool = False) -> bool:
         return isinstance(found, list) and not (may_list_columns and all(map(_is_column, found)))
     except (ValueError, RecursionError):
         pass
-    if any(each.recognises and each.recognises(content) for each in table.FORMATS.values()):
+    if table.by_content(content):
         return True
     lines = content.splitlines()[:_TABLE_LINES]
     counts = ({line.count(delimiter) for line in lines} for delimiter in b",\t;|")

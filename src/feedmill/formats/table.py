@@ -31,6 +31,11 @@ def by_suffix(path: str) -> Format | None:
     return next((each for each in FORMATS.values() if name.endswith(each.suffixes)), None)
 
 
+def by_content(head: bytes) -> Format | None:
+    formats = FORMATS.values()
+    return next((each for each in formats if each.recognises and each.recognises(head)), None)
+
+
 def write_format(dest: str, name: str | None) -> Format:
     chosen = named(name) if name is not None else by_suffix(public_name(dest)) or parquet.FORMAT
     if chosen.writer is None:

@@ -17,7 +17,6 @@ from feedmill.formats.hdf5.pages import Pages
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.runtime import threads
-from feedmill.storage import reason
 
 _MOST_DEPTH = 64
 _ROWS_TO_MEASURE = 16
@@ -43,10 +42,7 @@ def opened(source: Input, pages: Pages | None = None) -> Iterator[Any]:
             )
             yield stack.enter_context(file)
         except (OSError, KeyError, RuntimeError) as error:
-            raise FeedmillError(
-                f"{source.name} cannot be read as HDF5: {reason(error)}.\n"
-                "If it is damaged or cut short, copy or export it again."
-            ) from error
+            raise source.unreadable("HDF5", error) from error
         finally:
             if pages:
                 pages.raise_failure()

@@ -1,5 +1,6 @@
 """The values found at each path of JSON rows, and the Arrow type that holds them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,7 +27,7 @@ class Shape:
     first: dict[str, Place] = field(default_factory=dict)
     """Where each of `_FORMS` was first seen."""
     item: "Shape | None" = None
-    fields: dict[str, "Shape"] = field(default_factory=dict)
+    fields: dict[str, "Shape"] = field(default_factory=lambda: defaultdict(Shape))
 
     def add_found(self, found: tuple[Any, ...], content: TextContent, offset: int) -> None:
         """Adds what the native survey found in the block at `offset`."""
@@ -40,7 +41,7 @@ class Shape:
             self.item = self.item or Shape()
             self.item.add_found(item, content, offset)
         for key, inner in fields:
-            self._field(key.decode(errors="replace")).add_found(inner, content, offset)
+            self.fields[key.decode(errors="replace")].add_found(inner, content, offset)
 
     def add(self, other: "Shape") -> None:
         self.kinds |= other.kinds
@@ -49,7 +50,7 @@ class Shape:
             self.item = self.item or Shape()
             self.item.add(other.item)
         for key, inner in other.fields.items():
-            self._field(key).add(inner)
+            self.fields[key].add(inner)
 
     def walk(self, path: Path) -> Iterator[tuple[Path, "Shape"]]:
         yield path, self
@@ -72,11 +73,6 @@ class Shape:
             fields = self.fields.items()
             return pa.struct((key, each.arrow_type(as_parsed=as_parsed)) for key, each in fields)
         return pa.string() if as_parsed and self.needs_quotes else kinds.type_for(self.kinds)
-
-    def _field(self, key: str) -> "Shape":
-        if key not in self.fields:
-            self.fields[key] = Shape()
-        return self.fields[key]
 
 
 def check_column(column: str, shape: Shape) -> None:

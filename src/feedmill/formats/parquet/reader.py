@@ -22,7 +22,6 @@ from feedmill.formats.parquet.places import Places
 from feedmill.formats.parquet.row_group import RowGroup
 from feedmill.formats.stored_index import with_named_index
 from feedmill.runtime import parallel
-from feedmill.storage import reason
 
 _FILES_A_JOB = 64
 # Of so many files, most footers would be pushed out before their rows are read.
@@ -135,10 +134,7 @@ class _File:
         if isinstance(error, MemoryError):
             raise error
         self.input.file.check_unchanged()
-        raise FeedmillError(
-            f"{self.input.name} cannot be read as Parquet: {reason(error)}.\n"
-            "If it is damaged or cut short, copy or export it again."
-        ) from error
+        raise self.input.unreadable("Parquet", error) from error
 
 
 def scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:

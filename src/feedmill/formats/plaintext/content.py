@@ -83,8 +83,7 @@ class TextContent:
 
     def described(self, offset: int, problem: str) -> str:
         """The place and the problem, with the text that is there."""
-        with self.open() as read:
-            lines = bytes(read(offset, _EXCERPT_BYTES)).splitlines()
+        lines = self.head(_EXCERPT_BYTES, offset).splitlines()
         excerpt = lines[0].decode(errors="replace") if lines else ""
         return f"{self.place(offset)}: {problem}" + (f", at {shown(excerpt)}" if excerpt else "")
 

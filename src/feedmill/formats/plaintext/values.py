@@ -67,27 +67,13 @@ def is_string(kind: pa.DataType) -> bool:
 def is_number(kind: pa.DataType) -> bool:
     """Whether Arrow's parsers give it back exactly from a bare JSON value."""
     types = pa.types
-    tests = (
-        types.is_integer,
-        types.is_floating,
-        types.is_boolean,
-        types.is_duration,
-        types.is_null,
-    )
+    tests = types.is_integer, types.is_floating, types.is_boolean, types.is_duration, types.is_null
     return any(test(kind) for test in tests)
 
 
 def has_text(kind: pa.DataType) -> bool:
-    types = pa.types
-    tests = (
-        is_string,
-        is_number,
-        types.is_decimal,
-        types.is_date,
-        types.is_time,
-        types.is_timestamp,
-    )
-    return any(test(kind) for test in tests)
+    is_timelike = pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
+    return is_string(kind) or is_number(kind) or is_timelike or pa.types.is_decimal(kind)
 
 
 def as_text(array: pa.Array, column: str) -> pa.Array:
