@@ -45,14 +45,14 @@ def write_format(dest: str, name: str | None) -> Format:
 
 
 def check_write_options(
-    dest: str,
+    dest: str = "",
     *,
     format: str | None,
-    shards: int | None,
-    shard_size: int | str | None,
-    compression: str | None,
-    compression_level: int | None,
-    record: str,
+    shards: int | None = None,
+    shard_size: int | str | None = None,
+    compression: str | None = None,
+    compression_level: int | None = None,
+    record: str = "auto",
 ) -> WriteOptions:
     chosen = write_format(dest, format)
     if shards is None:

@@ -39,10 +39,7 @@ def to_tfrecords(
     rows = plan.pipeline
     has_lists = any(each.shape == "steps" for each in lay_out(rows.schema, "sequence").features)
     options = check_write_options(
-        "",
         format="tfrecord",
-        shards=None,
-        shard_size=None,
         compression="gzip",
         compression_level=compression_level,
         record="sequence" if has_lists else "example",

@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill.columns import picking
+from feedmill.columns import nested, picking
 from feedmill.dataset import Dataset
 from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, listed, warn
-from feedmill.formats import csv
-from feedmill.formats.contract import Rows
-from feedmill.formats.plaintext import values
+from feedmill.formats.contract import Rows, Writer
 from feedmill.formats.table import check_write_options
 from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB
 from feedmill.plan.pipeline import Pipeline
@@ -35,6 +33,7 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
     storage, folder = destination.storage, destination.path
     staging = f"{folder}/{STAGING}"
     names = [f"part_{number}.csv" for number in range(shards)]
+    writer = write.make_writer(dataset._plan, check_write_options(format="csv"))
     try:
         with destination.locked():
             old = _earlier_parts(destination, overwrite)
@@ -43,7 +42,7 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
                 storage.make_folder(f"{staging}/{VOCAB}")
                 workspace = Workspace(scratch=lambda: Scratch(storage, staging))
                 ratings, steps = dataset._plan.prepare(workspace)
-                written = _deal(ratings, [f"{staging}/{name}" for name in names])
+                written = _deal(ratings, writer, [f"{staging}/{name}" for name in names])
                 for column, table in (each for step in steps for each in step.fitted.items()):
                     names.append(_VOCABULARIES[column])
                     pq.write_table(table, f"{staging}/{names[-1]}")
@@ -52,8 +51,7 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
                 # The old ones go first, so that a kill cannot leave a mixture of two runs.
                 for name in (*old, *_VOCABULARIES.values()):
                     storage.delete(f"{folder}/{name}")
-                for name in names:
-                    storage.move(f"{staging}/{name}", f"{folder}/{name}")
+                storage.move_all(staging, folder, {name: name for name in names})
                 storage.sync_folder(folder)
             finally:
                 storage.delete_folder(staging)
@@ -86,24 +84,14 @@ def _earlier_parts(destination: Destination, overwrite: bool) -> list[str]:
     return parts
 
 
-def _deal(ratings: Pipeline, paths: Sequence[str]) -> tuple[int, int]:
+def _deal(ratings: Pipeline, writer: Writer, paths: Sequence[str]) -> tuple[int, int]:
     """Opens one file at a time, so that there may be any number."""
-    options = check_write_options(
-        "",
-        format="csv",
-        shards=1,
-        shard_size=None,
-        compression=None,
-        compression_level=None,
-        record="auto",
-    )
-    assert csv.FORMAT.writer is not None
-    encode = csv.FORMAT.writer(ratings.schema, options).prepare
 
     def by_shard(job: tuple[int, pa.RecordBatch]) -> tuple[Rows, list[int]]:
         first, batch = job
         shards = np.arange(first, first + len(batch)) % len(paths)
-        rows = encode(picking.take(batch, values.integers(np.argsort(shards, kind="stable"))))
+        order = nested.array_of(np.argsort(shards, kind="stable"))
+        rows = writer.prepare(picking.take(batch, order))
         ends = np.cumsum(np.bincount(shards, minlength=len(paths)))
         return rows, [0, *rows.offsets[ends].tolist()]
 
