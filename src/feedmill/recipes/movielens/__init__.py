@@ -24,5 +24,5 @@ def ratings(source: str | os.PathLike[str], ids: str = "hash") -> Dataset:
             f'source must be a folder, a zip or a size such as "1m", not {shown(source)}.'
         )
     release = find_release(os.fspath(source))
-    rows = Dataset(Plan(RatingSource(release, is_read_twice=ids == "vocab")))
+    rows = Dataset(Plan(RatingSource(*release, is_read_twice=ids == "vocab")))
     return rows.hash("mov", "uid") if ids == "hash" else rows.vocab("mov", "uid")

@@ -10,37 +10,19 @@ from feedmill.formats.inputs import Input
 from feedmill.recipes.movielens import download
 from feedmill.storage import File, Storage, is_folder, locate, public_name, reason
 
+_MOVIES_BY_RATINGS = {"u.data": "u.item", "ratings.dat": "movies.dat", "ratings.csv": "movies.csv"}
+_DELIMITERS = {"u.data": "\t", "u.item": "|", "ratings.dat": "::", "movies.dat": "::"}
+
 
 @dataclass(frozen=True)
 class ReleaseFile:
-    file: str
-    delimiter: str | None = None
+    input: Input
+    delimiter: str | None
     """Given for the old files, which have no header and no quoting."""
 
 
-@dataclass(frozen=True)
-class ReleaseLayout:
-    ratings: ReleaseFile
-    movies: ReleaseFile
-
-
-_LAYOUTS = (
-    ReleaseLayout(ReleaseFile("u.data", "\t"), ReleaseFile("u.item", "|")),
-    ReleaseLayout(ReleaseFile("ratings.dat", "::"), ReleaseFile("movies.dat", "::")),
-    ReleaseLayout(ReleaseFile("ratings.csv"), ReleaseFile("movies.csv")),
-)
-_BY_RATINGS = {layout.ratings.file: layout for layout in _LAYOUTS}
-
-
-@dataclass(frozen=True)
-class Release:
-    layout: ReleaseLayout
-    ratings: Input
-    movies: Input
-
-
-def find_release(source: str) -> Release:
-    """A path that exists wins over a size of the same name."""
+def find_release(source: str) -> tuple[ReleaseFile, ReleaseFile]:
+    """Its ratings and its movies. A path that exists wins over a size of the same name."""
     storage, path = locate(source)
     source = public_name(source)
     try:
@@ -65,7 +47,7 @@ def find_release(source: str) -> Release:
 def _in_folder(storage: Storage, path: str, name: str) -> dict[str, Input]:
     """Its files, or if it has no ratings, those one folder down, where unzipping leaves them."""
     infos = storage.children(path)
-    if not any(info.base_name in _BY_RATINGS for info in infos):
+    if not any(info.base_name in _MOVIES_BY_RATINGS for info in infos):
         folders = [info for info in infos if is_folder(info) and not is_hidden(info.base_name)]
         infos = [info for folder in folders for info in storage.children(folder.path)]
     files = {posixpath.relpath(info.path, path): info for info in infos if info.is_file}
@@ -87,11 +69,11 @@ def _in_zip(file: File) -> dict[str, Input]:
     return {name: Input(file, "zip", name) for name in names if not name.startswith("__MACOSX/")}
 
 
-def _release_in(source: str, files: dict[str, Input]) -> Release:
-    found = sorted(path for path in files if posixpath.basename(path) in _BY_RATINGS)
+def _release_in(source: str, files: dict[str, Input]) -> tuple[ReleaseFile, ReleaseFile]:
+    found = sorted(path for path in files if posixpath.basename(path) in _MOVIES_BY_RATINGS)
     if not found:
         raise FeedmillError(
-            f"{source} holds no MovieLens ratings: none of {listed(_BY_RATINGS)}.\n"
+            f"{source} holds no MovieLens ratings: none of {listed(_MOVIES_BY_RATINGS)}.\n"
             "Name a folder or zip as GroupLens gives it."
         )
     if len(found) > 1:
@@ -99,11 +81,14 @@ def _release_in(source: str, files: dict[str, Input]) -> Release:
             f"{source} holds more than one set of ratings: {listed(found)}.\n"
             "Name a folder that holds just one."
         )
-    folder, name = posixpath.split(found[0])
-    layout = _BY_RATINGS[name]
-    if (movies := posixpath.join(folder, layout.movies.file)) not in files:
+    folder, ratings = posixpath.split(found[0])
+    movies = _MOVIES_BY_RATINGS[ratings]
+    if (beside := posixpath.join(folder, movies)) not in files:
         raise FeedmillError(
-            f"{files[found[0]].name} has no {layout.movies.file} beside it, to give the titles.\n"
+            f"{files[found[0]].name} has no {movies} beside it, to give the titles.\n"
             "Copy it from the same release."
         )
-    return Release(layout, files[found[0]], files[movies])
+    return (
+        ReleaseFile(files[found[0]], _DELIMITERS.get(ratings)),
+        ReleaseFile(files[beside], _DELIMITERS.get(movies)),
+    )

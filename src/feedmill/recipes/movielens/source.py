@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from feedmill.columns import casting
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, RowError, listed, quoted, shown
-from feedmill.formats.contract import Piece, Scan
+from feedmill.formats.contract import Piece
 from feedmill.formats.csv import reader
-from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext.encodings import encoding_of
-from feedmill.recipes.movielens.layouts import Release, ReleaseFile
+from feedmill.recipes.movielens.layouts import ReleaseFile
 from feedmill.sources.source import ReadySource
 from feedmill.storage import StoreError
 
@@ -35,17 +34,16 @@ class RatingSource(ReadySource):
     ranks = None
     history = ()
 
-    def __init__(self, release: Release, *, is_read_twice: bool) -> None:
-        self._release = release
-        join = _titles(release).join
-        self.pieces = _pieces(release.ratings, release.layout.ratings, _RATINGS, finish=join)
+    def __init__(self, ratings: ReleaseFile, movies: ReleaseFile, *, is_read_twice: bool) -> None:
+        self._files = (ratings.input.file, movies.input.file)
+        join = partial(_with_titles, movies.input.name, *_titles(movies))
+        self.pieces = _pieces(ratings, _RATINGS, finish=join)
         if is_read_twice and sum(piece.rows for piece in self.pieces) <= _MOST_ROWS_KEPT:
             self.pieces = [replace(piece, read=_CachedPiece(piece)) for piece in self.pieces]
         self.meanings: Meanings = {}
 
     def identity(self) -> object:
-        files = (self._release.ratings.file, self._release.movies.file)
-        stamps = [(file.storage.resolve(file.path), file.size, file.modified_ns) for file in files]
+        stamps = [(f.storage.resolve(f.path), f.size, f.modified_ns) for f in self._files]
         return ["movielens", stamps]
 
     def check_destination(self, path: str, name: str) -> None:
@@ -65,30 +63,26 @@ class _CachedPiece:
         return (batch.select(columns) for batch in self._batches)
 
 
-@dataclass(frozen=True)
-class _Titles:
-    file: str
-    numbers: pa.Array
-    titles: pa.Array
-
-    def join(self, ratings: pa.RecordBatch) -> pa.RecordBatch:
-        users, movies, stars = ratings.columns
-        places = pc.index_in(movies, self.numbers)
-        if places.null_count:
-            row = int(np.argmax(places.is_null()))
-            raise RowError(row, f"movie {movies[row]} is rated, but is not in {self.file}.")
-        titles = pa.DictionaryArray.from_arrays(places, self.titles, safe=False)
-        return pa.record_batch([titles, users, stars], RatingSource.schema)
+def _with_titles(
+    file: str, numbers: pa.Array, titles: pa.Array, ratings: pa.RecordBatch
+) -> pa.RecordBatch:
+    users, movies, stars = ratings.columns
+    places = pc.index_in(movies, numbers)
+    if places.null_count:
+        row = int(np.argmax(places.is_null()))
+        raise RowError(row, f"movie {movies[row]} is rated, but is not in {file}.")
+    named = pa.DictionaryArray.from_arrays(places, titles, safe=False)
+    return pa.record_batch([named, users, stars], RatingSource.schema)
 
 
-def _titles(release: Release) -> _Titles:
-    source, table = release.movies, release.layout.movies
-    encoding = None
+def _titles(table: ReleaseFile) -> tuple[pa.Array, pa.Array]:
+    """The movies' numbers, and their titles."""
+    source, encoding = table.input, None
     if table.delimiter:
         # Named, it draws no warning: most of the old releases are not UTF-8.
         with source.open() as file:
             encoding = encoding_of(source, file.read(), is_start=True)
-    pieces = _pieces(source, table, _MOVIES, encoding)
+    pieces = _pieces(table, _MOVIES, encoding)
     batches = [batch for piece in pieces for batch in piece.read(_MOVIES.names)]
     movies = pa.Table.from_batches(batches, _MOVIES).sort_by("movieId")
     numbers, titles = (column.combine_chunks() for column in movies.columns)
@@ -99,11 +93,10 @@ def _titles(release: Release) -> _Titles:
             f"{source.name}: movie {numbers[first]} is both {shown(titles[first].as_py())} and "
             f"{shown(titles[first + 1].as_py())}.\n{_WAY_OUT}"
         )
-    return _Titles(source.name, numbers, titles)
+    return numbers, titles
 
 
 def _pieces(
-    source: Input,
     table: ReleaseFile,
     schema: pa.Schema,
     encoding: str | None = None,
@@ -116,15 +109,12 @@ def _pieces(
     else:
         stored, options = {field.name: field for field in schema}, ReadOptions(header=True)
     types = {column: field.type for column, field in stored.items()}
-    found = _scan(source, replace(options, columns=(*stored,), types=types, encoding=encoding))
-    if missing := [field.name for key, field in stored.items() if key not in found.schema.names]:
-        raise FeedmillError(f"{source.name} has no column for {listed(missing)}.\n{_WAY_OUT}")
-    return [replace(each, read=partial(_read, each, stored, finish)) for each in found.pieces]
-
-
-def _scan(source: Input, options: ReadOptions) -> Scan:
+    options = replace(options, columns=(*stored,), types=types, encoding=encoding)
     with _our_way_out():
-        return reader.scan([source], options, advise=False)[0]
+        found = reader.scan([table.input], options, advise=False)[0]
+    if missing := [field.name for key, field in stored.items() if key not in found.schema.names]:
+        raise FeedmillError(f"{table.input.name} has no column for {listed(missing)}.\n{_WAY_OUT}")
+    return [replace(each, read=partial(_read, each, stored, finish)) for each in found.pieces]
 
 
 @contextmanager
