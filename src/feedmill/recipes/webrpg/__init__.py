@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from feedmill.errors import UsageError, import_extra, shown
+from feedmill.models.batching import Integers
 from feedmill.recipes.webrpg import output, pages
 from feedmill.runtime import parallel, progress
 from feedmill.runtime.arguments import one_of, whole_number
 
 if TYPE_CHECKING:
-    from feedmill.models.batching import Integers
-    from feedmill.recipes.webrpg.markup import PageEncoder, Pages
+    from feedmill.recipes.webrpg.markup import PageEncoder
 
 __all__ = ["embed_pages"]
 
@@ -128,28 +128,24 @@ class _FileEmbedding:
 
     def _batches(self, windows: list[range]) -> Iterator[Callable[[], _Chunks]]:
         """Reads the next window while the pool is still at the end of the last."""
-        from feedmill.recipes.webrpg.markup import lengths_of
-
         for window in windows:
             read = self.file.read(window)
             with self.file.locating_errors(window):
                 self.encoder().check(read)
-            lengths = lengths_of(read)
+            lengths = pages.lengths_of(read)
             for batch in self.encoder().runner.batches(lengths, self.batch_size):
                 yield partial(self._chunks, window, read, lengths, batch)
 
     def _chunks(
-        self, window: range, read: "Pages", lengths: "Integers", batch: "Integers"
+        self, window: range, read: pages.Pages, lengths: Integers, batch: Integers
     ) -> _Chunks:
-        from feedmill.recipes.webrpg.markup import OUTPUTS
-
         with self.file.locating_errors(window):
             parts = self.encoder().encode(read, lengths, batch, self.dtype)
         chunks = [
             output.as_chunks(
                 [window[row] for row in rows],
                 {name: values[rows] for name, values in read.items()}
-                | dict(zip(OUTPUTS, results, strict=True)),
+                | dict(zip(pages.OUTPUTS, results, strict=True)),
             )
             for rows, results in parts
         ]
@@ -157,11 +153,9 @@ class _FileEmbedding:
         return window, chunks
 
     def _array_specs(self) -> output.ArraySpecs:
-        from feedmill.recipes.webrpg.markup import OUTPUTS
-
         count, elements = self.file.shapes["element_mask"]
         made = {
             name: ((count, rows, self.encoder().size), self.dtype)
-            for name, rows in zip(OUTPUTS, (elements, 1, elements), strict=True)
+            for name, rows in zip(pages.OUTPUTS, (elements, 1, elements), strict=True)
         }
         return {name: (self.file.shapes[name], kind) for name, kind in pages.DTYPES.items()} | made

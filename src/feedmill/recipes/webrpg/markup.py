@@ -1,12 +1,10 @@
 """MarkupLM over web pages, with none of the work that padding and repeated paths would cost."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 import transformers
 
@@ -16,11 +14,7 @@ from feedmill.models.batching import Integers
 from feedmill.models.files import ModelFiles
 from feedmill.models.loading import Floats, as_finite, load_weights, loading
 from feedmill.models.runner import Runner
-
-Pages = Mapping[str, npt.NDArray[Any]]
-"""WebRPG's datasets by name, each with a row for a page."""
-
-OUTPUTS = ("all_sequence_embeddings", "all_pooled_embeddings", "all_xpath_embeddings")
+from feedmill.recipes.webrpg.pages import Pages
 
 
 @dataclass(frozen=True)
@@ -133,18 +127,6 @@ def _fuse_attention(model: Any) -> None:
     model.config._attn_implementation = "sdpa"
     for layer in model.encoder.layer:
         layer.attention.self.is_causal = False
-
-
-def lengths_of(pages: Pages) -> Integers:
-    """Each page's tokens, up to the last that is attended to or that an element lists.
-
-    Where the mask is all zeros, the model attends to every token alike.
-    """
-    mask = pages["input_mask"]
-    attended = mask.shape[1] - mask[:, ::-1].argmax(axis=1)
-    in_elements = pages["element_bos"].max(axis=(1, 2), initial=0) + 1
-    lengths: Integers = np.maximum(attended, in_elements).astype(np.int64)
-    return lengths
 
 
 def _make_batch(pages: Pages, lengths: Integers, rows: Integers) -> _Batch:

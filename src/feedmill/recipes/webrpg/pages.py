@@ -1,7 +1,7 @@
 """Stage 1's files: finding them, checking their shapes, and reading their pages exactly."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,9 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from feedmill.errors import FeedmillError, RowError, quoted
-from feedmill.formats.detect import natural_order
+from feedmill.formats.detect import is_hidden, natural_order
 from feedmill.formats.hdf5.values import Values, h5py
+from feedmill.models.batching import Integers
 from feedmill.storage import reason
+
+Pages = Mapping[str, Values]
+"""WebRPG's datasets by name, each with a row for a page."""
+
+OUTPUTS = ("all_sequence_embeddings", "all_pooled_embeddings", "all_xpath_embeddings")
+
 
 # The axes after the pages. Those of one name must agree, and None may be anything.
 _AXES: dict[str, tuple[str | None, ...]] = {
@@ -42,7 +49,7 @@ def files_in(folder: str) -> list[str]:
     """A damaged file with an HDF5 suffix counts, so that the rest keep their numbers."""
     try:
         names = sorted(os.listdir(folder), key=natural_order)
-        paths = [os.path.join(folder, name) for name in names if not name.startswith(("_", "."))]
+        paths = [os.path.join(folder, name) for name in names if not is_hidden(name)]
         found = [
             path
             for path in paths
@@ -95,7 +102,7 @@ class PageFile:
                 f"but the model's max_depth is {depth}.\nUse the model that stage 1 was run for."
             )
 
-    def read(self, pages: range) -> dict[str, Values]:
+    def read(self, pages: range) -> Pages:
         """In the types of the output."""
         found = {}
         with _opened(self.path) as file, self.locating_errors(pages):
@@ -122,6 +129,18 @@ class PageFile:
         except RowError as error:
             place = _place(self.path, pages[error.row])
             raise FeedmillError(f"{place}: {error.problem}") from error.__cause__
+
+
+def lengths_of(pages: Pages) -> Integers:
+    """Each page's tokens, up to the last that is attended to or that an element lists.
+
+    Where the mask is all zeros, the model attends to every token alike.
+    """
+    mask = pages["input_mask"]
+    attended = mask.shape[1] - mask[:, ::-1].argmax(axis=1)
+    in_elements = pages["element_bos"].max(axis=(1, 2), initial=0) + 1
+    lengths: Integers = np.maximum(attended, in_elements).astype(np.int64)
+    return lengths
 
 
 def _place(path: str, page: int) -> str:
