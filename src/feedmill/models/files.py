@@ -53,8 +53,8 @@ class ModelFiles:
         """The keywords that pin from_pretrained to this version."""
         return {} if self.is_folder else {"revision": self.revision}
 
-    def identity(self, *libraries: str) -> object:
-        return [self.revision, [version(name) for name in ("torch", "transformers", *libraries)]]
+    def identity(self) -> object:
+        return [self.revision, [version(name) for name in ("torch", "transformers")]]
 
     def check_unchanged(self) -> None:
         if self.is_folder and _digest(Path(self.location)) != self.revision:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from sentence_transformers.base.modules import Transformer
 
 from feedmill.columns.nested import offsets_of
+from feedmill.columns.sizes import cuts
 from feedmill.models.batching import Integers
 from feedmill.runtime import parallel
 
@@ -150,13 +152,6 @@ class _ModelTokenizer:
 
 def _chunks(texts: list[str], most: int = 4096) -> Iterator[list[str]]:
     """A tokenizer's results take a hundred times the text's memory, so few are made at once."""
-    chunk: list[str] = []
-    characters = 0
-    for text in texts:
-        chunk.append(text)
-        characters += len(text)
-        if characters >= _CHARACTERS_PER_CHUNK or len(chunk) == most:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk
+    least = _CHARACTERS_PER_CHUNK // most
+    running = offsets_of([max(len(text), least) for text in texts])
+    return (texts[start:stop] for start, stop in pairwise(cuts(running, _CHARACTERS_PER_CHUNK)))
