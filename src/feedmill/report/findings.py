@@ -80,7 +80,8 @@ def _of_column(path: Sequence[str], entry: Entry) -> Iterator[Problem]:
             yield "all_null", _emptiness(entry), drop
         return
     if _is_constant(entry):
-        yield "constant", f"is {_shown(entry['min'])} in every row.", drop
+        value = "the same" if isinstance(entry["min"], dict) else shown(entry["min"])
+        yield "constant", f"is {value} in every row.", drop
     if entry.get("order"):
         message = {
             "ascending": "is sorted, ascending.",
@@ -107,10 +108,6 @@ def _is_constant(entry: Entry) -> bool:
     lengths = entry.get("lengths", {"min": 1, "max": 1})
     is_even = lengths["min"] == lengths["max"] and entry["count"] > lengths["max"]
     return bool(entry["distinct"] == 1 and not missing and is_even)
-
-
-def _shown(value: object) -> str:
-    return "the same" if isinstance(value, dict) else shown(value)
 
 
 def _of_whole_floats(path: Sequence[str], entry: Entry) -> Iterator[Problem]:

@@ -22,11 +22,6 @@ def is_sequence(kind: pa.DataType) -> bool:
     return nested.is_list(kind) or bool(pa.types.is_map(kind))
 
 
-def item_type(kind: pa.DataType) -> pa.DataType:
-    is_map = pa.types.is_map(kind)
-    return pa.struct([kind.key_field, kind.item_field]) if is_map else kind.value_type
-
-
 def is_string(kind: pa.DataType) -> bool:
     return nested.is_text(kind) or nested.is_binary(kind)
 

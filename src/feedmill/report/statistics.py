@@ -28,7 +28,7 @@ def describe(kind: pa.DataType, slots: int, sketches: Iterator[Sketch], in_list:
     entry |= {"top": [], "estimated": []}
     kind, sketch = nested.unwrapped_type(kind), next(sketches)
     if leaves.is_sequence(kind):
-        items = describe(leaves.item_type(kind), sketch.total, sketches, in_list=True)
+        items = describe(kind.field(0).type, sketch.total, sketches, in_list=True)
         return items | {
             "type": entry["type"],
             "nulls": slots - sketch.count,
