@@ -8,7 +8,6 @@ from typing import NoReturn
 
 import click
 
-from feedmill.cli import options
 from feedmill.cli.convert import convert
 from feedmill.cli.embed import embed
 from feedmill.cli.head import head
@@ -22,13 +21,15 @@ from feedmill.errors import FeedmillError, FeedmillWarning, UsageError
 
 _FAILED, _WRONG_USAGE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
+_debug = click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+
 
 @click.group(
-    commands=[convert, embed, pack, head, inspect, verify, movielens, webrpg],
+    commands=[*map(_debug, (convert, embed, pack, head, inspect, verify, movielens, webrpg))],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="feedmill", message="feedmill %(version)s")
-@options.debug
+@_debug
 def feedmill() -> None:
     """The last mile between data and a training loop.
 

@@ -150,7 +150,6 @@ def _check_folder_of_parts(dest: str, parts: Container[str]) -> None:
 @click.option("--shuffle", is_flag=True, default=None, help="Shuffle all rows uniformly.")
 @click.option("--seed", type=int, metavar="N", help="For --shuffle and --split [0].")
 @options.reading
-@options.debug
 def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     """Convert files, folders or patterns into a folder of shards.
 

@@ -31,7 +31,6 @@ device = click.option("--device", help="Such as cpu, cuda:1 or mps [CUDA, else M
 @click.option("--trust-remote-code", is_flag=True, help="Run code that comes with the model.")
 @options.writing
 @options.reading
-@options.debug
 def embed(sources: tuple[str, ...], dest: str, column: str, model: str, **flags: Any) -> None:
     """Add each text's vector from a sentence-transformers or transformers encoder.
 

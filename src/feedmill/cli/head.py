@@ -12,7 +12,6 @@ from feedmill.cli import options
 @click.option("-n", "rows", type=click.IntRange(0), default=5, help="How many rows [5].")
 @click.option("--json", "as_json", is_flag=True, help="Print whole values, one object a line.")
 @options.reading
-@options.debug
 def head(sources: tuple[str, ...], rows: int, as_json: bool, **flags: Any) -> None:
     """Print the first rows of any source, at once.
 

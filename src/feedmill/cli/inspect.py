@@ -24,7 +24,6 @@ _SOURCES_IN_A_TITLE = 3
 )
 @click.option("--tf-features", is_flag=True, help="Print a parsing spec for TensorFlow instead.")
 @options.reading
-@options.debug
 def inspect(
     sources: tuple[str, ...], as_json: bool, html: str | None, tf_features: bool, **flags: Any
 ) -> None:

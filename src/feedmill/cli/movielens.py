@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from feedmill.cli import options
 from feedmill.cli.writing import Writing
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
@@ -34,7 +33,6 @@ _FORMATS = ("csv", "tfrecord", "parquet")
 @click.option("--overwrite", is_flag=True, help="Replace other data in DEST.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Threads to use [every core].")
 @click.option("--engine", default="local", metavar="local|ray", help="Where the tasks run.")
-@options.debug
 def movielens(
     source: str, dest: str, ids: str, shuffle: bool, seed: int | None, **flags: Any
 ) -> None:

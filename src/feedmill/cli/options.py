@@ -62,8 +62,6 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-debug = click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
-
 sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 
 reading = together(

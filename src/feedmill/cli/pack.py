@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 )
 @options.writing
 @options.reading
-@options.debug
 def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     """Pack samples into rows of a fixed capacity, and balance those across ranks.
 

@@ -13,7 +13,6 @@ from feedmill.runtime import progress
 @click.command()
 @options.sources
 @options.reading
-@options.debug
 def verify(sources: tuple[str, ...], **flags: Any) -> None:
     """Check every shard against its manifest, or every record of other tools' files.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from feedmill.cli import heap, options
+from feedmill.cli import heap
 from feedmill.cli.embed import device
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
@@ -32,7 +32,6 @@ from feedmill.runtime import progress
     "--dtype", default="float64", metavar="TYPE", help="Or float32 or float16, for smaller files."
 )
 @click.option("--workers", type=int, metavar="N", help="Threads to use [every core].")
-@options.debug
 def webrpg(input_dir: str, output_dir: str, model: str, **flags: Any) -> None:
     """Add MarkupLM's embeddings to web pages, as stage 2 of WebRPG's data preparation does.
 
