@@ -76,7 +76,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.ExtensionArray.from_storage(target, storage)
     if nested.unwrapped_type(source) is not source:
         return _cast(nested.unwrapped(array), target)
-    if _has_items(source) and _has_items(target):
+    if nested.has_items(source) and nested.has_items(target):
         return _cast_items(array, target)
     if pa.types.is_struct(source) and pa.types.is_struct(target):
         return _cast_struct(array, target)
@@ -90,10 +90,6 @@ def _has_other_axes(source: pa.DataType, target: pa.DataType) -> bool:
     ours, theirs = (each.permutation or [*range(len(each.shape))] for each in (source, target))
     is_permuted = ours != sorted(ours) or theirs != sorted(theirs)
     return is_permuted and (ours, source.shape) != (theirs, target.shape)
-
-
-def _has_items(kind: pa.DataType) -> bool:
-    return nested.is_list(kind) or pa.types.is_map(kind)
 
 
 def _cast_items(array: pa.Array, target: pa.DataType) -> pa.Array:

@@ -26,7 +26,7 @@ def values_of(array: pa.Array) -> list[Any]:
     array = nested.unwrapped(array)
     kind = array.type
     values: list[Any]
-    if nested.is_list(kind) or pa.types.is_map(kind):
+    if nested.has_items(kind):
         offsets, items = nested.list_parts(array)
         flat = values_of(items)
         values = [flat[start:end] for start, end in pairwise(offsets)]

@@ -18,7 +18,7 @@ def cleared(array: pa.Array) -> pa.Array:
     if isinstance(kind, pa.StructType):
         fields = list(map(cleared, nested.fields_of(array)))
         return pa.Array.from_buffers(kind, len(array), [validity(array)], children=fields)
-    if nested.is_list(kind) or isinstance(kind, pa.MapType):
+    if nested.has_items(kind):
         return nested.convert_items(array, cleared, kind)
     return array
 

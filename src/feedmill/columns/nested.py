@@ -18,9 +18,13 @@ _WITHOUT_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
-        not pa.types.is_map(kind)
-    )
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and not pa.types.is_map(kind)
+
+
+def has_items(kind: pa.DataType) -> bool:
+    """Whether it is a list or a map."""
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -130,7 +134,7 @@ def lists_of(kind: pa.DataType, like: pa.Array, offsets: Offsets, items: pa.Arra
     return pa.Array.from_buffers(kind, len(like), buffers, children=[items])
 
 
-def list_type(like: pa.DataType, item: pa.DataType) -> pa.DataType:
+def list_type(like: pa.DataType, item: pa.DataType | pa.Field) -> pa.DataType:
     if isinstance(like, pa.MapType):
         return pa.map_(*(field.type for field in item))
     if isinstance(like, pa.FixedSizeListType):
@@ -170,7 +174,7 @@ def leaves(array: pa.Array) -> Iterator[pa.Array]:
     if isinstance(array.type, pa.StructType):
         for field in fields_of(array):
             yield from leaves(field)
-    elif is_list(array.type) or isinstance(array.type, pa.MapType):
+    elif has_items(array.type):
         yield from leaves(list_parts(array)[1])
     else:
         yield array

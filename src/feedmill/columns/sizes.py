@@ -120,7 +120,7 @@ def _bits(array: pa.Array) -> Offsets | int:
         return entries + int(kind.index_type.bit_width)
     if pa.types.is_struct(kind):
         return sum((_bits(field) for field in nested.fields_of(array)), start=1)
-    if nested.is_list(kind) or pa.types.is_map(kind):
+    if nested.has_items(kind):
         offsets, items = nested.list_parts(array)
         each = _bits(items)
         if isinstance(each, int) and pa.types.is_fixed_size_list(kind):

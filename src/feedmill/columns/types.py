@@ -1,6 +1,7 @@
 """Arrow types as users spell them, and the type that holds two others."""
 
 import re
+from collections.abc import Callable
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -87,9 +88,7 @@ def with_wide_indices(kind: pa.DataType) -> pa.DataType:
         return pa.struct(field.with_type(with_wide_indices(field.type)) for field in kind)
     if not nested.is_list(kind):
         return kind
-    item = kind.value_field.with_type(with_wide_indices(kind.value_type))
-    size = getattr(kind, "list_size", -1)
-    return pa.large_list(item) if pa.types.is_large_list(kind) else pa.list_(item, size)
+    return nested.list_type(kind, kind.value_field.with_type(with_wide_indices(kind.value_type)))
 
 
 def _widen_lists(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
@@ -103,15 +102,14 @@ def _widen_lists(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
 
 
 def _widen_values(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    def both(test: object) -> bool:
-        return callable(test) and test(a) and test(b)
+    def both(test: Callable[[pa.DataType], bool]) -> bool:
+        return test(a) and test(b)
 
-    if both(pa.types.is_signed_integer) or both(pa.types.is_unsigned_integer):
+    same_sign = both(pa.types.is_signed_integer) or both(pa.types.is_unsigned_integer)
+    if same_sign or both(pa.types.is_floating):
         return max(a, b, key=lambda kind: kind.bit_width)
     if pa.types.is_signed_integer(a) and pa.types.is_unsigned_integer(b):
         return pa.type_for_alias(f"int{min(64, max(a.bit_width, 2 * b.bit_width))}")
-    if both(pa.types.is_floating):
-        return max(a, b, key=lambda kind: kind.bit_width)
     if pa.types.is_floating(a) and pa.types.is_integer(b):
         return a if b.bit_width <= _EXACT_INTEGER_BITS[a] else pa.float64()
     if both(nested.is_text):

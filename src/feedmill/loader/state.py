@@ -133,7 +133,7 @@ def _content(array: pa.Array) -> Iterator[bytes]:
     if pa.types.is_struct(kind):
         for field in nested.fields_of(array):
             yield from _content(field)
-    elif nested.is_list(kind) or pa.types.is_map(kind):
+    elif nested.has_items(kind):
         offsets, items = nested.list_parts(array)
         yield offsets.tobytes()
         yield from _content(items)

@@ -1,12 +1,11 @@
 """The specs with which TensorFlow parses a dataset's records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from feedmill.columns import nested
 from feedmill.dataset import Dataset, read
@@ -121,15 +120,8 @@ def _shape(feature: Feature) -> tuple[int, ...] | None:
 
 
 def _with_nulls(dataset: Dataset, features: Sequence[Feature]) -> set[Feature]:
-    def lacks(columns: Mapping[str, pa.Array], feature: Feature) -> bool:
-        array = nested.unwrapped(columns[feature.path[0]])
-        for name in feature.path[1:]:
-            array = nested.unwrapped(pc.struct_field(array, [name]))
-        return bool(array.null_count)
-
     def in_batch(batch: pa.RecordBatch) -> set[Feature]:
-        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        return {feature for feature in features if lacks(columns, feature)}
+        return {f for f in features if nested.unwrapped(nested.field_at(batch, f.path)).null_count}
 
     if not features:
         return set()

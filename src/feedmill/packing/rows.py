@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from feedmill.columns import names, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted
+from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
 from feedmill.packing.samples import Sizes, whole_sizes
 
-SEQ_LENS = "seq_lens"
 SOURCE_ROWS = "source_rows"
 
 # What transformers and TRL hold for each token. Other lists may have any length.
@@ -55,8 +55,8 @@ class PackLayout:
         lists = [name for name, kind in types.items() if nested.is_list(kind)]
         counted = [name for name in capacity if name in lists]
         measured = max(counted or capacity, key=lambda name: (capacity[name], name))
-        if "input_ids" in lists and ("input_ids" in counted or not counted):
-            measured = "input_ids"
+        if INPUT_IDS in lists and (INPUT_IDS in counted or not counted):
+            measured = INPUT_IDS
         # A list of a fixed size is one value, such as an embedding, unless the tokens are such too.
         like_tokens = (None, getattr(types[measured], "list_size", None))
         joined = [
@@ -140,8 +140,7 @@ def _decoded(kind: pa.DataType) -> pa.DataType:
 
 
 def _check_costs(name: str, types: Mapping[str, pa.DataType]) -> None:
-    if name not in types:
-        raise names.missing(name, types)
+    names.require(name, list(types))
     if not (nested.is_list(kind := types[name]) or pa.types.is_integer(kind)):
         way_out = (
             "Tokenize it first, and give the capacity for input_ids."

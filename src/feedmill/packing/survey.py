@@ -10,8 +10,9 @@ import pyarrow as pa
 from feedmill.columns import nested
 from feedmill.columns.nested import Offsets
 from feedmill.packing import statistics
+from feedmill.packing.collate import SEQ_LENS
 from feedmill.packing.plan import Plan
-from feedmill.packing.rows import SEQ_LENS, lengths_of
+from feedmill.packing.rows import lengths_of
 from feedmill.packing.samples import MOST, Samples, too_large
 
 _MOST_SAMPLES_TRIED = 1 << 17

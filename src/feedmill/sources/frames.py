@@ -74,7 +74,7 @@ def to_pandas(table: pa.Table) -> Any:
 def _has_null_integers(array: pa.Array) -> bool:
     if pa.types.is_struct(array.type):
         return any(map(_has_null_integers, nested.fields_of(array)))
-    if nested.is_list(array.type) or pa.types.is_map(array.type):
+    if nested.has_items(array.type):
         return _has_null_integers(nested.list_parts(array)[1])
     return bool(pa.types.is_integer(array.type) and array.null_count)
 
