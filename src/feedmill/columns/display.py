@@ -46,7 +46,8 @@ def values_of(array: pa.Array) -> list[Any]:
     elif pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
         values = array.cast(pa.string()).to_pylist()
     elif nested.is_text(kind):
-        values = [(raw and raw.decode(errors="backslashreplace")) or "" for raw in _bytes(array)]
+        stored = array.cast(pa.large_binary()).to_pylist()
+        values = [(raw or b"").decode(errors="backslashreplace") for raw in stored]
     else:
         values = array.to_pylist()
     return [v if ok else None for v, ok in zip(values, array.is_valid().to_pylist(), strict=True)]
@@ -55,10 +56,6 @@ def values_of(array: pa.Array) -> list[Any]:
 def shortest(floats: npt.NDArray[Any]) -> list[float]:
     """Through numpy's text, which has the fewest digits that give back a float32."""
     return list(map(float, map(str, floats)))
-
-
-def _bytes(array: pa.Array) -> list[bytes | None]:
-    return list(array.cast(pa.large_binary()).to_pylist())
 
 
 def json_value(value: object) -> object:

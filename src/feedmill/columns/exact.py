@@ -83,10 +83,11 @@ def _parsed_floats(text: pa.Array, target: pa.DataType, are_decimals: bool) -> p
     if not is_large.true_count:
         return result
     text, large = picking.where(text, is_large), picking.where(result, is_large)
-    _require(pc.invert(pc.and_(pc.is_inf(_widened(large)), _matches(text, _NUMBER))))
+    overflows = pc.and_(pc.is_inf(_widened(large)), pc.match_substring_regex(text, _NUMBER))
+    _require(pc.invert(overflows))
     # Text with a point is a float's, and a narrower float rounds it as it would that float.
     with_zeros = are_decimals or target == pa.float64()
-    is_whole = _matches(text, r"^[+-]?\d+(\.0*)?$" if with_zeros else r"^[+-]?\d+$")
+    is_whole = pc.match_substring_regex(text, r"^[+-]?\d+(\.0*)?$" if with_zeros else r"^[+-]?\d+$")
     pairs = picking.where(text, is_whole).to_pylist(), picking.where(large, is_whole).to_numpy()
     for digits, stored in zip(*pairs, strict=True):
         if decimal.Decimal(digits) not in (
@@ -111,7 +112,7 @@ def _to_decimal(array: pa.Array, target: pa.DataType) -> pa.Array:
     whole, places = _whole_digits(target), target.scale
     if whole < 0 or places < 0:
         return _each_decimal(text, target)
-    fits = _matches(text, rf"^[+-]?(0|\d{{0,{whole}}})(\.\d{{0,{places}}})?$")
+    fits = pc.match_substring_regex(text, rf"^[+-]?(0|\d{{0,{whole}}})(\.\d{{0,{places}}})?$")
     if not fits.false_count:
         return text.cast(target)
     usual, others = pc.if_else(fits, text, None), pc.if_else(fits, None, text)
@@ -119,7 +120,7 @@ def _to_decimal(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _each_decimal(text: pa.Array, target: pa.DataType) -> pa.Array:
-    _require(_matches(text, _NUMBER))
+    _require(pc.match_substring_regex(text, _NUMBER))
     context = decimal.Context(target.precision, traps=[decimal.Inexact, decimal.InvalidOperation])
     one, width = decimal.Decimal(1), target.byte_width
 
@@ -194,10 +195,6 @@ def _widened(array: pa.Array) -> pa.Array:
 
 def _number(value: float) -> pa.Scalar:
     return nested.array_of(np.array([value]))[0]
-
-
-def _matches(text: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(text, pattern)
 
 
 def _require(holds: pa.Array) -> None:

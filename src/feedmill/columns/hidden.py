@@ -23,17 +23,11 @@ def cleared(array: pa.Array) -> pa.Array:
     return array
 
 
-def with_entries(array: pa.Array, kept: npt.NDArray[np.bool_]) -> pa.Array:
+def _with_entries(array: pa.Array, kept: npt.NDArray[np.bool_]) -> pa.Array:
     """A dictionary array with just these entries, in their order. Rows of the others are null."""
     places = pa.array(np.cumsum(kept) - 1, array.type.index_type, mask=~kept)
     indices, entries = picking.take(places, array.indices), picking.where(array.dictionary, kept)
     return pa.DictionaryArray.from_arrays(indices, entries, ordered=array.type.ordered)
-
-
-def without_unused_entries(array: pa.Array) -> pa.Array:
-    is_used = np.zeros(len(array.dictionary), bool)
-    is_used[array.indices.drop_null().to_numpy()] = True
-    return with_entries(array, is_used)
 
 
 def _cleared_entries(array: pa.Array) -> pa.Array:
@@ -41,11 +35,13 @@ def _cleared_entries(array: pa.Array) -> pa.Array:
     entries = array.dictionary
     if entries.null_count:
         # Arrow can neither join a dictionary that holds a null, nor write it to Parquet.
-        array = with_entries(array, entries.is_valid().to_numpy(zero_copy_only=False))
+        array = _with_entries(array, entries.is_valid().to_numpy(zero_copy_only=False))
     try:
         array.dictionary.validate(full=True)
     except pa.ArrowInvalid:
-        array = without_unused_entries(array)
+        is_used = np.zeros(len(array.dictionary), bool)
+        is_used[array.indices.drop_null().to_numpy()] = True
+        array = _with_entries(array, is_used)
     if not nested.unwrapped_type(array.type).num_fields:
         return array
     entries = cleared(array.dictionary)

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import astuple
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from feedmill.loader.order import Order
 from feedmill.loader.state import Place
 from feedmill.tensors.for_torch import torch
+
+if TYPE_CHECKING:
+    from feedmill.loader.loader import Loader
 
 _BOARD_BYTES = 1024
 
@@ -35,20 +38,10 @@ class Board:
         return Place(*place), Order(*order)
 
 
-class _Loader(Protocol):
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def set_epoch(self, epoch: int) -> None: ...
-
-    def _share(self, worker: int, workers: int) -> Iterator[Any]: ...
-
-
 class Batches(torch.utils.data.IterableDataset[Any]):
     """Workers take the steps in turn, as DataLoader takes from them, so the order is the same."""
 
-    def __init__(self, loader: _Loader) -> None:
+    def __init__(self, loader: "Loader") -> None:
         self._loader = loader
 
     def __len__(self) -> int:

@@ -65,7 +65,7 @@ class Pieces:
         numbers = sum(len(group.columns) * group.dtype.itemsize for group in layout.groups)
         if not layout.forms or not self.rows:
             return numbers + _PERMUTATION_BYTES
-        runs = list(parallel.ordered(self._first_run, self.sampled()))
+        runs = list(parallel.ordered(lambda piece: next(self._decoded(piece, 0)), self.sampled()))
         width = numbers + sum(blocks.nbytes(run) // run.rows for run in runs) // len(runs)
         source = self.pipeline.source
         # A piece's first rows may be its shortest. Its size covers them all, but every column too.
@@ -78,10 +78,6 @@ class Pieces:
         if self._told is None:
             self._told = meaning.in_first_rows(self._meanings, lambda: self.pipeline.head(1024))
         return meaning.vocab_sizes(self._told)
-
-    def decoder(self) -> Callable[[Part], Decoding]:
-        """Starts decoding one lane's parts, which must be given in order."""
-        return _Decoder(self).start
 
     def runs(self, piece: int, skip: int) -> Iterator[Run]:
         """A piece's rows from `skip` on. The cache keeps pieces whole, as epochs cut them anew."""
@@ -135,11 +131,8 @@ class Pieces:
             packed.check_rows(batch)
         return run
 
-    def _first_run(self, piece: int) -> Run:
-        return next(self._decoded(piece, 0))
 
-
-class _Decoder:
+class LaneDecoder:
     """Goes on where the last part stopped, so that a piece is read once however it is cut."""
 
     def __init__(self, pieces: Pieces) -> None:
@@ -147,6 +140,7 @@ class _Decoder:
         self._last: tuple[Part, _Cursor, Decoding] | None = None
 
     def start(self, part: Part) -> Decoding:
+        """Parts must come in order."""
         before = None
         if self._last and (self._last[0].piece, self._last[0].stop) == (part.piece, part.start):
             _, cursor, before = self._last

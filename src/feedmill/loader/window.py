@@ -10,9 +10,9 @@ import numpy.typing as npt
 
 from feedmill import _native
 from feedmill.loader.order import Share, Window
-from feedmill.loader.pieces import Pieces
+from feedmill.loader.pieces import Decoding, LaneDecoder, Pieces
 from feedmill.runtime import parallel
-from feedmill.tensors.blocks import BlockPacker, Picks, Run
+from feedmill.tensors.blocks import BlockPacker, Picks
 
 # Rows decoded ahead for each row handed over. Spread so, decoding never crowds out the batches.
 _PACE_SHUFFLED = 2
@@ -28,7 +28,7 @@ class _Opening:
 
     window: Window
     permutation: Callable[[], _Permutation]
-    started: list[Callable[[], list[Run]]] = field(default_factory=list)
+    started: list[Decoding] = field(default_factory=list)
 
 
 class Lane:
@@ -39,7 +39,7 @@ class Lane:
 
     def __init__(self, pieces: Pieces, windows: Iterator[Window], first: int, budget: int) -> None:
         self._packer = pieces.packer
-        self._decode = pieces.decoder()
+        self._decoder = LaneDecoder(pieces)
         self._first = first
         self._budget = budget
         self._windows = windows
@@ -90,7 +90,7 @@ class Lane:
             self._opening, self._reached = _Opening(window, draw), window.start
         window, started = self._opening.window, self._opening.started
         part = window.parts[len(started)]
-        started.append(self._decode(part))
+        started.append(self._decoder.start(part))
         self._reached += part.rows
         if len(started) == len(window.parts):
             fill = partial(_fill, self._packer, self._opening)

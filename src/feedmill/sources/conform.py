@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 
@@ -114,39 +115,18 @@ class Conformer:
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
     sightings: Sightings = field(default_factory=dict)
 
-    def cast(self, array: pa.Array, column: pa.Field) -> pa.Array:
-        try:
-            return casting.cast(nested.without_views(array), column.type, column.name)
-        except RowError as error:
-            sightings = self.sightings.get(column.name, {})
-            if not (
-                others := [
-                    f"{kind} in {name}" for kind, name in sightings.items() if kind != array.type
-                ]
-            ):
-                raise
-            problem = error.problem.partition("\n")[0]
-            raise RowError(
-                error.row, f"{problem} It is {others[0]}.\n{_way_out(column.name)}"
-            ) from error
-
     def piece(self, raw: Piece) -> Piece:
-        return Piece(raw.name, raw.first_row, raw.rows, raw.nbytes, _Reader(self, raw), raw.origin)
+        read = partial(self._read, raw)
+        return Piece(raw.name, raw.first_row, raw.rows, raw.nbytes, read, raw.origin)
 
-
-@dataclass(frozen=True)
-class _Reader:
-    file: Conformer
-    raw: Piece
-
-    def __call__(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        raw, present = self.raw, set(self.file.present)
-        schema = pa.schema(self.file.schema.field(name) for name in columns)
-        stored = [name for name in columns if name in present] or self.file.present[:1]
+    def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        present = set(self.present)
+        schema = pa.schema(self.schema.field(name) for name in columns)
+        stored = [name for name in columns if name in present] or self.present[:1]
         narrow = columns.narrow if isinstance(columns, AnyWidth) else None
         if narrow:
             stored = AnyWidth(stored, narrow.intersection(stored))
-        batches = raw.read(stored) if stored else _without_columns(raw.rows)
+        batches = raw.read(stored) if stored else [pa.record_batch({"": pa.nulls(raw.rows)})]
         rows, full, seen = 0, schema, None
         for batch in _resized(batches):
             if narrow and (seen is None or not batch.schema.equals(seen)):
@@ -177,11 +157,24 @@ class _Reader:
             if column.name in present:
                 array = batch.column(column.name)
             else:
-                array = pa.repeat(self.file.constants.get(column.name, pa.NA), len(batch))
+                array = pa.repeat(self.constants.get(column.name, pa.NA), len(batch))
             if array.type != column.type:
-                array = self.file.cast(array, column)
+                array = self._cast(array, column)
             arrays.append(array)
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    def _cast(self, array: pa.Array, column: pa.Field) -> pa.Array:
+        try:
+            return casting.cast(nested.without_views(array), column.type, column.name)
+        except RowError as error:
+            files = self.sightings.get(column.name, {})
+            others = [f"{kind} in {name}" for kind, name in files.items() if kind != array.type]
+            if not others:
+                raise
+            problem = error.problem.partition("\n")[0]
+            raise RowError(
+                error.row, f"{problem} It is {others[0]}.\n{_way_out(column.name)}"
+            ) from error
 
 
 def _as_narrow(schema: pa.Schema, found: pa.Schema, narrow: frozenset[str]) -> pa.Schema:
@@ -196,10 +189,6 @@ def _as_narrow(schema: pa.Schema, found: pa.Schema, narrow: frozenset[str]) -> p
         else column
         for column in schema
     )
-
-
-def _without_columns(rows: int) -> Iterator[pa.RecordBatch]:
-    yield pa.record_batch({"": pa.nulls(rows)})
 
 
 def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,6 @@
 """A source of files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import Any
@@ -46,19 +46,19 @@ class FileSource:
         cluster: Callable[[], Engine] | None = None,
     ) -> None:
         self._roots = roots
-        self._options = options
+        self.options = options
         self._cluster = cluster
-        self._entries, self._format = entries_of(files, given)
+        self._entries, self.format = entries_of(files, given)
         self._constants = partition_values(folders_below_roots(self._entries, self._roots))
-        if unfit := sorted(options.given().keys() - self._format.read_options - FOR_EVERY_SOURCE):
+        if unfit := sorted(options.given().keys() - self.format.read_options - FOR_EVERY_SOURCE):
             raise UsageError(
                 f"{listed(unfit)} cannot apply to {self._entries[0].input.name}, which is "
-                f"{self._format.name}.\nLeave it out, or name the format with format= or --from."
+                f"{self.format.name}.\nLeave it out, or name the format with format= or --from."
             )
-        if given is None and self._format.warn_of_guess:
-            self._format.warn_of_guess(self._entries[0].input, options)
+        if given is None and self.format.warn_of_guess:
+            self.format.warn_of_guess(self._entries[0].input, options)
         self._opened: Opened | None = None
-        if self._format.sample is None or all(map(self._uses_manifest, self._entries)):
+        if self.format.sample is None or all(map(self._uses_manifest, self._entries)):
             self._open()
 
     @property
@@ -78,7 +78,7 @@ class FileSource:
     def ranks(self) -> int | None:
         """Only where the source is whole datasets, each of whole steps but perhaps the last."""
         entries = self._entries
-        if self._options.on_error == "skip" or entries[0].manifest is None:
+        if self.options.on_error == "skip" or entries[0].manifest is None:
             return None
         ranks, at = entries[0].manifest._ranks, 0
         while ranks and at < len(entries):
@@ -94,15 +94,7 @@ class FileSource:
     def history(self) -> Sequence[dict[str, Any]]:
         first, *rest = [manifest._steps if manifest else [] for manifest in self._manifests()]
         is_common = all(other == first for other in rest)
-        return first if is_common and self._options.record != "raw" else []
-
-    @property
-    def format(self) -> Format:
-        return self._format
-
-    @property
-    def options(self) -> ReadOptions:
-        return self._options
+        return first if is_common and self.options.record != "raw" else []
 
     def files(self) -> list[tuple[Input, Stored | None]]:
         """Each input, with what its manifest says if it is one of our own shards."""
@@ -114,15 +106,15 @@ class FileSource:
         self._open()
 
     def peek(self, rows: int) -> Opened | None:
-        sample = self._format.sample
+        sample = self.format.sample
         if self._opened or sample is None or any(map(self._uses_manifest, self._entries)):
             return None
         # A sample would go round the checksums, unless its records have their own.
-        if self._format.salvage is None and any(entry.manifest for entry in self._entries):
+        if self.format.salvage is None and any(entry.manifest for entry in self._entries):
             return None
         scans: list[Scan] = []
         for entry in self._entries:
-            first = sample(entry.input, self._options, max(rows, 1))
+            first = sample(entry.input, self.options, max(rows, 1))
             scans.append(Scan(first.schema, table_pieces(first, entry.input.name)))
             if (rows := rows - len(first)) <= 0 and len(first):
                 break
@@ -143,8 +135,8 @@ class FileSource:
         return [
             [(place, file.size, file.modified_ns) for place, file in places],
             [plain[id(each)] for each in self._constants],
-            self._format.name,
-            repr(sorted(self._options.given().items())),
+            self.format.name,
+            repr(sorted(self.options.given().items())),
             self.schema.serialize().hex().decode(),
         ]
 
@@ -157,7 +149,7 @@ class FileSource:
                     f"{name} holds the input {entry.input.name}, and a write never replaces or "
                     "joins its own input.\nWrite to another folder, and swap them afterwards."
                 )
-        shards = [f"part-00000-0{suffix}" for suffix in self._format.suffixes]
+        shards = [f"part-00000-0{suffix}" for suffix in self.format.suffixes]
         shards += [f"{shard}.gz" for shard in shards]
         for root in self._roots:
             if any(root.would_include(f"{folder}/{shard}") for shard in shards):
@@ -185,7 +177,7 @@ class FileSource:
 
     def _meanings_by_write(self) -> dict[str, list[Meaning | None]]:
         """For each column of ids. A write that lacks the column adds only nulls to it."""
-        writes = self._writes() if self._options.record != "raw" else []
+        writes = self._writes() if self.options.record != "raw" else []
         return {
             name: [
                 each._meanings.get(name) if each else None
@@ -197,8 +189,8 @@ class FileSource:
 
     def _uses_manifest(self, entry: Entry) -> bool:
         """Raw records, and salvage in a format that has none of its own, go by the bytes alone."""
-        usable = self._options.on_error != "skip" or self._format.salvage is not None
-        return entry.manifest is not None and self._options.record != "raw" and usable
+        usable = self.options.on_error != "skip" or self.format.salvage is not None
+        return entry.manifest is not None and self.options.record != "raw" and usable
 
     def _open(self) -> Opened:
         if self._opened is None:
@@ -213,17 +205,17 @@ class FileSource:
         ours = (entry.manifest for entry, is_own in pairs if entry.manifest and is_own)
         others = [entry.input for entry, is_own in pairs if not is_own]
         scans: dict[bool, Iterator[Scan | Manifest]] = {True: ours}
-        if self._options.on_error == "skip" and self._format.salvage:
+        if self.options.on_error == "skip" and self.format.salvage:
             stored = [(entry.input, _stored(entry)) for entry, is_own in pairs if is_own]
-            scans[True] = iter(self._format.salvage(stored))
-        elif self._options.on_error == "skip":
+            scans[True] = iter(self.format.salvage(stored))
+        elif self.options.on_error == "skip":
             own = [(entry.input, _stored(entry)) for entry in self._entries if entry.manifest]
-            if sound := salvage.without_damage(self._format, own):
+            if sound := salvage.without_damage(self.format, own):
                 uses = [entry.manifest is not None for entry in self._entries]
                 others = [entry.input for entry in self._entries if not entry.manifest]
                 scans[True] = iter(sound)
         if others:
-            scans[False] = iter(self._format.scan(others, self._options))
+            scans[False] = iter(self.format.scan(others, self.options))
         return [next(scans[is_own]) for is_own in uses]
 
     def _conformed(self, scans: Sequence[Scan | Manifest]) -> Opened:
@@ -245,8 +237,9 @@ class FileSource:
         sightings = sightings_in(stored + in_folders)
         is_one_write = len(writes := self._writes()) == 1 and writes[0] is not None
         stored_pieces = partial(_stored_pieces, self._entries, scans)
-        is_mixed = not is_one_write and _are_several(map(stored_pieces, range(len(scans))))
-        schema = merged_schema(sightings, self._options, lambda _: is_mixed)
+        pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
+        is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
+        schema = merged_schema(sightings, self.options, lambda _: is_mixed)
         _warn_of_meanings(self._meanings_by_write(), schema)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
         names = {at: each.names for at, each in schemas.items()}
@@ -277,10 +270,6 @@ def _stored_pieces(
             + RESTORE
         )
     return pieces
-
-
-def _are_several(pieces: Iterable[Sequence[Piece]]) -> bool:
-    return any(count > 1 for count in accumulate(map(len, pieces)))
 
 
 def _warn_of_meanings(by_write: Mapping[str, Sequence[Meaning | None]], schema: pa.Schema) -> None:
