@@ -11,13 +11,13 @@ from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
 from feedmill.formats.contract import Piece
 from feedmill.plan.spill import Spilled
-from feedmill.sources.source import ReadySource
+from feedmill.sources.source import BaseSource
 
 Origin = Callable[[int], tuple[str, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class PassOutput(ReadySource):
+class PassOutput(BaseSource):
     schema: pa.Schema
     pieces: Sequence[Piece]
     ranks: int | None = None

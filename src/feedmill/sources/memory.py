@@ -8,21 +8,17 @@ from functools import partial
 import pyarrow as pa
 
 from feedmill.columns import sizes
-from feedmill.columns.meaning import Meanings
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
 from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
-from feedmill.sources.source import ReadySource
+from feedmill.sources.source import BaseSource
 
 NAME = "the table"
 
 
-class MemorySource(ReadySource):
-    ranks = None
-    history = ()
-
+class MemorySource(BaseSource):
     def __init__(self, table: pa.Table, options: ReadOptions, *, may_widen: bool = True) -> None:
         stored = without_unnamed_index(table.schema)
         sightings = sightings_in([(NAME, stored)])
@@ -31,15 +27,11 @@ class MemorySource(ReadySource):
         )
         conformer = Conformer(self.schema, stored.names)
         self.pieces = [conformer.piece(piece) for piece in table_pieces(table, NAME)]
-        self.meanings: Meanings = {}
 
     def identity(self) -> object:
         # Afresh for each write: a table may share its memory with an array that has since changed.
         digests = parallel.ordered(self._digest, self.pieces)
         return [self.schema.serialize().hex().decode(), *digests]
-
-    def check_destination(self, path: str, name: str) -> None:
-        pass
 
     def _digest(self, piece: Piece) -> str:
         sink = _Digest()

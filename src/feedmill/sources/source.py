@@ -1,11 +1,11 @@
 """What the rest of Feedmill asks of a source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from feedmill.columns.meaning import Meanings
+from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
 
 UNCOUNTED = -1
@@ -36,14 +36,21 @@ class Source(Protocol):
         """Pieces that hold the first `rows` rows, where using `pieces` would be slow or final."""
 
 
-class ReadySource:
-    """One whose pieces are all counted from the start, and can be read again."""
+class BaseSource:
+    """Defaults for one that has no manifest, and whose pieces are counted and can be read again."""
+
+    ranks: int | None = None
+    history: Sequence[dict[str, Any]] = ()
+    meanings: Mapping[str, Meaning] = {}
 
     def count_rows(self) -> None:
         pass
 
-    def peek(self, rows: int) -> None:
+    def peek(self, rows: int) -> Opened | None:
         return None
+
+    def check_destination(self, path: str, name: str) -> None:
+        pass
 
 
 class InputSource(Source, Protocol):

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pyarrow as pa
 
 from feedmill.columns import sizes
-from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats import arrow
 from feedmill.formats.contract import Piece
@@ -17,22 +16,18 @@ from feedmill.formats.stored_index import without_unnamed_index
 from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.memory import table_pieces
-from feedmill.sources.source import UNCOUNTED, Opened
+from feedmill.sources.source import UNCOUNTED, BaseSource, Opened
 from feedmill.storage import LOCAL, File, reason, temporary
 
 NAME = "the stream"
 
 
-class StreamSource:
+class StreamSource(BaseSource):
     """A peek keeps what it saw, and a count keeps everything, in a temporary file."""
-
-    ranks = None
-    history = ()
 
     def __init__(self, reader: pa.RecordBatchReader, options: ReadOptions) -> None:
         stored = without_unnamed_index(reader.schema)
         self.schema = merged_schema(sightings_in([(NAME, stored)]), options, lambda _: True)
-        self.meanings: Meanings = {}
         self._reader = reader
         self._conformer = Conformer(self.schema, stored.names)
         self._peeked: list[pa.RecordBatch] = []
@@ -67,9 +62,6 @@ class StreamSource:
 
     def identity(self) -> None:
         return None
-
-    def check_destination(self, path: str, name: str) -> None:
-        pass
 
     def _drain(self) -> Iterator[pa.RecordBatch]:
         # Never released: a second reader would get only what the first left, with no error.

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting
-from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, RowError, listed, quoted, shown
 from feedmill.formats.contract import Piece
 from feedmill.formats.csv import reader
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext.encodings import encoding_of
 from feedmill.recipes.movielens.layouts import ReleaseFile
-from feedmill.sources.source import ReadySource
+from feedmill.sources.source import BaseSource
 from feedmill.storage import StoreError
 
 _Finish = Callable[[pa.RecordBatch], pa.RecordBatch]
@@ -29,10 +28,8 @@ _MOST_ROWS_KEPT = 1 << 22
 _WAY_OUT = "Correct it, or download the release again."
 
 
-class RatingSource(ReadySource):
+class RatingSource(BaseSource):
     schema = pa.schema({"mov": _TITLE, "uid": pa.int64(), "label": pa.float32()})
-    ranks = None
-    history = ()
 
     def __init__(self, ratings: ReleaseFile, movies: ReleaseFile, *, is_read_twice: bool) -> None:
         self._files = (ratings.input.file, movies.input.file)
@@ -40,7 +37,6 @@ class RatingSource(ReadySource):
         self.pieces = _pieces(ratings, _RATINGS, finish=join)
         if is_read_twice and sum(piece.rows for piece in self.pieces) <= _MOST_ROWS_KEPT:
             self.pieces = [replace(piece, read=_CachedPiece(piece)) for piece in self.pieces]
-        self.meanings: Meanings = {}
 
     def identity(self) -> object:
         stamps = [(f.storage.resolve(f.path), f.size, f.modified_ns) for f in self._files]
