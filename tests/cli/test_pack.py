@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from feedmill.packing import survey
+from feedmill.packing import usage
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_the_report_is_that_of_the_plan_and_comes_again(feedmill, source, tmp_pa
 
 @pytest.mark.parametrize("tried", [10_000, 500])
 def test_a_slightly_larger_capacity_is_suggested(feedmill, source, tmp_path, monkeypatch, tried):
-    monkeypatch.setattr(survey, "_MOST_SAMPLES_TRIED", tried)
+    monkeypatch.setattr(usage, "_MOST_SAMPLES_TRIED", tried)
     _, out, _ = feedmill("pack", source, tmp_path / "out", "--capacity", "input_ids=128,tiles=9")
     [hint] = (line for line in out.splitlines() if line.startswith("hint"))
     assert hint.startswith("hint: --capacity tiles=10 in place of 9 would save 4")

@@ -11,7 +11,7 @@ from feedmill.errors import counted, printable
 from feedmill.runtime import progress
 
 if TYPE_CHECKING:
-    from feedmill.packing.survey import PackUsage
+    from feedmill.packing.usage import PackUsage
 
 
 @click.command()
@@ -51,7 +51,7 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     settings = {name: flags.pop(name) for name in ("ranks", "seed", "oversize")}
     writing = Writing(dest, flags)
 
-    from feedmill.packing.survey import PackUsage
+    from feedmill.packing.usage import PackUsage
 
     with progress.shown():
         dataset = options.open_dataset(sources, flags)

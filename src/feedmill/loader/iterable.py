@@ -12,14 +12,14 @@ from feedmill.tensors.for_torch import torch
 if TYPE_CHECKING:
     from feedmill.loader.loader import Loader
 
-_BOARD_BYTES = 1024
+_SHARED_BYTES = 1024
 
 
-class Board:
+class SharedStart:
     """Shared memory that tells workers where to start. Persistent ones never see a new copy."""
 
     def __init__(self) -> None:
-        self._text = torch.zeros(_BOARD_BYTES, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
+        self._text = torch.zeros(_SHARED_BYTES, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
         self._taken = torch.zeros((), dtype=torch.bool).share_memory_()  # type: ignore[no-untyped-call]
 
     @property
@@ -28,7 +28,7 @@ class Board:
         return bool(self._taken)
 
     def post(self, place: Place, order: Order) -> None:
-        text = json.dumps([astuple(place), astuple(order)]).encode().ljust(_BOARD_BYTES)
+        text = json.dumps([astuple(place), astuple(order)]).encode().ljust(_SHARED_BYTES)
         self._text.copy_(torch.frombuffer(bytearray(text), dtype=torch.uint8))
         self._taken.fill_(False)
 

@@ -23,7 +23,7 @@ from feedmill.tensors.layout import lay_out
 if TYPE_CHECKING:
     from torch.utils.data import IterableDataset
 
-    from feedmill.loader.iterable import Board
+    from feedmill.loader.iterable import SharedStart
 
 
 class Loader:
@@ -91,7 +91,7 @@ class Loader:
         # Only the newest pass may move the place, and none after set_epoch or a loaded state.
         self._turn = 0
         self._warned = False
-        self._board: Board | None = None
+        self._shared: SharedStart | None = None
 
     def __len__(self) -> int:
         """The steps of a whole epoch, which are the same on every rank."""
@@ -129,17 +129,17 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over: plain JSON, and the same on every rank."""
-        if self._board and self._board.taken:
+        if self._shared and self._shared.taken:
             warn(
                 "this state leaves out the batches that DataLoader's workers have made since "
                 "set_epoch.\nTo resume within an epoch, iterate the Loader itself. Between epochs, "
                 "call set_epoch with the next one before state_dict."
             )
-        return state.save(self._place, self._order, self._data)
+        return state.save(self._place, self._order, self._fingerprint)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next pass goes on from the state's next row, with its seed, lanes and window."""
-        place, order = state.load(state_dict, self._shuffle, self._data)
+        place, order = state.load(state_dict, self._shuffle, self._fingerprint)
         self._steps(place)
         settings.lanes_of(order.lanes, 1, self._pieces.together)
         self._seed, self._lanes, self._window = order.seed, order.lanes, order.window
@@ -150,12 +150,12 @@ class Loader:
 
         It is already sharded: do not let Accelerate or a Trainer shard it again.
         """
-        from feedmill.loader.iterable import Batches, Board
+        from feedmill.loader.iterable import Batches, SharedStart
 
         self._warn_once()
-        if self._board is None:
-            self._board = Board()
-            self._board.post(self._start(), self._order)
+        if self._shared is None:
+            self._shared = SharedStart()
+            self._shared.post(self._start(), self._order)
         return Batches(self)
 
     @property
@@ -164,8 +164,8 @@ class Loader:
         return Order(self._shuffle, self._seed, self._lanes, window)
 
     @once
-    def _data(self) -> state.Data:
-        return state.Data.of(self._pieces)
+    def _fingerprint(self) -> state.Fingerprint:
+        return state.Fingerprint.of(self._pieces)
 
     def _start(self) -> Place:
         return self._place if self._resuming else Place(self._place.epoch)
@@ -177,8 +177,8 @@ class Loader:
     def _move(self, place: Place, *, resuming: bool = False) -> None:
         self._place, self._resuming = place, resuming
         self._turn += 1
-        if self._board:
-            self._board.post(self._start(), self._order)
+        if self._shared:
+            self._shared.post(self._start(), self._order)
 
     def _warn_once(self) -> None:
         if not self._warned:
@@ -187,13 +187,13 @@ class Loader:
 
     def _share(self, worker: int, workers: int) -> Generator[Any, None, None]:
         """One DataLoader worker's steps of the pass."""
-        assert self._board is not None
+        assert self._shared is not None
         if self._delivery.device is not None:
             raise UsageError(
                 "device cannot be used in a DataLoader's workers.\n"
                 "Iterate the Loader itself, or give the DataLoader pin_memory=True."
             )
-        start, order = self._board.take()
+        start, order = self._shared.take()
         steps = self._steps(start)
         places = map(steps.places, range(worker, len(steps), workers))
         threads = self._delivery.workers or ranks.default_workers(workers)

@@ -32,7 +32,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Data:
+class Fingerprint:
     """Holds no path or time, so that a state follows its dataset to another machine."""
 
     rows: int
@@ -42,7 +42,7 @@ class Data:
     """Digests the first rows of a few pieces. None stands for one that could not be read."""
 
     @classmethod
-    def of(cls, pieces: Pieces) -> "Data":
+    def of(cls, pieces: Pieces) -> "Fingerprint":
         source, steps = pieces.pipeline.source, pieces.pipeline.steps
         # Version 1 digests Arrow's own text, which leaves out the middle of a long `isin`.
         filters = [str(step.condition) for step in steps if isinstance(step, Filter)]
@@ -54,7 +54,7 @@ class Data:
         basis = [counts, filters] + [pieces.together] * (pieces.together > 1)
         return cls(sum(counts), _digest([repr(basis).encode()]), samples)
 
-    def check(self, saved: "Data") -> None:
+    def check(self, saved: "Fingerprint") -> None:
         pairs = zip(saved.samples, self.samples, strict=False)
         if saved.rows != self.rows:
             how = f"it had {saved.rows:,} rows, and this has {self.rows:,}"
@@ -70,12 +70,12 @@ class Data:
         )
 
 
-def save(place: Place, order: Order, data: Data) -> dict[str, Any]:
+def save(place: Place, order: Order, data: Fingerprint) -> dict[str, Any]:
     versions = {"version": VERSION, "generator": randomness.VERSION}
     return {**versions, **asdict(place), **asdict(order), "data": asdict(data)}
 
 
-def load(state: Mapping[str, Any], shuffle: bool, data: Data) -> tuple[Place, Order]:
+def load(state: Mapping[str, Any], shuffle: bool, data: Fingerprint) -> tuple[Place, Order]:
     try:
         if (state["version"], state["generator"]) != (VERSION, randomness.VERSION):
             raise FeedmillError(
@@ -83,7 +83,7 @@ def load(state: Mapping[str, Any], shuffle: bool, data: Data) -> tuple[Place, Or
                 f"{shown(state['generator'])}, and this Feedmill reads version {VERSION} with "
                 f"generator {randomness.VERSION}.\nUpgrade Feedmill. {START_AFRESH}"
             )
-        data.check(Data(**state["data"]))
+        data.check(Fingerprint(**state["data"]))
         if state["shuffle"] != shuffle:
             raise UsageError(
                 f"this state was made with shuffle={state['shuffle']}.\n"

@@ -51,7 +51,7 @@ class PackSampler:
         self._first_of_mine = rank - rank % self._sp
         self._samples = Samples.check(sizes, capacity, oversize)
         self._drop_last = flag("drop_last", drop_last)
-        self._plant(whole_number("seed", seed, least=0))
+        self._set_seed(whole_number("seed", seed, least=0))
         # Each is an epoch and a step: where the next pass starts, where the latest one started,
         # and how far that has come.
         self._next = self._start = self._reached = (0, 0)
@@ -109,7 +109,7 @@ class PackSampler:
                 f"{shown(state)} is not a PackSampler's state. Pass what state_dict() returned."
             ) from None
         if seed != self._seed:
-            self._plant(seed)
+            self._set_seed(seed)
         whole_number("the state's step", step, least=0, most=-(-self._packs // self._world_size))
         self._go_to(epoch, step)
 
@@ -117,9 +117,9 @@ class PackSampler:
         self._next = self._start = self._reached = (epoch, step)
         self._latest_pass = None
 
-    def _plant(self, seed: int) -> None:
+    def _set_seed(self, seed: int) -> None:
         self._seed = seed
-        pack_of = self._apart()
+        pack_of = self._each_alone()
         plan = Plan(self._samples, self._world_size, seed, previous_packs=pack_of)
         self._planned, self._packs = _Epoch(0, plan, pack_of), len(plan)
         digest = hashlib.blake2b(repr(self._samples.given).encode(), digest_size=8)
@@ -136,8 +136,10 @@ class PackSampler:
         if epoch != self._planned.number:
             if epoch == self._planned.number + 1:
                 earlier = self._planned.pack_of
+            elif epoch:
+                earlier = self._draw(epoch - 1, self._each_alone()).pack_of
             else:
-                earlier = self._draw(epoch - 1, self._apart()).pack_of if epoch else self._apart()
+                earlier = self._each_alone()
             self._planned = self._draw(epoch, earlier)
         return self._planned.plan
 
@@ -158,7 +160,7 @@ class PackSampler:
             if len(tried) == self._packs:
                 return _Epoch(epoch, tried, pack_of)
 
-    def _apart(self) -> PackNumbers:
+    def _each_alone(self) -> PackNumbers:
         return np.arange(self._samples.sizes.shape[1], dtype=np.uint32)
 
     def _check(self, state: Mapping[str, Any]) -> None:
