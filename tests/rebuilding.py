@@ -11,7 +11,7 @@ _CODE = {"map": ["fn", "first_rows", "ids", "number"], "filter": ["condition"]}
 
 
 def rebuilt(dataset):
-    fitted, plan = dataset._plan.fitted_steps(), Plan(dataset._plan.source)
+    fitted, plan = dataset._plan.fitted().steps, Plan(dataset._plan.source)
     for step in (*fitted, *dataset._plan.steps[len(fitted) :]):
         record = json.loads(json.dumps(step.record, allow_nan=False))
         code = {name: getattr(step, name) for name in _CODE.get(step.name, [])}

@@ -97,10 +97,9 @@ class Dataset:
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each column of ids, the rows that its embedding table needs. It fits any `vocab`."""
-        plan = self._plan
-        return meaning.vocab_sizes(
-            meaning.in_first_rows(plan.meanings(plan.fitted_steps()), plan.sample)
-        )
+        meanings = self._plan.meanings(self._plan.fitted())
+        sample = partial(self._plan.sample, "fitted sample")
+        return meaning.vocab_sizes(meaning.in_first_rows(meanings, sample))
 
     def select(self, *cols: Names) -> "Dataset":
         """Keeps these columns, in this order. The others are never read."""

@@ -180,6 +180,98 @@ def test_a_fill_past_the_last_id_makes_the_table_longer():
     assert sizes == [{"v": 5}, {"v": 6}, {}]
 
 
+def test_outputs_of_one_meaning_have_the_largest_of_their_sizes(tmp_path):
+    hashed = column("a", None).hash("v", buckets=5)
+    for fill in (0, 5):
+        hashed.fill_null({"v": fill}).write(tmp_path / str(fill))
+    assert fm.read(tmp_path).vocab_sizes == {"v": 6}
+
+
+@pytest.mark.filterwarnings("ignore:.*are unknown to the vocabulary")
+@pytest.mark.parametrize("numbered", ["tokenizers", "hashes"], indirect=True)
+def test_a_vocabulary_warns_of_other_hashes_or_tokens_than_it_counted(numbered, tmp_path):
+    _, first, alike, other = numbered
+    first.vocab("v").write(tmp_path / "first")
+    alike.vocab(using=tmp_path / "first").write(tmp_path / "alike")
+    assert fm.read([tmp_path / "first", tmp_path / "alike"]).count() == 6
+    with pytest.warns(fm.FeedmillWarning, match="may hold other ids than the vocabulary"):
+        other.vocab(using=tmp_path / "first").write(tmp_path / "other")
+    with pytest.warns(fm.FeedmillWarning, match="different vocabularies"):
+        fm.read([tmp_path / "first", tmp_path / "other"])
+
+
+def test_equal_vocabularies_of_different_ids_differ(tmp_path):
+    for name in ("ab", "ba"):
+        ids = through(column(name[0], *name).vocab("v"), tmp_path / f"{name}.1")
+        ids.vocab("v").write(tmp_path / name)
+    with pytest.warns(fm.FeedmillWarning, match="different vocabularies"):
+        fm.read([tmp_path / "ab", tmp_path / "ba"])
+
+
+def test_tokenizers_differ_by_their_numbers_too(tmp_path):
+    for last in (1, 2):
+        (folder := tmp_path / f"model{last}").mkdir()
+        ids = {"a": 0, "b": last, "c": 3}
+        Tokenizer(models.WordLevel(ids, "a")).save(str(folder / "tokenizer.json"))
+        column("b").tokenize("v", folder).write(tmp_path / f"out/{last}")
+    with pytest.warns(fm.FeedmillWarning, match="different tokenizers"):
+        fm.read(tmp_path / "out")
+
+
+@pytest.mark.parametrize("between", ["select", "shuffle"])
+def test_a_vocabulary_that_counted_changed_ids_does_not_take_the_unchanged(tmp_path, between):
+    ids = through(column(*"aab").vocab("v"), tmp_path / "ids")
+    shifted = ids.map(lambda batch: pa.table({"v": pc.add(batch["v"], 1)}), schema=ids.schema)
+    shifted = shifted.shuffle() if between == "shuffle" else shifted.select("v")
+    shifted.vocab("v").write(tmp_path / "out")
+    with pytest.raises(fm.FeedmillError, match="was not fitted on those ids"):
+        ids.vocab(using=tmp_path / "out")
+
+
+def test_a_vocabulary_and_one_of_its_ids_apply_in_a_row(tmp_path):
+    ids = through(column(*"aaabbc").vocab("v"), tmp_path / "all")
+    ids.vocab("v", max_size=2).write(tmp_path / "top")
+    ids.vocab("v").write(tmp_path / "all.1")
+    chained = column(*"ba").vocab(using=tmp_path / "all").vocab(using=tmp_path / "top")
+    assert values(through(chained, tmp_path / "out")) == [2, 1]
+    assert values(column(*"aaabbc").vocab("v").vocab(using=tmp_path / "all.1")) == [
+        1,
+        1,
+        1,
+        2,
+        2,
+        3,
+    ]
+
+
+def test_ids_are_refused_as_ids_before_their_type_is(tmp_path, feedmill):
+    column(*"ab").vocab("v").write(out := tmp_path / "out")
+    status, _, error = feedmill("convert", out, tmp_path / "again", "--vocab-from", out)
+    assert (status != 0, "holds a vocabulary's ids already" in error) == (True, True)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_ids_survive_a_trip_through_pandas(tmp_path, declared):
+    ids = column("a", None).hash("v", buckets=5)
+    options = {"schema": ids.schema if declared else None, "version": 1}
+    mapped = ids.map(lambda batch: pa.table(batch.to_pandas()), **options)
+    manifest = mapped.write(tmp_path / "out")
+    assert mapped.vocab_sizes == manifest.vocab_sizes == {"v": 5}
+    assert manifest == mapped.write(tmp_path / "out")
+
+
+def test_a_map_is_tried_on_the_ids_of_the_whole_fit():
+    def change(batch):
+        return pa.table({"v": pc.if_else(pc.greater(batch["v"], 2000), 0, batch["v"])})
+
+    assert column(*range(5000, 0, -1)).vocab("v").map(change).vocab_sizes == {}
+
+
+def test_a_column_that_was_not_read_leaves_no_meaning_to_its_name(tmp_path):
+    fm.read(pa.table({"path": ["_manifest.json"], "bytes": ["a"]})).vocab("bytes").write(tmp_path)
+    assert fm.read(tmp_path, columns="path").read_files("path", root=tmp_path).vocab_sizes == {}
+
+
 def test_a_renamed_columns_old_name_is_free(tmp_path):
     raw = fm.read(pa.table({"v": [*"aab"], "other": [*"xyz"]}))
     renamed = raw.vocab("v").rename({"v": "first", "other": "v"})

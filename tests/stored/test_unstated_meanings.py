@@ -21,6 +21,10 @@ def steps(table, **options):
     return fm.read(table).vocab("user", **options).hash("item", buckets=7).rename({"user": "uid"})
 
 
+def hashed():
+    return fm.read(RAW).hash("item", buckets=7)
+
+
 def filtered():
     rows = fm.read(pa.table({"id": range(100)})).filter(pc.field("id").isin(range(0, 100, 2)))
     with pytest.warns(fm.FeedmillWarning, match="counting the rows"):
@@ -46,6 +50,26 @@ def test_old_and_new_outputs_are_read_together_and_warn_only_if_their_ids_differ
             fm.read([FOLDER / "fitted", other])
 
 
+def test_outputs_of_either_version_that_agree_give_no_warning(tmp_path):
+    assert fm.read([FOLDER / "fitted_and_hashed", FOLDER / "applied_and_hashed"]).count() == 8
+    hashed().vocab(using=FOLDER / "of_hashes").write(tmp_path / "second")
+    hashed().vocab(using=tmp_path / "second").write(tmp_path / "third")
+    assert fm.read([FOLDER / "of_hashes", tmp_path]).count() == 12
+
+
+def test_ids_whose_steps_are_lost_are_refused_by_their_size():
+    with pytest.raises(fm.FeedmillError, match="holds a vocabulary's ids already"):
+        fm.read(FOLDER / "merged").rename({"uid": "user"}).vocab(using=FOLDER / "fitted")
+
+
+def test_where_it_cannot_be_told_what_ids_mean_a_vocabulary_is_applied_with_a_warning():
+    with pytest.warns(fm.FeedmillWarning, match="may hold other ids"):
+        raw_again = fm.read(FOLDER / "mapped").vocab(using=FOLDER / "fitted")
+    assert raw_again.to_arrow()["user"].to_pylist() == [1, 1, 2, 3]
+    with pytest.warns(fm.FeedmillWarning, match="may hold other ids"):
+        fm.read(FOLDER / "other").vocab(using=FOLDER / "of_ids")
+
+
 def test_a_state_that_was_saved_with_a_long_isin_goes_on():
     loader = filtered()
     loader.load_state_dict(json.loads((FOLDER / "filtered_loader.json").read_text()))
@@ -57,5 +81,11 @@ if __name__ == "__main__":
     steps(OTHER, using=FOLDER / "fitted").write(FOLDER / "applied")
     fm.read(FOLDER / "fitted").write(FOLDER / "rewritten")
     steps(OTHER).write(FOLDER / "other")
+    for name in ("fitted", "applied"):
+        fm.read(FOLDER / name).hash("uid", buckets=3).write(FOLDER / f"{name}_and_hashed")
+    hashed().vocab("item").write(FOLDER / "of_hashes")
+    fm.read(FOLDER / "fitted").vocab("uid").write(FOLDER / "of_ids")
+    fm.read([FOLDER / "fitted", FOLDER / "applied"]).write(FOLDER / "merged")
+    fm.read(RAW).vocab("user").map(lambda _: RAW, version=1).write(FOLDER / "mapped")
     next(iter(loader := filtered()))
     (FOLDER / "filtered_loader.json").write_text(json.dumps(loader.state_dict()) + "\n")

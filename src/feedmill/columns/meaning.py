@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ class Meaning:
     """Each identifies the vocabulary, hash or tokenizer. Empty where it is not known which."""
     size: int | None = None
     """The rows that an embedding table needs."""
-    unless: tuple[str, ...] = ()
+    unless: tuple[str, ...] = field(default=(), compare=False)
     """Keys of warning counts. A `map` counts one if it changes ids that it seemed to hand on."""
 
     def is_same(self, other: "Meaning") -> bool:
@@ -33,12 +33,9 @@ class Meaning:
             return not self.digests.isdisjoint(other.digests)
         return None in (self.size, other.size) or self.size == other.size
 
-    def also_known_as(self, digest: str) -> Self:
-        return replace(self, digests=self.digests | {digest})
-
     def applied_to(self, earlier: "Meaning | None") -> Self:
         """Ids that were made from other ids also depend on what those meant."""
-        if earlier is None or not earlier.digests:
+        if earlier is None:
             return self
         pairs = ((own, other) for own in self.digests for other in earlier.digests)
         return replace(self, digests=frozenset(map(_digest, pairs)))
@@ -91,11 +88,13 @@ def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
         return None
     kinds, named = {each.kind for each in known}, [each.digests for each in known if each.digests]
     kind = next(each for each in (VOCABULARY, TOKENIZER, HASH, *sorted(kinds)) if each in kinds)
-    sizes = {each.size if each else None for each in meanings}
-    size = sizes.pop() if len(sizes) == 1 else None
-    if len(known) < len(meanings) or disagree(known):
-        return Meaning(kind, frozenset({_digest(sorted(frozenset().union(*named)))}), size)
-    return Meaning(kind, frozenset.intersection(*named) if named else frozenset(), size)
+    sizes = [each.size for each in meanings if each and each.size is not None]
+    is_mixture = len(known) < len(meanings) or disagree(known)
+    has_size = len(sizes) == len(meanings) and not (is_mixture and len(set(sizes)) > 1)
+    if is_mixture:
+        named = [frozenset({_digest(sorted(frozenset().union(*named)))})]
+    digests = frozenset.intersection(*named) if named else frozenset()
+    return Meaning(kind, digests, max(sizes) if has_size else None)
 
 
 def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]:

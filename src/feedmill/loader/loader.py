@@ -74,7 +74,7 @@ class Loader:
         packed, cache = flag("packed", packed), flag("cache", cache)
 
         plan = settings.open_plan(source, columns, label, packed)
-        pipeline, fitted = plan.prepare()
+        pipeline = (prepared := plan.prepare()).pipeline
         layout = lay_out(pipeline.schema, label=label, stack=stack, pad=pad)
         if packed:
             check_arguments(pipeline.schema, layout, pad)
@@ -82,7 +82,7 @@ class Loader:
         settings.announce_count(pipeline)
         packer = BlockPacker(pipeline.schema, layout)
         self._pieces = Pieces(
-            pipeline, packer, plan.meanings(fitted), cache=cache, is_packed=packed
+            pipeline, packer, plan.meanings(prepared), cache=cache, is_packed=packed
         )
         self._length = len(self._steps(Place()))
 

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import meaning
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
 from feedmill.formats import table
@@ -52,6 +51,8 @@ class VocabFile:
     checksum: str
     fitted_as: str | None = None
     """Its column's name at the step, where a later vocabulary took that name."""
+    fitted_on: dict[str, Any] | None = None
+    """As JSON, what the values that it counted meant, if they were ids themselves."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,24 +62,19 @@ class Manifest:
     format: str
     schema: pa.Schema
     shards: list[Shard]
-    _meanings: Meanings
+    vocab_sizes: dict[str, int]
+    """For each column of ids, the rows that its embedding table needs."""
     _id: str
     _compression: str | None
     _settings: Mapping[str, str]
     _steps: list[dict[str, Any]]
     _ranks: int | None
     _vocabularies: Mapping[str, VocabFile]
-    _states_meanings: bool = True
-    """If not, they were inferred from its steps."""
+    _meanings: Meanings = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
         return sum(shard.rows for shard in self.shards)
-
-    @property
-    def vocab_sizes(self) -> dict[str, int]:
-        """For each column of ids, the rows that its embedding table needs."""
-        return meaning.vocab_sizes(self._meanings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Manifest, tuple({**vars(self), "shards": ByColumn.of(Shard, self.shards)}.values())
@@ -176,11 +172,14 @@ def _decoded(content: bytes, name: str) -> Manifest:
         if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
             raise ValueError("its schema does not match its checksum")
         schema = pa.ipc.read_schema(pa.py_buffer(message))
+        if "meanings" not in found:
+            inferred_meanings.add_to(found, schema.names)
+        sizes = {column: int(size) for column, size in found["vocab_sizes"].items()}
         manifest = Manifest(
             format=str(found["format"]),
             schema=schema,
             shards=[shard_from_json(entry) for entry in found["shards"]],
-            _meanings=_meanings(found, schema),
+            vocab_sizes=sizes,
             _id=str(found["id"]),
             _compression=found["compression"],
             _settings=dict(found["settings"]),
@@ -192,10 +191,14 @@ def _decoded(content: bytes, name: str) -> Manifest:
                     int(file["bytes"]),
                     file["checksum"],
                     file.get("fitted_as"),
+                    file.get("fitted_on"),
                 )
                 for column, file in dict(found["vocabularies"]).items()
             },
-            _states_meanings="meanings" in found,
+            _meanings={
+                column: Meaning.from_json(entry, sizes.get(column))
+                for column, entry in found["meanings"].items()
+            },
         )
         if manifest.format not in table.FORMATS:
             raise ValueError(f"this version knows no format {shown(manifest.format)}")
@@ -209,12 +212,3 @@ def _decoded(content: bytes, name: str) -> Manifest:
             raise FeedmillError(fault) from error
         raise DamagedManifest(f"{fault} The same write with overwrite=True mends it.") from error
     return manifest
-
-
-def _meanings(found: Mapping[str, Any], schema: pa.Schema) -> Meanings:
-    sizes = dict(found["vocab_sizes"])
-    if "meanings" not in found:
-        checksums = {column: file["checksum"] for column, file in found["vocabularies"].items()}
-        return inferred_meanings.of_columns(found["steps"], checksums, sizes, schema.names)
-    stated = found["meanings"].items()
-    return {column: Meaning.from_json(entry, sizes.get(column)) for column, entry in stated}

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from feedmill.columns import meaning, nested
 from feedmill.columns.meaning import Meaning
 from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, warn
 from feedmill.formats.checksums import RESTORE
-from feedmill.manifest import inferred_meanings
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import VocabFile
 from feedmill.storage import Storage, locate, public_name, reason
@@ -29,7 +27,7 @@ def as_table(values: pa.Array, counts: pa.Array) -> pa.Table:
 
 def with_fitted_on(table: pa.Table, ids: Meaning | None) -> pa.Table:
     """Notes that the values which were counted were themselves ids."""
-    return table.replace_schema_metadata({_FITTED_ON: json.dumps(ids.to_json())}) if ids else table
+    return table.replace_schema_metadata(ids and {_FITTED_ON: json.dumps(ids.to_json())})
 
 
 def fitted_on(table: pa.Table) -> Meaning | None:
@@ -37,9 +35,9 @@ def fitted_on(table: pa.Table) -> Meaning | None:
     return Meaning.from_json(json.loads(text)) if text else None
 
 
-def meaning_of(table: pa.Table) -> Meaning:
-    """Of the ids that it gives."""
-    digests = frozenset({meaning.digest_of_values(table["value"])})
+def meaning_of(table: pa.Table, checksum: str | None) -> Meaning:
+    """Of the ids that it gives. An older manifest knows it by its file's `checksum` alone."""
+    digests = frozenset(filter(None, [meaning.digest_of_values(table["value"]), checksum]))
     return Meaning(meaning.VOCABULARY, digests, len(table) + 1).applied_to(fitted_on(table))
 
 
@@ -71,9 +69,6 @@ def for_columns(
                 f"the later one is applied. For the earlier, rename the column to {quoted(column)}."
             )
     tables = {column: load(storage, folder, name, saved[column]) for column in wanted or saved}
-    if not manifest._states_meanings:
-        fitted = partial(inferred_meanings.fitted_on, manifest._steps)
-        tables = {column: with_fitted_on(each, fitted(column)) for column, each in tables.items()}
     return {column: saved[column].checksum for column in tables}, tables
 
 
@@ -91,4 +86,5 @@ def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
             f"{name}/{file.name} has the checksum {found}, and the manifest says "
             f"{file.checksum}.\n{RESTORE}"
         )
-    return pq.ParquetFile(pa.BufferReader(content)).read()
+    table = pq.ParquetFile(pa.BufferReader(content)).read()
+    return with_fitted_on(table, Meaning.from_json(file.fitted_on) if file.fitted_on else None)

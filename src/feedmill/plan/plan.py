@@ -1,13 +1,13 @@
 """A source and its steps, with nothing run yet, and the one walk that runs them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from feedmill.columns import nested
+from feedmill.columns import meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats.options import ReadOptions
@@ -19,14 +19,17 @@ from feedmill.runtime.caching import once
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 
-Purpose = Literal["all", "head", "sample"]
-"""Which rows a walk is for: all of them, just the first, or any few that have the right types."""
+Purpose = Literal["all", "head", "sample", "fitted sample"]
+"""Which rows a walk is for: all of them; just the first; any few that have the right types; or
+any few with the right values, for which every fit must be made."""
 
 
 class Prepared(NamedTuple):
     pipeline: Pipeline
     steps: tuple[Step, ...]
     """All of the plan's, with what they have fitted."""
+    counted: frozenset[str] = frozenset()
+    """The keys of the warning counts of its passes. They show where a `map` changed ids."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +60,16 @@ class Plan:
 
         With no workspace they run here, once for the life of the plan, and use temporary files.
         """
-        in_full = {"all": len(self.steps), "head": self._last(lambda step: step.needs_pass)}
+        in_full = {
+            "all": len(self.steps),
+            "head": self._last(lambda step: step.needs_pass),
+            "fitted sample": self._last(lambda step: step.needs_fit),
+            "sample": 0,
+        }[purpose]
         is_shared = True
         prepared = (starts := self._starts())[0]._prepared_here
         for plan, step in zip(starts[1:], self.steps, strict=True):
-            own: Purpose = "all" if len(plan.steps) <= in_full.get(purpose, 0) else purpose
+            own: Purpose = "all" if len(plan.steps) <= in_full else purpose
             if step.needs_pass or step.needs_files or step.needs_model:
                 is_shared &= workspace is None and own == "all"
             prepared = plan._prepared_here if is_shared else plan._after(prepared, workspace, own)
@@ -71,26 +79,27 @@ class Plan:
     def _prepared_here(self) -> Prepared:
         if self.before is None:
             return Prepared(Pipeline(self.source), ())
-        with parallel.limited_to(None), warning_counts.collected() as found:
-            prepared = self._after(self.before._prepared_here, None, "all")
-        warning_counts.report(found)
-        return prepared
+        with parallel.limited_to(None):
+            return self._after(self.before._prepared_here, None, "all")
 
     def _after(self, before: Prepared, workspace: Workspace | None, purpose: Purpose) -> Prepared:
         """Runs the last step."""
-        step, (rows, done) = self.steps[-1], before
-        if purpose != "all" and not step.needs_pass:
-            # Its `run` would only size tasks, which a few rows do not need.
-            return Prepared(rows.then(step), (*done, step))
-        if purpose == "sample":
+        step, (rows, done, counted) = self.steps[-1], before
+        if purpose != "all":
+            if not step.needs_pass:
+                # Its `run` would only size tasks, which a few rows do not need.
+                return Prepared(rows.then(step), (*done, step), counted)
             if step.changes != "values":
-                return Prepared(rows, (*done, step))
+                return Prepared(rows, (*done, step), counted)
             first = rows.head(self.sample_rows)
             rows = Pipeline(MemorySource(first, ReadOptions(), may_widen=False))
         workspace = (workspace or Workspace()).named(f"step{len(self.steps)}")
-        if step.needs_fit and self.before:
-            step = step.fit(rows, self.before.meanings(done), workspace.engine)
-        return Prepared(step.run(rows, workspace), (*done, step))
+        with warning_counts.collected() as found:
+            if step.needs_fit and self.before:
+                step = step.fit(rows, self.before.meanings(before), workspace.engine)
+            rows = step.run(rows, workspace)
+        warning_counts.report(found)
+        return Prepared(rows, (*done, step), counted.union(found))
 
     def head(self, rows: int) -> pa.Table:
         if not rows:
@@ -101,26 +110,27 @@ class Plan:
     def sample_rows(self) -> int:
         return 16 if any(step.needs_files or step.needs_model for step in self.steps) else 1024
 
-    def sample(self) -> pa.Table:
-        """Rows of the right types, with no pass over the input. The caller collects warnings."""
+    def sample(self, purpose: Purpose = "sample") -> pa.Table:
+        """A few rows, for which no shuffle or split is made. The caller collects warnings."""
         try:
-            return self.prepare(purpose="sample").pipeline.head(self.sample_rows)
+            return self.prepare(purpose=purpose).pipeline.head(self.sample_rows)
         except FeedmillError:
             # Only the pass can tell whether the bad row is in this part of a split.
             if not any(step.needs_pass and step.changes == "rows" for step in self.steps):
                 raise
         return self.head(self.sample_rows)
 
-    def meanings(self, fitted: Iterable[Step] = ()) -> Meanings:
-        """`fitted` stand in for the first steps. Without them, a vocabulary has no size yet."""
-        found, steps = self.source.meanings, list(fitted)
-        for step in [*steps, *self.steps[len(steps) :]]:
-            found = step.meanings(found)
-        return {name: found[name] for name in self.schema.names if name in found} if found else {}
+    def meanings(self, prepared: Prepared | None = None) -> Meanings:
+        """`prepared` covers the first steps, or all. Only a fitted vocabulary has a size."""
+        _, fitted, counted = prepared or self._starts()[0]._prepared_here
+        found = self.source.meanings
+        for step in (*fitted, *self.steps[len(fitted) :]):
+            found = step.meanings(meaning.confirmed(found, counted))
+        return meaning.confirmed(found, counted)
 
-    def fitted_steps(self) -> tuple[Step, ...]:
+    def fitted(self) -> Prepared:
         """The steps up to the last that needs a fit, which this makes."""
-        return self._starts()[self._last(lambda step: step.needs_fit)].prepare().steps
+        return self._starts()[self._last(lambda step: step.needs_fit)].prepare()
 
     def identity(self, workspace: Workspace | None = None) -> object | None:
         """JSON that differs whenever the rows might. None where that cannot be told."""

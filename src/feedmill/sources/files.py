@@ -72,7 +72,9 @@ class FileSource:
     @cached_property
     def meanings(self) -> Meanings:
         merged = {name: meaning.merged(each) for name, each in self._meanings_by_write().items()}
-        return {name: each for name, each in merged.items() if each}
+        return {
+            n: each for n, each in merged.items() if each and self.schema.get_field_index(n) >= 0
+        }
 
     @cached_property
     def ranks(self) -> int | None:
@@ -280,7 +282,7 @@ def _warn_of_meanings(by_write: Mapping[str, Sequence[Meaning | None]], schema: 
             kinds = {each.kind for each in known} - {meaning.UNKNOWN}
             mixed.setdefault(kinds.pop() if len(kinds) == 1 else "", []).append(name)
     for kind, columns in mixed.items():
-        what, how = _MIXED.get(kind, ("kinds of id", "the same steps"))
+        what, how = _MIXED.get(kind, ("vocabularies, hashes or tokenizers", "the same steps"))
         warn(
             f"the source's datasets have different {what} for {listed(columns)}, so one id may "
             f"stand for several values.\nWrite them again from the raw data, with {how}."

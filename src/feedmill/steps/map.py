@@ -86,7 +86,7 @@ class Map(Step):
                 f"{listed(schema.names)}.\nReturn the same columns for every batch."
             )
         for new, old in handed_on.items():
-            if not result.column(new).equals(batch.column(old)):
+            if not _are_same_ids(result.column(new), batch.column(old)):
                 # With a count of 0 it is passed on, and never shown.
                 warning_counts.add(self._changed(new), 0)
         arrays = [self._typed(result.column(each.name), each) for each in schema]
@@ -163,8 +163,21 @@ def _handed_on(ids: pa.RecordBatch, result: pa.RecordBatch) -> dict[str, str]:
     by_address = {_addresses(ids[name]): name for name in ids.schema.names if len(ids)}
     origins = {name: by_address.get(_addresses(result[name]), name) for name in result.schema.names}
     return {
-        new: old for new, old in origins.items() if old in known and ids[old].equals(result[new])
+        new: old
+        for new, old in origins.items()
+        if old in known and _are_same_ids(result[new], ids[old])
     }
+
+
+def _are_same_ids(made: pa.Array, given: pa.Array) -> bool:
+    """A trip through Python's lists or pandas changes their type alone."""
+    if made.type == given.type:
+        return bool(made.equals(given))
+    try:
+        casting.check_castable(made.type, given.type, "")
+        return bool(casting.cast(nested.without_views(made), given.type, "").equals(given))
+    except (RowError, UsageError):
+        return False
 
 
 def _addresses(array: pa.Array) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ from feedmill.runtime.arguments import flag
 from feedmill.storage import reason
 
 _IDS = pa.list_(pa.int32())
+_TOKENS = pa.schema({"token": pa.large_string(), "id": pa.int64()})
 
 
 @dataclass(eq=False)
@@ -170,10 +171,9 @@ class Tokenize(Step):
 
 def _meaning_of(ids: Mapping[str, int], tokenizer: str) -> Meaning:
     """Tokenizers with the same ids for the same tokens mean the same, whatever their templates."""
-    numbers = np.fromiter(ids.values(), np.int64, len(ids))
-    tokens = pa.chunked_array([pa.array(list(ids), pa.large_string()).take(np.argsort(numbers))])
-    digests = frozenset({tokenizer, meaning.digest_of_values(tokens)})
-    return Meaning(meaning.TOKENIZER, digests, int(numbers.max(initial=-1)) + 1)
+    table = pa.table([list(ids), list(ids.values())], schema=_TOKENS).sort_by("id")
+    digests = frozenset({tokenizer, "+".join(map(meaning.digest_of_values, table.columns))})
+    return Meaning(meaning.TOKENIZER, digests, max(ids.values(), default=-1) + 1)
 
 
 def _holds_chats(column: pa.Field) -> bool:

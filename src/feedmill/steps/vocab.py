@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.columns import casting, meaning, names, nested, picking
-from feedmill.columns.meaning import VOCABULARY, Meaning, Meanings
+from feedmill.columns.meaning import UNKNOWN, VOCABULARY, Meaning, Meanings
 from feedmill.engines import tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import (
@@ -21,6 +22,7 @@ from feedmill.errors import (
     how_to_set,
     quoted,
     shown,
+    warn,
 )
 from feedmill.manifest import vocabularies
 from feedmill.plan.kept_rows import Kept
@@ -65,22 +67,19 @@ class Vocab(ColumnStep):
         min_count = whole_number("min_count", min_count)
         max_size = None if max_size is None else whole_number("max_size", max_size)
         if using is None:
-            step = cls(plan.schema, columns, min_count, max_size)
-        elif (min_count, max_size) != (1, None):
+            _refuse_second_vocab(plan, columns)
+            return cls(plan.schema, columns, min_count, max_size)
+        if (min_count, max_size) != (1, None):
             raise UsageError(
                 "min_count and max_size shape a new vocabulary, and using= applies a saved one.\n"
                 "Leave them out."
             )
-        elif isinstance(using, str | os.PathLike):
-            folder = public_name(os.fspath(using))
-            checksums, tables = vocabularies.for_columns(
-                os.fspath(using), columns, plan.schema.names
-            )
-            step = cls(plan.schema, list(tables), 1, None, checksums, folder, fitted=tables)
-        else:
+        if not isinstance(using, str | os.PathLike):
             raise UsageError(f"using takes the folder of an earlier output, not {shown(using)}.")
-        step._refuse_ids(plan)
-        return step
+        folder = public_name(os.fspath(using))
+        checksums, tables = vocabularies.for_columns(os.fspath(using), columns, plan.schema.names)
+        _check_incoming_ids(plan, tables, folder)
+        return cls(plan.schema, list(tables), 1, None, checksums, folder, fitted=tables)
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -102,7 +101,12 @@ class Vocab(ColumnStep):
         return not self.fitted
 
     def meanings(self, before: Meanings) -> Meanings:
-        return {**before, **self._meanings}
+        after = {**before, **self._meanings}
+        for name in before.keys() & self.fitted.keys():
+            expected = vocabularies.fitted_on(self.fitted[name])
+            if expected and not expected.is_same(before[name]):
+                after[name] = after[name].applied_to(before[name])
+        return after
 
     def fit(self, rows: Pipeline, meanings: Meanings, runner: Engine) -> Self:
         rows.source.count_rows()
@@ -115,8 +119,9 @@ class Vocab(ColumnStep):
             # In waves, so that the counts that wait to be merged stay few.
             for start in range(0, len(planned), runner.slots):
                 wave = runner.run(count, planned[start : start + runner.slots], advance, None)
-                counted = [counts for counts, _ in wave]
-                kept += [found for _, found in wave]
+                counted = [counts for counts, _, _ in wave]
+                kept += [found for _, found, _ in wave]
+                meanings = meaning.confirmed(meanings, {key for *_, keys in wave for key in keys})
                 parallel.run_tasks(partial(_merge, totals, counted), range(len(totals)))
         rows.remember(kept)
         limits = min(self.min_count, 2**63 - 1), min(self.max_size or 2**62, 2**62)
@@ -134,10 +139,10 @@ class Vocab(ColumnStep):
     def _meanings(self) -> Meanings:
         if self.needs_fit:
             return dict.fromkeys(self.columns, Meaning(VOCABULARY))
-        found = {name: vocabularies.meaning_of(table) for name, table in self.fitted.items()}
-        # A manifest that states no meanings knows a vocabulary by its file's checksum.
-        saved = (self.using or {}).items()
-        return found | {name: found[name].also_known_as(checksum) for name, checksum in saved}
+        checksums = self.using or {}
+        return {
+            n: vocabularies.meaning_of(each, checksums.get(n)) for n, each in self.fitted.items()
+        }
 
     def _ids(self, name: str) -> "_Ids":
         values = self.fitted[name]["value"]
@@ -157,43 +162,60 @@ class Vocab(ColumnStep):
                 f"{how_to_set('cast', name, 'string' if are_bytes else 'int64')}."
             )
 
-    def _refuse_ids(self, plan: Plan) -> None:
-        """Ids that are looked up as if they were raw values become other values' ids."""
-        numbered = {n for step in plan.steps if isinstance(step, Vocab) for n in step.columns}
-        suspects = {
-            name: each
-            for name, each in plan.meanings().items()
-            if each.kind == VOCABULARY and name in self.columns and (self.using or name in numbered)
-        }
-        for name, ids in meaning.in_first_rows(suspects, plan.sample).items():
-            if name in numbered:
-                raise UsageError(
-                    f"{quoted(name)} has a vocabulary already. Leave it out, or rename it."
-                )
-            expected = vocabularies.fitted_on(self.fitted[name])
-            if expected and expected.kind == VOCABULARY and not ids.digests:
-                ids = plan.meanings(plan.fitted_steps())[name]
-            if not (expected and expected.is_same(ids)):
-                raise UsageError(
-                    f"column {quoted(name)} holds a vocabulary's ids already, and the one in "
-                    f"{self.folder} was not fitted on those ids, so it would give wrong ones.\n"
-                    "Apply it to the raw data, or leave the column out."
-                )
+
+def _refuse_second_vocab(plan: Plan, columns: list[str]) -> None:
+    """It is most likely a slip, such as two patterns that overlap."""
+    since = takewhile(lambda step: step.changes != "columns", reversed(plan.steps))
+    numbered = {name for step in since if isinstance(step, Vocab) for name in step.columns}
+    for name, ids in _ids_in(plan, numbered.intersection(columns)).items():
+        if ids.kind == VOCABULARY:
+            raise UsageError(f"{quoted(name)} has a vocabulary already. Leave it out.")
+
+
+def _check_incoming_ids(plan: Plan, tables: Mapping[str, pa.Table], folder: str) -> None:
+    """Ids that are looked up in a vocabulary of other values become other values' ids."""
+    for name, ids in _ids_in(plan, tables).items():
+        expected = vocabularies.fitted_on(tables[name])
+        if expected and not ids.digests:
+            ids = plan.meanings(plan.fitted()).get(name, ids)
+        if expected and expected.is_same(ids):
+            is_sure = bool(expected.digests and ids.digests)
+        elif ids.kind == VOCABULARY or (ids.kind, ids.size) == (UNKNOWN, len(tables[name]) + 1):
+            raise UsageError(
+                f"column {quoted(name)} holds a vocabulary's ids already, and the one in {folder} "
+                "was not fitted on those ids, so it would give wrong ones.\n"
+                "Apply it to the raw data, or leave the column out."
+            )
+        else:
+            # It may have been fitted on the same hashes or tokens, made by another tool.
+            is_sure = not expected and ids.kind != UNKNOWN
+        if not is_sure:
+            warn(
+                f"column {quoted(name)} may hold other ids than the vocabulary in {folder} was "
+                "fitted on, and then it gives wrong ones.\n"
+                "Start from the raw data, and take the steps that came before that vocabulary."
+            )
+
+
+def _ids_in(plan: Plan, columns: Container[str]) -> Meanings:
+    found = {name: each for name, each in plan.meanings().items() if name in columns}
+    return meaning.in_first_rows(found, plan.sample)
 
 
 def _count(
     rows: Pipeline, columns: list[str], kinds: list[pa.DataType], task: tasks.Task, advance: Advance
-) -> tuple[list[Counts | None], dict[int, Kept]]:
+) -> tuple[list[Counts | None], dict[int, Kept], list[str]]:
+    """Also gives the rows that the filters kept, and the keys of the warning counts."""
     kept: dict[int, Kept] = {}
     tables = [_native.ValueTable(_is_bytes(kind)) for kind in kinds]
     # The steps will count their warnings again when the rows are written.
-    with warning_counts.collected():
+    with warning_counts.collected() as warnings:
         for batch in rows.stream(lambda batch: batch, task.pieces, columns=columns, found=kept):
             for table, array in zip(tables, batch.columns, strict=True):
                 _add(table, array)
             advance(len(batch))
     pairs = zip(kinds, tables, strict=True)
-    return [_arrays(kind, *table.drained()) for kind, table in pairs], kept
+    return [_arrays(kind, *table.drained()) for kind, table in pairs], kept, list(warnings)
 
 
 def _add(table: "_native.ValueTable", array: pa.Array) -> None:

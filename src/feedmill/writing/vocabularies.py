@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, count, repeat
 
 from feedmill.columns import sizes
@@ -10,6 +11,7 @@ from feedmill.engines.engine import Scratch
 from feedmill.formats import parquet
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import VOCAB, VocabFile
+from feedmill.manifest.vocabularies import fitted_on, meaning_of
 from feedmill.plan.step import Step
 from feedmill.writing import cutting
 from feedmill.writing.shard_files import write_shards
@@ -29,7 +31,7 @@ def stage(
     moves: dict[str, str] = {}
     taken: set[str] = set()
     for number, (name, step, column) in enumerate(_named(steps, meanings)):
-        table = step.fitted[column]
+        table, ids = step.fitted[column].replace_schema_metadata(), fitted_on(step.fitted[column])
         writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
         rows = (
             writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch)
@@ -45,9 +47,13 @@ def stage(
         taken.add(stem.lower())
         file = done.shard
         path = moves[file.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
-        files[name] = VocabFile(path, file.bytes, file.checksum, None if name == column else column)
+        fitted_as = None if name == column else column
+        files[name] = VocabFile(
+            path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None
+        )
+        digests = meaning_of(step.fitted[column], file.checksum).digests
         for each in _holding_ids(step, column, meanings):
-            meanings[each] = meanings[each].also_known_as(file.checksum)
+            meanings[each] = replace(meanings[each], digests=meanings[each].digests | digests)
     return files, moves
 
 

@@ -59,21 +59,22 @@ def write(
                     return _already_written(manifest)
                 runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
                 staging = destination.begin(write_id, overwrite=overwrite)
-                rows, steps = plan.prepare(Workspace(runner, lambda: staging, resumes=True))
-                finished = _run(runner, rows, writer, options, staging)
-                meanings = meaning.confirmed(plan.meanings(steps), warnings)
-                saved, moves = vocabularies.stage(steps, meanings, staging, write_id)
+                prepared = plan.prepare(Workspace(runner, lambda: staging, resumes=True))
+                finished = _run(runner, prepared.pipeline, writer, options, staging)
+                meanings = meaning.confirmed(plan.meanings(prepared), warnings)
+                saved, moves = vocabularies.stage(prepared.steps, meanings, staging, write_id)
                 manifest = Manifest(
                     format=options.format,
                     schema=plan.schema,
                     shards=_named(finished, f"{write_id}{writer.suffix}"),
-                    _meanings=meanings,
+                    vocab_sizes=meaning.vocab_sizes(meanings),
                     _id=write_id,
                     _compression=options.compression,
                     _settings=dict(writer.settings),
                     _steps=plan.records,
-                    _ranks=rows.ranks,
+                    _ranks=prepared.pipeline.ranks,
                     _vocabularies=saved,
+                    _meanings=meanings,
                 )
                 pairs = zip(finished, manifest.shards, strict=True)
                 moves |= {staged.shard.name: final.name for staged, final in pairs}
