@@ -22,7 +22,7 @@ class Meaning:
     """Each identifies the vocabulary, hash or tokenizer. Empty where it is not known which."""
     size: int | None = None
     """The rows that an embedding table needs."""
-    unless: tuple[str, ...] = field(default=(), compare=False)
+    voided_by: tuple[str, ...] = field(default=(), compare=False)
     """Keys of warning counts. A `map` counts one if it changes ids that it seemed to hand on."""
 
     def is_same(self, other: "Meaning") -> bool:
@@ -102,14 +102,14 @@ def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]
     return {
         name: meaning
         for name, meaning in meanings.items()
-        if not any(key in counted for key in meaning.unless)
+        if not any(key in counted for key in meaning.voided_by)
     }
 
 
 def in_first_rows(meanings: Meanings, make_rows: Callable[[], object]) -> Meanings:
     """Less those whose ids a `map` changes there. It makes no rows where none could."""
     with warning_counts.collected() as counted:
-        if any(each.unless for each in meanings.values()):
+        if any(each.voided_by for each in meanings.values()):
             make_rows()
     return confirmed(meanings, counted)
 

@@ -1,4 +1,4 @@
-"""Which rows go to which task. It never depends on the number of workers."""
+"""Which rows go to which task. For a write, that never depends on the number of workers."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence

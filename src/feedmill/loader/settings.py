@@ -127,7 +127,7 @@ def lanes_of(given: int | None, world_size: int, packed_ranks: int | None) -> in
 
 
 def announce_count(pipeline: Pipeline) -> None:
-    if pipeline.filters and pipeline.known_rows() is None:
+    if pipeline.has_filters and pipeline.known_rows() is None:
         warn(_COUNTING.format("the filter"))
 
 

@@ -44,8 +44,12 @@ class Fingerprint:
     @classmethod
     def of(cls, pieces: Pieces) -> "Fingerprint":
         source, steps = pieces.pipeline.source, pieces.pipeline.steps
-        # Version 1 digests Arrow's own text, which leaves out the middle of a long `isin`.
-        filters = [str(step.condition) for step in steps if isinstance(step, Filter)]
+        # Of a filter, version 1 digests Arrow's own text.
+        filters = [
+            str(step.condition) if isinstance(step, Filter) else step.record
+            for step in steps
+            if step.changes == "rows"
+        ]
         counts = [rows for rows in pieces.counts if rows]
         names = sorted(source.schema.names)
         columns = names[:: -(-len(names) // _COLUMNS_SAMPLED)]

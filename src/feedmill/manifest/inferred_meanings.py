@@ -1,4 +1,7 @@
-"""The meanings of an older manifest, which states none, as far as its steps tell."""
+"""The meanings of an older manifest, which states none, as far as its steps tell.
+
+Only the steps of that time can be in it, so a new step needs nothing here.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -33,20 +33,20 @@ _LONGEST_SCANNED_PIECE = 8 * sizes.PIECE_BYTES
 class Pipeline:
     source: Source
     steps: tuple[Step, ...] = ()
-    _passes: tuple[KeptRows, ...] = ()
+    _kept_by_filter: tuple[KeptRows, ...] = ()
     """One for each filter. Pipelines with a common start share theirs."""
 
     def then(self, step: Step) -> "Pipeline":
-        added = [KeptRows(len(self._passes) + 1)] if step.changes == "rows" else []
-        return Pipeline(self.source, (*self.steps, step), (*self._passes, *added))
+        added = [KeptRows(len(self._kept_by_filter) + 1)] if step.changes == "rows" else []
+        return Pipeline(self.source, (*self.steps, step), (*self._kept_by_filter, *added))
 
     @property
     def schema(self) -> pa.Schema:
         return self.steps[-1].schema if self.steps else self.source.schema
 
     @property
-    def filters(self) -> bool:
-        return bool(self._passes)
+    def has_filters(self) -> bool:
+        return bool(self._kept_by_filter)
 
     @property
     def piece_bytes(self) -> Sequence[int]:
@@ -54,8 +54,8 @@ class Pipeline:
 
     @property
     def ranks(self) -> int | None:
-        """Where the rows are packs in whole steps, the packs in a step."""
-        return None if self.filters else self.source.ranks
+        """If the rows are packs that were balanced across ranks, the number of ranks."""
+        return None if self.has_filters else self.source.ranks
 
     def known_rows(self) -> int | None:
         counts = self._known_counts()
@@ -72,10 +72,10 @@ class Pipeline:
 
     def remember(self, found: Iterable[Mapping[int, Kept]]) -> None:
         """Takes what `stream` found of every piece. A later pass must keep the same rows."""
-        if self.filters:
+        if self.has_filters:
             merged = {piece: kept for each in found for piece, kept in each.items()}
             pieces = range(len(self.source.pieces))
-            self._passes[-1].by_piece[:] = [merged.get(piece, Kept()) for piece in pieces]
+            self._kept_by_filter[-1].by_piece[:] = [merged.get(piece, Kept()) for piece in pieces]
 
     def starts(self, runner: Engine) -> nested.Offsets:
         """The number of each piece's first row after the filters, and last, the total."""
@@ -134,7 +134,7 @@ class Pipeline:
 
         `finish` must take signed integers in any narrower type too.
         """
-        route = self._narrowing
+        route = self._narrow_route
         for chunk in _within(_until_stopped(route.chunks(self.source.pieces[piece])), skip, None):
             result = route.apply(chunk).run(finish)
             warning_counts.report(chunk.warnings)
@@ -144,7 +144,7 @@ class Pipeline:
         """The file and row that the output's row number `row` came from."""
         for piece, held in enumerate(self.counts()):
             if row < held:
-                chunks = self._kept(self._deciding, range(piece, piece + 1))
+                chunks = self._kept(self._filter_route, range(piece, piece + 1))
                 return next(_within(chunks, row, 1)).locate(0)
             row -= held
         raise IndexError(row)
@@ -159,8 +159,8 @@ class Pipeline:
 
     def head(self, rows: int) -> pa.Table:
         """Reads on this thread, and no further than it must."""
-        sample = None if self.filters else self.source.peek(rows)
-        if sample is None and self.filters and self._is_one_shot():
+        sample = None if self.has_filters else self.source.peek(rows)
+        if sample is None and self.has_filters and self._is_uncounted_stream():
             self.source.count_rows()
         schema = sample.schema if sample and not self.steps else self.schema
         early, late = Route(self.steps, schema.names).at_last_filter()
@@ -172,19 +172,19 @@ class Pipeline:
         return pa.Table.from_batches(batches or [nested.empty_batch(schema)], schema)
 
     @cached_property
-    def _narrowing(self) -> Route:
+    def _narrow_route(self) -> Route:
         is_as_read = all(step.changes == "columns" for step in self.steps)
         signed = (each.name for each in self.source.schema if pa.types.is_signed_integer(each.type))
         return Route(self.steps, self.schema.names, frozenset(signed if is_as_read else ()))
 
     @property
-    def _deciding(self) -> Route:
+    def _filter_route(self) -> Route:
         return Route(Route(self.steps, []).at_last_filter()[0].steps, [])
 
     @property
     def _counted(self) -> list[int]:
         """Each piece's rows after the filters, once a pass has found them."""
-        return [kept.rows for kept in self._passes[-1].by_piece]
+        return [kept.rows for kept in self._kept_by_filter[-1].by_piece]
 
     def _kept(
         self, early: Route, pieces: range, found: dict[int, Kept] | None = None
@@ -198,27 +198,27 @@ class Pipeline:
         self, early: Route, chunks: Iterator[tuple[int, Chunk]], found: dict[int, Kept] | None
     ) -> Iterator[Chunk]:
         chunks = parallel.ordered(lambda each: (each[0], early.apply(each[1])), chunks)
-        for earlier in self._passes:
+        for earlier in self._kept_by_filter:
             if earlier.by_piece:
                 chunks = earlier.checked(chunks, self.miscounted)
         for piece, chunk in chunks:
             if found is not None:
-                found[piece] = found.get(piece, Kept()).plus(chunk, len(self._passes))
+                found[piece] = found.get(piece, Kept()).plus(chunk, len(self._kept_by_filter))
             yield chunk
 
-    def _is_one_shot(self) -> bool:
+    def _is_uncounted_stream(self) -> bool:
         return any(piece.rows == UNCOUNTED for piece in self.source.pieces[:1])
 
     def _rows_of(self, piece: int) -> int:
-        if self.filters:
-            kept = self._passes[-1].by_piece
+        if self.has_filters:
+            kept = self._kept_by_filter[-1].by_piece
             return kept[piece].rows if kept else UNCOUNTED
         return self.source.pieces[piece].rows
 
     def _known_counts(self) -> Sequence[int] | None:
-        if self._is_one_shot():
+        if self._is_uncounted_stream():
             return None
-        if self.filters and self.source.pieces:
+        if self.has_filters and self.source.pieces:
             return self._counted or None
         return self._piece_rows
 
@@ -227,7 +227,7 @@ class Pipeline:
         return rows_of(self.source.pieces)
 
     def _count(self, task: tasks.Task, advance: Advance) -> dict[int, Kept]:
-        route = self._deciding
+        route = self._filter_route
 
         def chunks() -> Iterator[tuple[int, Chunk]]:
             for piece in task.pieces:

@@ -60,27 +60,29 @@ class Plan:
 
         With no workspace they run here, once for the life of the plan, and use temporary files.
         """
-        in_full = {
+        # The first steps must run on all their rows. Later ones may make do with a few.
+        exact_steps = {
             "all": len(self.steps),
             "head": self._last(lambda step: step.needs_pass),
             "fitted sample": self._last(lambda step: step.needs_fit),
             "sample": 0,
         }[purpose]
-        is_shared = True
-        prepared = (starts := self._starts())[0]._prepared_here
-        for plan, step in zip(starts[1:], self.steps, strict=True):
-            own: Purpose = "all" if len(plan.steps) <= in_full else purpose
+        is_cached = True
+        prepared = (prefixes := self._prefixes())[0]._cached
+        for plan, step in zip(prefixes[1:], self.steps, strict=True):
+            for_step: Purpose = "all" if len(plan.steps) <= exact_steps else purpose
             if step.needs_pass or step.needs_files or step.needs_model:
-                is_shared &= workspace is None and own == "all"
-            prepared = plan._prepared_here if is_shared else plan._after(prepared, workspace, own)
+                is_cached &= workspace is None and for_step == "all"
+            prepared = plan._cached if is_cached else plan._after(prepared, workspace, for_step)
         return prepared
 
     @once
-    def _prepared_here(self) -> Prepared:
+    def _cached(self) -> Prepared:
+        """For all rows, on this machine. Every plan that starts with these steps shares it."""
         if self.before is None:
             return Prepared(Pipeline(self.source), ())
         with parallel.limited_to(None):
-            return self._after(self.before._prepared_here, None, "all")
+            return self._after(self.before._cached, None, "all")
 
     def _after(self, before: Prepared, workspace: Workspace | None, purpose: Purpose) -> Prepared:
         """Runs the last step."""
@@ -122,7 +124,7 @@ class Plan:
 
     def meanings(self, prepared: Prepared | None = None) -> Meanings:
         """`prepared` covers the first steps, or all. Only a fitted vocabulary has a size."""
-        _, fitted, counted = prepared or self._starts()[0]._prepared_here
+        _, fitted, counted = prepared or self._prefixes()[0]._cached
         found = self.source.meanings
         for step in (*fitted, *self.steps[len(fitted) :]):
             found = step.meanings(meaning.confirmed(found, counted))
@@ -130,7 +132,7 @@ class Plan:
 
     def fitted(self) -> Prepared:
         """The steps up to the last that needs a fit, which this makes."""
-        return self._starts()[self._last(lambda step: step.needs_fit)].prepare()
+        return self._prefixes()[self._last(lambda step: step.needs_fit)].prepare()
 
     def identity(self, workspace: Workspace | None = None) -> object | None:
         """JSON that differs whenever the rows might. None where that cannot be told."""
@@ -143,16 +145,16 @@ class Plan:
             for step in self.steps
         ]
         files, engine = [], (workspace or Workspace()).engine
-        for paths, step in zip(self._starts(), self.steps, strict=False):
+        for paths, step in zip(self._prefixes(), self.steps, strict=False):
             if step.needs_files:
                 # A shuffle names the same files, and would spill every row for nothing.
-                unordered = paths._starts()[paths._last(lambda each: each.changes != "order")]
+                unordered = paths._prefixes()[paths._last(lambda each: each.changes != "order")]
                 with warning_counts.collected():
                     rows = unordered.prepare(workspace, "head").pipeline
                     files.append(step.digest_of_files(rows, engine))
         return [source, steps, files]
 
-    def _starts(self) -> list["Plan"]:
+    def _prefixes(self) -> list["Plan"]:
         """The plans of its first 0, 1, 2... steps. The last is itself."""
         plans = [self]
         while plans[-1].before:

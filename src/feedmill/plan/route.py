@@ -20,10 +20,12 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Chunk:
+    """A batch, and where its rows came from."""
+
     batch: pa.RecordBatch
     piece: Piece
     first_row: int
-    kept: tuple[pa.Array | int, ...] = ()
+    cuts: tuple[pa.Array | int, ...] = ()
     """Each cut since it was read: a mask, or how many rows were taken off the front."""
     warnings: warning_counts.WarningCounts = field(default_factory=dict)
 
@@ -41,24 +43,24 @@ class Chunk:
 
     def locate(self, row: int) -> tuple[str, int]:
         rows: Offsets = np.array([row])
-        for cut in reversed(self.kept):
+        for cut in reversed(self.cuts):
             rows = rows + cut if isinstance(cut, int) else np.flatnonzero(cut)[rows]
         row = self.first_row + int(rows[0])
         return self.piece.origin(row) if self.piece.origin else (self.piece.name, row)
 
     def rows_kept_by(self, filters: int) -> Offsets:
         """The numbers of the rows that the first `filters` filters kept. It must not be cut."""
-        first, *later = self.kept[:filters] or [np.ones(len(self), bool)]
+        first, *later = self.cuts[:filters] or [np.ones(len(self), bool)]
         rows = np.flatnonzero(first)
         for mask in later:
             rows = rows[np.asarray(mask)]
         return rows + self.first_row
 
     def where(self, mask: pa.Array) -> "Chunk":
-        return replace(self, batch=picking.where(self.batch, mask), kept=(*self.kept, mask))
+        return replace(self, batch=picking.where(self.batch, mask), cuts=(*self.cuts, mask))
 
     def between(self, start: int, stop: int) -> "Chunk":
-        return replace(self, batch=self.batch[start:stop], kept=(*self.kept, start))
+        return replace(self, batch=self.batch[start:stop], cuts=(*self.cuts, start))
 
 
 @dataclass(frozen=True)

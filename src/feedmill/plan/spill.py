@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _SHORT_DICTIONARY = 1024
 
-Segments = Callable[[T, Advance, dict[str, Any]], Iterable[pa.RecordBatch]]
+MakeBatches = Callable[[T, Advance, dict[str, Any]], Iterable[pa.RecordBatch]]
 """Yields a task's batches, of any schemas, and may put JSON in the dict. It must pickle."""
 
 
@@ -75,7 +75,7 @@ class Spilled:
 
 def spill(
     workspace: Workspace,
-    segments: Segments[T],
+    make: MakeBatches[T],
     tasks: Sequence[T],
     title: str,
     rows: int | None,
@@ -83,7 +83,7 @@ def spill(
 ) -> list[Spilled]:
     """Runs the tasks that an earlier write did not finish. They must be the same every time."""
     scratch = workspace.scratch()
-    work = partial(_spill_task, scratch, workspace.name, segments)
+    work = partial(_spill_task, scratch, workspace.name, make)
     with ExitStack() as stack:
         if scratch.temporary:
             stack.enter_context(temporary.explaining_errors("rows for a later pass"))
@@ -139,7 +139,7 @@ def _trimmed(array: pa.Array) -> pa.Array:
 
 
 def _spill_task(
-    scratch: Scratch, prefix: str, segments: Segments[T], numbered: tuple[int, T], advance: Advance
+    scratch: Scratch, prefix: str, make: MakeBatches[T], numbered: tuple[int, T], advance: Advance
 ) -> receipts.Receipt:
     stem = f"{prefix}-{numbered[0]}"
     if receipt := receipts.find(scratch, stem):
@@ -153,7 +153,7 @@ def _spill_task(
             advance(amount)
 
         with warning_counts.collected() as warnings:
-            receipt = save(scratch, stem, segments(numbered[1], advance_and_count, note))
+            receipt = save(scratch, stem, make(numbered[1], advance_and_count, note))
         # Through JSON, so that the note is the same whether or not the task was resumed.
         note = json.loads(json.dumps(note))
         receipt |= {"note": note, "warnings": warnings, "advanced": sum(advanced)}

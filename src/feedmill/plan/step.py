@@ -33,16 +33,17 @@ class Step:
     name: ClassVar[str]
     """That of its Dataset method."""
     changes: ClassVar[Literal["columns", "values", "rows", "order"]] = "values"
-    """It only picks or renames columns, makes values, only leaves rows out, or only moves them."""
+    """It is "columns" if it only picks or renames them, "rows" if it only leaves some out, and
+    "order" if it only moves them. "values" is for all else."""
     libraries: ClassVar[tuple[str, ...]] = ()
     """The packages, beyond numpy and pyarrow, whose versions its values depend on."""
     is_quick: ClassVar[bool] = False
-    """Whether it gains more from the CPU's cache than from threads."""
+    """Whether the Loader runs it on the thread that decodes, while the rows are in its cache."""
     needs_files: ClassVar[bool] = False
     """Whether it opens files that the rows name. It then has a `digest_of_files`."""
     needs_model: ClassVar[bool] = False
     needs_scratch: ClassVar[bool] = False
-    """Whether it sets all its rows aside before it gives the first."""
+    """Whether it sets all its rows aside before it gives the first, so that a Loader refuses it."""
 
     input_schema: pa.Schema = field(metadata=UNRECORDED)
     fitted: Mapping[str, pa.Table] = field(default_factory=dict, kw_only=True, metadata=UNRECORDED)
@@ -78,8 +79,8 @@ class Step:
         return False
 
     def meanings(self, before: Meanings) -> Meanings:
-        """What the columns' ids mean after it."""
-        return before
+        """What the columns' ids mean after it. New values mean nothing unless it says so."""
+        return {} if self.changes == "values" else before
 
     def fit(self, rows: "Pipeline", meanings: Meanings, runner: Engine) -> Self:
         """If it `needs_fit`: a copy that has `fitted`. `meanings` are those of `rows`."""
@@ -94,15 +95,18 @@ class Step:
         raise NotImplementedError
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
-        """The input columns from which `wanted`, of its output, are made."""
-        return wanted
+        """The input columns from which `wanted`, of its output, are made. Only those are read."""
+        return list(self.input_schema.names)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         """In a pipeline: the same rows, with at least `wanted`. It may raise RowError."""
         raise NotImplementedError
 
     def mask(self, batch: pa.RecordBatch) -> pa.Array:
-        """In place of `apply`, for a step that changes "rows": true for those to keep."""
+        """In place of `apply`, for a step that changes "rows": true for those to keep.
+
+        It must go by each row's values alone, since batches may be cut anywhere.
+        """
         raise NotImplementedError
 
 
@@ -122,6 +126,12 @@ class ColumnStep(Step):
         }
         self.schema = pa.schema((each.name, types.get(each.name, each.type)) for each in before)
 
+    def meanings(self, before: Meanings) -> Meanings:
+        return {name: each for name, each in before.items() if name not in self._converters}
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return wanted
+
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         arrays = [
             self._converters[name](batch.column(name))
@@ -132,14 +142,37 @@ class ColumnStep(Step):
         return pa.RecordBatch.from_arrays(arrays, wanted) if wanted else batch
 
 
-def check_text_and_new_column(schema: pa.Schema, column: str, holds: str, into: str) -> None:
-    """For a step that reads `column`, which `holds` such things, and adds the column `into`."""
-    names.require(column, schema.names)
-    kind = nested.unwrapped_type(schema.field(column).type)
-    if not (nested.is_text(kind) or nested.is_binary(kind) or pa.types.is_null(kind)):
-        raise UsageError(f"column {quoted(column)} is {kind}. Name a column of {holds}.")
-    if not isinstance(into, str) or not into or into in schema.names:
-        raise UsageError(
-            f"the result cannot go into a column {shown(into)}.\n"
-            "Choose a new name with into=, or rename the column that has it."
-        )
+@dataclass(eq=False, repr=False)
+class AddingStep(Step):
+    """Adds the column `into`, made from the text in `column`. `__post_init__` calls `check`."""
+
+    column: str
+    into: str
+
+    def check(self, holds: str) -> None:
+        """`holds` says what the text is, for a message."""
+        schema = self.input_schema
+        names.require(self.column, schema.names)
+        kind = nested.unwrapped_type(schema.field(self.column).type)
+        if not (nested.is_text(kind) or nested.is_binary(kind) or pa.types.is_null(kind)):
+            raise UsageError(f"column {quoted(self.column)} is {kind}. Name a column of {holds}.")
+        if not isinstance(self.into, str) or not self.into or self.into in schema.names:
+            raise UsageError(
+                f"the result cannot go into a column {shown(self.into)}.\n"
+                "Choose a new name with into=, or rename the column that has it."
+            )
+
+    def make(self, texts: pa.Array) -> pa.Array:
+        raise NotImplementedError
+
+    def meanings(self, before: Meanings) -> Meanings:
+        return before
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return list(dict.fromkeys(self.column if name == self.into else name for name in wanted))
+
+    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        if self.into not in wanted:
+            return batch
+        made = self.make(batch.column(self.column))
+        return batch.select(self.inputs_for(wanted)).append_column(self.into, made)

@@ -27,7 +27,7 @@ class Source(Protocol):
 
     @property
     def ranks(self) -> int | None:
-        """Where the rows are packs in whole steps, the packs in a step."""
+        """If the rows are packs that were balanced across ranks, the number of ranks."""
 
     def count_rows(self) -> None:
         """Sees to it that no piece is UNCOUNTED."""

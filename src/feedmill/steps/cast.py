@@ -8,6 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedmill.columns import as_json, casting
+from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
 from feedmill.plan.step import ColumnStep
@@ -30,3 +31,6 @@ class Cast(ColumnStep):
         for name, kind in types.items():
             casting.check_castable(self.input_schema.field(name).type, kind, name)
         self.convert({n: partial(casting.cast, target=types[n], column=n) for n in types}, types)
+
+    def meanings(self, before: Meanings) -> Meanings:
+        return before

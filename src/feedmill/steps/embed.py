@@ -12,7 +12,7 @@ from feedmill.engines.engine import Heavy
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
 from feedmill.plan.checkpoint import checkpointed
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.step import UNRECORDED, Step, check_text_and_new_column
+from feedmill.plan.step import UNRECORDED, AddingStep
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of
@@ -22,12 +22,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Embed(Step):
+class Embed(AddingStep):
     name, needs_model = "embed", True
     libraries = ("torch", "transformers", "sentence-transformers", "tokenizers")
 
-    column: str
-    into: str
     model: Any
     revision: str = field(init=False)
     prefix: str | None
@@ -38,7 +36,7 @@ class Embed(Step):
     """So a write may resume on another."""
 
     def __post_init__(self) -> None:
-        check_text_and_new_column(self.input_schema, self.column, "text", self.into)
+        self.check("text")
         self.dtype = _float_type("dtype", self.dtype, ["float32", "float16", "float64"])
         self.precision = _float_type(
             "precision", self.precision, ["float32", "float16", "bfloat16"]
@@ -81,17 +79,8 @@ class Embed(Step):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_encoder"}
 
-    def inputs_for(self, wanted: list[str]) -> list[str]:
-        return list(dict.fromkeys(self.column if name == self.into else name for name in wanted))
-
-    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        if self.into not in wanted:
-            return batch
-        texts = nested.unwrapped(batch.column(self.column))
-        vectors = self._vectors(casting.cast(texts, pa.large_string(), self.column))
-        return batch.select(self.inputs_for(wanted)).append_column(self.into, vectors)
-
-    def _vectors(self, texts: pa.Array) -> pa.Array:
+    def make(self, texts: pa.Array) -> pa.Array:
+        texts = casting.cast(nested.unwrapped(texts), pa.large_string(), self.column)
         size = self._encoder.size
         values = np.zeros((len(texts), size), self.dtype)
         distinct = texts.dictionary_encode()

@@ -70,13 +70,10 @@ class Map(Step):
     def meanings(self, before: Meanings) -> Meanings:
         """Only its rows can show that it leaves a column alone, so `apply` checks every batch."""
         return {
-            new: replace(before[old], unless=(*before[old].unless, self._changed(new)))
+            new: replace(before[old], voided_by=(*before[old].voided_by, self._changed(new)))
             for new, old in self._output.handed_on.items()
             if old in before
         }
-
-    def inputs_for(self, wanted: list[str]) -> list[str]:
-        return self._columns
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         result, (schema, handed_on) = self._call(batch.select(self._columns)), self._output

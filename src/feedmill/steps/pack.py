@@ -1,4 +1,4 @@
-"""pack: packs fixed runs of rows into whole steps, and what they leave over in one last task."""
+"""pack: packs fixed runs of rows into whole training steps, and the rest in one last task."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import nested, sizes
+from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Offsets
 from feedmill.packing import plan
 from feedmill.packing.oversize import check_oversize, fitted
-from feedmill.packing.plan import Plan, arrays_of
 from feedmill.packing.rows import SOURCE_ROWS, PackLayout
 from feedmill.packing.sample_buffer import SampleBuffer
 from feedmill.packing.samples import MOST, check_capacity
@@ -27,7 +27,7 @@ from feedmill.runtime import parallel, randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance
 
-# Steps are the more even, the more of them a run holds. This makes about 1,000 steps of int32.
+# Training steps are the more even, the more a run holds. This makes about 1,000 of int32.
 _RUN_BYTES_A_TOKEN = 4 << 10
 _LEAST_RUN_BYTES = 128 << 20
 _MOST_RUN_BYTES = 512 << 20
@@ -58,6 +58,9 @@ class Pack(Step):
         wanted = self.ranks * max(self.capacity.values()) * _RUN_BYTES_A_TOKEN
         run_bytes = min(max(_LEAST_RUN_BYTES, wanted), _MOST_RUN_BYTES)
         self._packer = _Packer(layout, self.ranks, self.seed, self.oversize, run_bytes)
+
+    def meanings(self, before: Meanings) -> Meanings:
+        return {name: each for name, each in before.items() if name not in self.summed}
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         packer = self._packer
@@ -134,8 +137,8 @@ class _Packer:
     ) -> Generator[pa.RecordBatch, None, list[pa.RecordBatch]]:
         """Yields the buffer's packs, or unless `whole`, most of its steps. Returns the rest."""
         samples = buffer.samples()
-        members, starts = arrays_of(
-            Plan(
+        members, starts = plan.arrays_of(
+            plan.Plan(
                 samples, self.ranks, self.seed, count_draw=draw, order_draw=draw, whole_steps=whole
             )
         )

@@ -19,7 +19,7 @@ from feedmill.errors import RowError, UsageError, quoted
 from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
-from feedmill.plan.step import Step, check_text_and_new_column
+from feedmill.plan.step import AddingStep
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
 from feedmill.runtime.progress import Advance
@@ -33,15 +33,13 @@ _TITLE = "finding files"
 
 
 @dataclass(eq=False)
-class ReadFiles(Step):
+class ReadFiles(AddingStep):
     name, needs_files = "read_files", True
 
-    column: str
-    into: str
     root: str | None = None
 
     def __post_init__(self) -> None:
-        check_text_and_new_column(self.input_schema, self.column, "paths", self.into)
+        self.check("paths")
         if self.root is not None and not os.path.isdir(os.path.expanduser(self.root)):
             raise UsageError(f"the root {self.root} is not a folder on this machine.")
         self.schema = self.input_schema.append(pa.field(self.into, pa.large_binary()))
@@ -72,14 +70,8 @@ class ReadFiles(Step):
         sums = engine.run(runner, partial(self._sum, rows), planned, _TITLE, rows.known_rows())
         return f"{self._folder}:{sum(sums) % 2**64}"
 
-    def inputs_for(self, wanted: list[str]) -> list[str]:
-        return list(dict.fromkeys(self.column if name == self.into else name for name in wanted))
-
-    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        if self.into not in wanted:
-            return batch
-        contents = pa.array(self._each_file(batch, _content), pa.large_binary())
-        return batch.select(self.inputs_for(wanted)).append_column(self.into, contents)
+    def make(self, texts: pa.Array) -> pa.Array:
+        return pa.array(self._each_file(texts, _content), pa.large_binary())
 
     def _cut(
         self, rows: Pipeline, task: tasks.Task, advance: Advance, note: dict[str, Any]
@@ -108,13 +100,15 @@ class ReadFiles(Step):
 
     def _stamps(self, batch: pa.RecordBatch) -> npt.NDArray[np.int64]:
         """The files' sizes, and their times."""
-        found = self._each_file(batch, lambda _, status: (status.st_size, status.st_mtime_ns))
+        found = self._each_file(
+            batch[self.column], lambda _, status: (status.st_size, status.st_mtime_ns)
+        )
         return np.array([each or (0, 0) for each in found], np.int64).reshape(-1, 2).T
 
     def _each_file(
-        self, batch: pa.RecordBatch, use: Callable[[str, os.stat_result], R]
+        self, texts: pa.Array, use: Callable[[str, os.stat_result], R]
     ) -> list[R | None]:
-        paths = batch.column(self.column).to_pylist()
+        paths = texts.to_pylist()
         resolve_folder = cache(os.path.realpath)
 
         def one(row: int) -> R | None:

@@ -2,7 +2,8 @@
 
 The first sorts runs of rows by the draw's top bits, and spills each as a row of segments. The
 second gathers neighbouring segments of every run, and sorts those. So the order depends on the
-seed and the number of rows, and not on how the work was cut. Between the two, rows stay folded.
+seed and the number of rows, and not on how the work was cut. Between the two, each row is one
+run of bytes: see columns/folding.py.
 """
 
 import math
@@ -45,6 +46,7 @@ class Shuffle(Step):
 
     seed: int
     generator: int = field(init=False)
+    """The random generator's version."""
 
     def __post_init__(self) -> None:
         self.seed, self.generator = whole_number("seed", self.seed, least=0), randomness.VERSION

@@ -121,7 +121,7 @@ class _Shared:
 
 @dataclass(eq=False)
 class Split(Step):
-    """One part."""
+    """One part. It needs a pass, since a row's part may depend on its number."""
 
     name, changes, needs_pass = "split", "rows", True
 
@@ -242,6 +242,7 @@ class _Aside:
         self._places: dict[tuple[int, int], list[tuple[int, int]]] = {}
 
     def __reduce__(self) -> tuple[type[bool], tuple[()]]:
+        """Another process gets False in its place."""
         return bool, ()
 
     def put(self, batch: pa.RecordBatch) -> tuple[int, int] | None:

@@ -62,16 +62,17 @@ def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[tuple[str, Ste
 
     Where a later one takes that name, it is named for the output's column that holds its ids.
     """
-    last = {column: step for step in steps for column in step.fitted}
+    # A fit that gives no ids is no vocabulary.
+    fits = [(step, name) for step in steps if step.fitted for name in step.meanings({})]
+    last = {column: step for step, column in fits}
     taken = set(last)
-    for step in steps:
-        for column in step.fitted:
-            name = column
-            if step is not last[column]:
-                numbered = (f"{column}.{number}" for number in count(1))
-                names = chain(_holding_ids(step, column, meanings), numbered)
-                taken.add(name := next(each for each in names if each not in taken))
-            yield name, step, column
+    for step, column in fits:
+        name = column
+        if step is not last[column]:
+            numbered = (f"{column}.{number}" for number in count(1))
+            names = chain(_holding_ids(step, column, meanings), numbered)
+            taken.add(name := next(each for each in names if each not in taken))
+        yield name, step, column
 
 
 def _holding_ids(step: Step, column: str, meanings: Meanings) -> list[str]:
