@@ -66,22 +66,24 @@ def main(source: str, epochs: int, checkpoint: Path | None) -> None:
             os.replace(f"{checkpoint}~", checkpoint)
 
     for epoch in range(loader.state_dict()["epoch"], epochs):
-        tally = torch.zeros(2, dtype=torch.int64)
+        totals = torch.zeros(2, dtype=torch.int64)
         for step, (features, delay) in enumerate(loader, 1):
             logits, late = forward(**features), delay > 15
             optimizer.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(logits, late.float()).backward()
             optimizer.step()
-            tally += torch.tensor([len(late), ((logits > 0) == late).sum()])
+            totals += torch.tensor([len(late), ((logits > 0) == late).sum()])
             if step % STEPS_A_CHECKPOINT == 0:
                 save()
         save()
         if distributed:
-            dist.all_reduce(tally)
-        rows, right = tally.tolist()
+            dist.all_reduce(totals)
+        rows, right = totals.tolist()
         if is_first:
             print(f"epoch {epoch}: {rows:,} flights, {right / rows:.1%} right in training")
     if distributed:
+        # If the wrapper outlives the group, torch can deadlock with gloo's threads as it frees it.
+        del forward
         dist.destroy_process_group()
 
 

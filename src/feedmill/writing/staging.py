@@ -48,5 +48,5 @@ def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts,
         rows, counted = rows + receipt["rows"], receipt.get("counted", [])
     end = receipts.get(staging, f"{task}.done")
     if (end.get("shards"), end.get("rows")) == (len(found), rows):
-        return found, end["warnings"], True
+        return found, end.get("warnings", {}), True
     return found, dict.fromkeys(counted, (0, 0)), False
