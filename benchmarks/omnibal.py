@@ -14,14 +14,14 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import packing_peers
+from benchmarks import packing_baselines
 from benchmarks.pack import INTERNVL, LENGTHS, read_sizes, timed
 from feedmill.recipes.omnibal import BalancedDataset
 
 
 def in_plain_python(path):
     rows = enumerate(json.loads(path.read_bytes()))
-    return packing_peers.isf([[index, row["vit_num"], row["token_num"]] for index, row in rows])
+    return packing_baselines.isf([[index, row["vit_num"], row["token_num"]] for index, row in rows])
 
 
 def groups_of(dataset_class, files):

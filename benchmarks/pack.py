@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import feedmill as fm
-from benchmarks import packing_peers as baselines
+from benchmarks import packing_baselines as baselines
 
 LENGTHS = Path(__file__).parents[2] / "shared" / "data" / "lengths"
 INTERNVL = "omnibal_internvl_4sets"

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedmill as fm
-from benchmarks.packing_peers import best_fit_decreasing, dist_ratio, loads_of
+from benchmarks.packing_baselines import best_fit_decreasing, dist_ratio, loads_of
 
 
 @st.composite

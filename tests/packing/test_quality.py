@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
-from benchmarks.packing_peers import best_fit_decreasing, dist_ratio, loads_of, pairs_met_again
+from benchmarks.packing_baselines import best_fit_decreasing, dist_ratio, loads_of, pairs_met_again
 
 
 def lengths(shared_data, name):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from benchmarks.packing_peers import pairs_met_again
+from benchmarks.packing_baselines import pairs_met_again
 
 SIZES = {"tokens": np.random.default_rng(0).integers(20, 90, 200)}
 CAPACITY = {"tokens": 128}

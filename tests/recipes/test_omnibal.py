@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedmill as fm
-from benchmarks.packing_peers import isf
+from benchmarks.packing_baselines import isf
 from feedmill.recipes.omnibal import BalancedDataset, BaseDataset
 
 
