@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from feedmill import _native, cli
+from feedmill.runtime import parallel
 from tests import forking
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -33,6 +34,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since some tests mostly wait for Ray or a store."""
+    return parallel.cores() + 1
 
 
 def _group(item):
