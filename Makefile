@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: build demo test quick lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
+.PHONY: build demo test pytest quick lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
 
 build: $(VENV)/.built
 
@@ -17,7 +17,11 @@ demo: build $(VENV)/.demo
 # The tests start a hundred interpreters, which must not each compile the library.
 PYTEST = PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(PYTEST_FLAGS)
 
-test: lint
+# Side by side, since mypy keeps only one core busy.
+test: build $(VENV)/.test
+	$(MAKE) --no-print-directory --jobs=2 lint pytest
+
+pytest: build $(VENV)/.test
 	$(PYTEST)
 
 quick: build $(VENV)/.test

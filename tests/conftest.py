@@ -16,6 +16,8 @@ os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 # Idle OpenMP threads must not spin on a core that another test needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Nor must numpy's BLAS threads, which spin at the start of every interpreter.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -80,6 +80,7 @@ class Chain:
     def rebuild(self):
         """Goes on from steps that were made again from their records."""
         self.dataset = rebuilt(self.dataset)
+        self.check()
 
     def keep(self, ids):
         self.dataset = self.dataset.filter(pc.field("id").isin(pa.array(ids, pa.int64())))

@@ -72,8 +72,7 @@ def test_steps_and_formats_agree_with_plain_python(seed, tmp_path, monkeypatch, 
     for step in rng.choices(STEPS, k=2 if is_large else rng.randint(2, 6)):
         print(step, chain.dataset.schema.types)
         getattr(chain, step)()
-        if seed % 2:
-            chain.rebuild()
         chain.check()
+    chain.rebuild()
     print("the end", chain.dataset.schema.types)
     rng.choice([chain.load, chain.load, chain.pack])()
