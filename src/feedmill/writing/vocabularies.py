@@ -1,9 +1,13 @@
 """Writes a dataset's vocabularies into its staging folder."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count, repeat
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from feedmill.columns import sizes
 from feedmill.columns.meaning import Meaning, Meanings
@@ -19,6 +23,15 @@ from feedmill.writing.shard_files import write_shards
 _OPTIONS = WriteOptions("parquet", 1, None, "zstd", None, "auto")
 
 
+class _Vocabulary(NamedTuple):
+    name: str
+    column: str
+    """The one that it was fitted on, as it was called at the step."""
+    table: pa.Table
+    holders: list[str]
+    """The output's columns that hold its ids."""
+
+
 def stage(
     steps: Sequence[Step], meanings: dict[str, Meaning], staging: Scratch, write_id: str
 ) -> tuple[dict[str, VocabFile], dict[str, str]]:
@@ -30,8 +43,8 @@ def stage(
     files: dict[str, VocabFile] = {}
     moves: dict[str, str] = {}
     taken: set[str] = set()
-    for number, (name, step, column) in enumerate(_named(steps, meanings)):
-        table, ids = step.fitted[column].replace_schema_metadata(), fitted_on(step.fitted[column])
+    for number, (name, column, fitted, holders) in enumerate(_named(steps, meanings)):
+        table, ids = fitted.replace_schema_metadata(), fitted_on(fitted)
         writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
         rows = (
             writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch)
@@ -51,30 +64,29 @@ def stage(
         files[name] = VocabFile(
             path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None
         )
-        digests = meaning_of(step.fitted[column], file.checksum).digests
-        for each in _holding_ids(step, column, meanings):
+        digests = meaning_of(fitted, file.checksum).digests
+        for each in holders:
             meanings[each] = replace(meanings[each], digests=meanings[each].digests | digests)
     return files, moves
 
 
-def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[tuple[str, Step, str]]:
+def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[_Vocabulary]:
     """Each vocabulary is named for the column that it was fitted on.
 
     Where a later one takes that name, it is named for the output's column that holds its ids.
     """
+    names, places = list(meanings), defaultdict[str, list[int]](list)
+    for place, each in enumerate(meanings.values()):
+        for digest in each.digests:
+            places[digest].append(place)
     # A fit that gives no ids is no vocabulary.
-    fits = [(step, name) for step in steps if step.fitted for name in step.meanings({})]
-    last = {column: step for step, column in fits}
+    fits = [(step, *ids) for step in steps if step.fitted for ids in step.meanings({}).items()]
+    last = {column: step for step, column, _ in fits}
     taken = set(last)
-    for step, column in fits:
-        name = column
+    for step, column, ids in fits:
+        held_at = {place for digest in ids.digests for place in places[digest]}
+        name, holders = column, [names[place] for place in sorted(held_at)]
         if step is not last[column]:
             numbered = (f"{column}.{number}" for number in count(1))
-            names = chain(_holding_ids(step, column, meanings), numbered)
-            taken.add(name := next(each for each in names if each not in taken))
-        yield name, step, column
-
-
-def _holding_ids(step: Step, column: str, meanings: Meanings) -> list[str]:
-    digests = step.meanings({})[column].digests
-    return [name for name, each in meanings.items() if not digests.isdisjoint(each.digests)]
+            taken.add(name := next(each for each in chain(holders, numbered) if each not in taken))
+        yield _Vocabulary(name, column, step.fitted[column], holders)
