@@ -18,10 +18,6 @@ from feedmill.report.sketch import Keys, Leaf, Value
 _DIGITS_IN_INT64 = 18
 
 
-def is_sequence(kind: pa.DataType) -> bool:
-    return nested.is_list(kind) or bool(pa.types.is_map(kind))
-
-
 def is_string(kind: pa.DataType) -> bool:
     return nested.is_text(kind) or nested.is_binary(kind)
 

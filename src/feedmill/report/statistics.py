@@ -27,7 +27,7 @@ def describe(kind: pa.DataType, slots: int, sketches: Iterator[Sketch], in_list:
     entry |= {"count": 0, "min": None, "max": None, "mean": None, "distinct": None}
     entry |= {"top": [], "estimated": []}
     kind, sketch = nested.unwrapped_type(kind), next(sketches)
-    if leaves.is_sequence(kind):
+    if nested.has_items(kind):
         items = describe(kind.field(0).type, sketch.total, sketches, in_list=True)
         return items | {
             "type": entry["type"],

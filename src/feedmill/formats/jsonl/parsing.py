@@ -120,7 +120,7 @@ def _restored(array: pa.Array, kind: pa.DataType) -> pa.Array:
             return array
         fields = [_restored(a, f.type) for a, f in zip(array.flatten(), kind, strict=True)]
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=mask)
-    if nested.is_list(kind) or pa.types.is_map(kind):
+    if nested.has_items(kind):
         offsets, items = nested.list_parts(array)
         if pa.types.is_map(kind):
             fields = list(map(_restored, items.flatten(), (kind.key_type, kind.item_type)))
