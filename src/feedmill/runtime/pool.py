@@ -10,9 +10,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from feedmill.runtime import threads
+from feedmill.runtime import gpus, threads
 
 R = TypeVar("R")
 
@@ -60,7 +61,8 @@ class Job(Generic[R]):
 class Pool:
     """Jobs start in order, on threads that start as they are needed.
 
-    `spare` more threads may start, to use the permits of jobs that wait.
+    `spare` more threads may start, to use the permits of jobs that wait. Jobs run with the GPU
+    that was current for the pool's creator.
 
     A pool `for_io` makes blocking calls on its creator's behalf, and has no part in the limit on
     cores. Its jobs do not nest. They are cancelled with their creator and not by the exit, so that
@@ -80,6 +82,7 @@ class Pool:
         self._threads: set[threading.Thread] = set()
         self._started = self._idle = self._running = self._resuming = self._tasks = 0
         self._process = os.getpid()
+        self._gpu = 0 if for_io else gpus.current()
         if not for_io:
             threads.stop_at_exit(self)
 
@@ -97,7 +100,7 @@ class Pool:
             self._tasks += change
 
     def submit(self, work: Callable[[], R]) -> Job[R]:
-        job = Job(work)
+        job = Job(partial(gpus.run_on, self._gpu, work) if self._gpu else work)
         with self._lock:
             if not self.stopped:
                 self._queue[job] = None
