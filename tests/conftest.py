@@ -84,6 +84,17 @@ def tf():
     return tensorflow
 
 
+@pytest.fixture
+def cuda(monkeypatch):
+    """A stand-in for two GPUs."""
+    from feedmill.loader import device
+    from tests.gpus import FakeCuda
+
+    device._side_stream.cache_clear()
+    yield FakeCuda(monkeypatch)
+    device._side_stream.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def forked():
     with forking.server() as run:

@@ -1,4 +1,5 @@
 import gc
+import json
 import threading
 from inspect import getattr_static
 
@@ -10,8 +11,10 @@ import transformers
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import feedmill as fm
+from feedmill.manifest.manifest import MANIFEST
 from feedmill.models import devices, linear
 from tests.encoders import assert_same_vectors, embedded, encoded, save_encoder, texts, watch
+from tests.gpus import needs_cuda, needs_two_gpus
 
 
 @pytest.fixture
@@ -152,7 +155,58 @@ def test_sped_up_linear_layers_need_few_kernels(monkeypatch):
     assert len(counts) == 32
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=needs_two_gpus)])
+def gpus_used(request, monkeypatch):
+    """For each batch: the GPU of its ids, that of the model's weights, and the current one."""
+    is_real, seen, forward = request.param == "real", set(), transformers.BertModel.forward
+    if not is_real:
+        cuda, to = request.getfixturevalue("cuda"), torch.nn.Module.to
+
+        def placed(module, device=None, *more, **options):
+            if not str(device).startswith("cuda"):
+                return to(module, device, *more, **options)
+            for each in module.modules():
+                each.gpu = cuda.current_stream(device).gpu
+            return module
+
+        monkeypatch.setattr(torch.nn.Module, "to", placed)
+
+    def watched(self, input_ids, **inputs):
+        if is_real:
+            seen.add((input_ids.device.index, self.device.index, torch.cuda.current_device()))
+        else:
+            seen.add((input_ids.placement.gpu, self.gpu, torch.cuda.current_device()))
+        return forward(self, input_ids=input_ids, **inputs)
+
+    monkeypatch.setattr(transformers.BertModel, "forward", watched)
+    return seen
+
+
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_a_model_runs_on_the_current_gpu_of_each_caller(model, gpus_used, tmp_path, device):
+    given, ids = texts(50), set()
+    dataset = fm.read(pa.table({"text": given})).embed("text", model, device=device)
+    vectors = []
+    for number, gpu in enumerate([1, 0, 1]):
+        gpus_used.clear()
+        with torch.cuda.device(gpu):
+            [batch] = fm.Loader(dataset, 50, framework="numpy")
+            again = fm.read(pa.table({"text": given})).embed("text", model, device=device)
+            again.write(tmp_path / str(number))
+        assert gpus_used == {(gpu, gpu, gpu)}
+        vectors.append(batch["embedding"])
+        ids.add(json.loads((tmp_path / str(number) / MANIFEST).read_text())["id"])
+    assert_same_vectors(vectors[1], vectors[0])
+    assert len(ids) == 1
+
+
+def test_a_gpu_that_is_named_wins_over_the_current_one(model, gpus_used):
+    embedded(texts(20), model, device="cuda:1")
+    assert gpus_used == {(1, 1, 1)}
+    assert torch.cuda.current_device() == 0
+
+
+@needs_cuda
 @pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("float16", 0.99)])
 def test_a_gpu_gives_the_cpus_vectors(model, precision, least):
     given = texts(500)

@@ -1,10 +1,12 @@
 """Chooses the device that a model runs on, and recognizes when its memory runs out."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
 from feedmill.errors import FeedmillError, UsageError, shown
+from feedmill.runtime import gpus
 
 
 def checked(device: Any) -> str | None:
@@ -23,6 +25,7 @@ def checked(device: Any) -> str | None:
 
 
 def chosen(name: str | None) -> torch.device:
+    """A bare "cuda" gets the number of this thread's GPU, so that it means the same on all."""
     if name is None:
         if torch.cuda.is_available():
             name = "cuda"
@@ -31,6 +34,8 @@ def chosen(name: str | None) -> torch.device:
     device = torch.device(name)
     if device.type == "cpu":
         return device
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", gpus.current())
     backend = getattr(torch, device.type, None)
     count = backend.device_count() if hasattr(backend, "device_count") and backend else 0
     if (device.index or 0) >= count:
@@ -41,8 +46,12 @@ def chosen(name: str | None) -> torch.device:
     return device
 
 
-def place(model: torch.nn.Module, name: str | None, model_name: str) -> torch.device:
-    device = chosen(name)
+def as_current(device: torch.device) -> AbstractContextManager[object]:
+    """For what goes by the current GPU and not by its tensors', as a model's own code may."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def place(model: torch.nn.Module, device: torch.device, model_name: str) -> None:
     try:
         model.to(device)
     except RuntimeError as error:
@@ -52,7 +61,6 @@ def place(model: torch.nn.Module, name: str | None, model_name: str) -> torch.de
             f"the model {model_name} does not fit in the memory of {device}.\n"
             "Free some of that memory, or choose another device with device= or --device."
         ) from error
-    return device
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -65,4 +73,5 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def release_memory(device: torch.device) -> None:
     if empty_cache := getattr(getattr(torch, device.type), "empty_cache", None):
-        empty_cache()
+        with as_current(device):
+            empty_cache()

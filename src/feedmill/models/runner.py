@@ -72,7 +72,7 @@ class Runner:
         if self._device.type == "cpu":
             yield
         else:
-            with parallel.waiting(), self._device_lock:
+            with parallel.waiting(), self._device_lock, devices.as_current(self._device):
                 yield
 
 

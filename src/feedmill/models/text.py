@@ -50,7 +50,10 @@ def _cached_encoder(settings: Settings) -> "TextEncoder":
 
 
 class TextEncoder:
-    """Stays off its device until it first runs: whoever plans a job may not have one."""
+    """Stays off its device until it first runs: whoever plans a job may not have one.
+
+    The device may go by the caller's current GPU, so each one that is asked for gets its own model.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._name = settings, settings.files.name
@@ -71,7 +74,7 @@ class TextEncoder:
         default_prompt = self._model.default_prompt_name or ""
         self.default_prefix: str = self._model.prompts.get(default_prompt) or ""
         self._lock = threading.Lock()
-        self._runner: Runner | None = None
+        self._placed: dict[torch.device, tuple[Runner, Callable[[tokens.Features], Floats]]] = {}
         self._tokenizers: dict[str, Callable[[list[str]], tokens.Tokens]] = {}
 
     @property
@@ -91,13 +94,13 @@ class TextEncoder:
         self, texts: list[str], prefix: str, dtype: str
     ) -> tuple[Floats, npt.NDArray[np.bool_]]:
         """Each text's vector, and whether it was cut. A RowError's row is in `texts`."""
-        runner, tokenize = self._started(prefix)
-        found = tokenize(texts)
+        runner, forward = self._on(devices.chosen(self._settings.device))
+        found = self._tokenizer(prefix)(texts)
         vectors = np.empty((len(texts), self.size), dtype)
 
         def run(batch: Integers) -> None:
             try:
-                parts = runner.run(batch, found.lengths, found.features, self._forward)
+                parts = runner.run(batch, found.lengths, found.features, forward)
             except (RuntimeError, ValueError, IndexError, TypeError) as error:
                 raise RowError(
                     int(batch[0]),
@@ -112,12 +115,20 @@ class TextEncoder:
             pass
         return vectors, found.was_cut
 
-    def _started(self, prefix: str) -> tuple[Runner, Callable[[list[str]], tokens.Tokens]]:
+    def _on(self, device: torch.device) -> tuple[Runner, Callable[[tokens.Features], Floats]]:
         with self._lock:
-            if self._runner is None:
-                self._device = devices.place(self._model, self._settings.device, self._name)
-                linear.speed_up(self._model)
-                self._runner = Runner(self._device)
+            if device not in self._placed:
+                model = self._model
+                if self._placed:
+                    with loading(self._settings.files):
+                        model, _ = load_weights(partial(_load, self._settings), self._name)
+                devices.place(model, device, self._name)
+                linear.speed_up(model)
+                self._placed[device] = Runner(device), partial(self._forward, model, device)
+            return self._placed[device]
+
+    def _tokenizer(self, prefix: str) -> Callable[[list[str]], tokens.Tokens]:
+        with self._lock:
             if prefix not in self._tokenizers:
                 try:
                     self._tokenizers[prefix] = tokens.tokenizer_of(self._model, prefix)
@@ -126,16 +137,16 @@ class TextEncoder:
                         f"the model {self._name} does not take text: {reason(error)}.\n"
                         "Use a text encoder."
                     ) from error
-            return self._runner, self._tokenizers[prefix]
+            return self._tokenizers[prefix]
 
-    def _forward(self, features: tokens.Features) -> Floats:
+    def _forward(self, model: Any, device: torch.device, features: tokens.Features) -> Floats:
         moved = {
-            key: value.to(self._device) if isinstance(value, torch.Tensor) else value
+            key: value.to(device) if isinstance(value, torch.Tensor) else value
             for key, value in features.items()
         }
-        if (vectors := self._model(moved).get("sentence_embedding")) is None:
+        if (vectors := model(moved).get("sentence_embedding")) is None:
             raise self._no_vectors()
-        result: Floats = vectors[:, : self._model.truncate_dim].float().cpu().numpy()
+        result: Floats = vectors[:, : model.truncate_dim].float().cpu().numpy()
         return result
 
     def _no_vectors(self) -> FeedmillError:

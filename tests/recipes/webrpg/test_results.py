@@ -8,6 +8,7 @@ import transformers
 import feedmill as fm
 from feedmill.recipes.webrpg import embed_pages
 from tests.encoders import remove_weights, save_encoder, watch
+from tests.gpus import needs_two_gpus
 from tests.pages import EMBEDDINGS, assert_same_pages, load_pages, make_pages
 
 
@@ -182,3 +183,22 @@ def test_a_page_longer_than_the_models_positions_is_named(folders):
     folders.add(make_pages(folders.config, [40, 41], tokens=48, elements=6))
     with pytest.raises(fm.FeedmillError, match='page 2 .*"input_ids" has 41 tokens.* room for 40'):
         folders.run()
+
+
+def test_pages_go_to_the_callers_current_gpu(folders, cuda, monkeypatch):
+    seen = set()
+    watch(monkeypatch, transformers.MarkupLMModel, lambda ids: seen.add(ids.placement.gpu))
+    folders.add(folders.pages(5))
+    cuda.set_device(1)
+    folders.run(workers=2)
+    assert seen == cuda.touched == {1}
+
+
+@needs_two_gpus
+def test_the_second_gpu_gives_the_plain_ways_result(folders):
+    pages = folders.add(folders.pages(20))
+    with torch.cuda.device(1):
+        torch.cuda.reset_peak_memory_stats()
+        folders.run(workers=2)
+        assert torch.cuda.max_memory_allocated() > 0
+    folders.check(pages)

@@ -51,7 +51,8 @@ class PageEncoder:
                 kind.from_pretrained, files.location, dtype=torch.float32, **files.arguments
             )
             model, self._missing = load_weights(load, files.name)
-        self._device = devices.place(model.eval(), device, files.name)
+        self._device = devices.chosen(device)
+        devices.place(model.eval(), self._device, files.name)
         linear.speed_up(model)
         _fuse_attention(model)
         self._model, self._config = model, model.config
