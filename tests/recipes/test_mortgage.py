@@ -1,3 +1,6 @@
+import re
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -56,13 +59,61 @@ def test_an_empty_file_gives_empty_tensors(tmp_path):
     assert (features.shape, target.shape) == ((0, 1), (0,))
 
 
-@pytest.mark.parametrize(("value", "message"), [(0.9, "holds 0.9"), (None, "has a null")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(0.9, "holds 0.9, .*\nPass truncate=True"), (None, "has a null")]
+)
 def test_a_fraction_or_a_null_is_an_error(tmp_path, value, message):
     pq.write_table(pa.table({"a": [1.0, value]}), tmp_path / "0.parquet")
     with pytest.raises(FeedmillError, match=f'0.parquet, row 2: column "a" {message}'):
         load_tensors_from_parquet(tmp_path / "0.parquet")
     with pytest.raises(FeedmillError, match=message):
         dataset_from_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [pa.float16(), pa.float32(), pa.float64(), pa.decimal128(6, 2)])
+def test_truncate_cuts_features_as_numpy_does_and_leaves_the_target(tmp_path, kind):
+    values = np.array([0.75, -0.75, 2.5, -3.5, 7, 99.75])
+    stored = pa.array(map(Decimal, values), kind) if pa.types.is_decimal(kind) else values
+    table = pa.table({"a": stored, "id": [2**53 + 1] * 6, "delinquency_12": values})
+    pq.write_table(table.cast(table.schema.set(0, pa.field("a", kind))), tmp_path / "0.parquet")
+    found = [load_tensors_from_parquet(tmp_path / "0.parquet", truncate=True)]
+    for make in (MortgageParquetDataset, dataset_from_parquet):
+        found += DataLoader(make(tmp_path, truncate=True), 6)
+    expected = [[cut, 2**53 + 1] for cut in values.astype(np.int64)], values.tolist()
+    assert [(features.tolist(), target.tolist()) for features, target in found] == [expected] * 3
+
+
+def test_truncate_reaches_both_ends_of_int64(tmp_path):
+    ends = [-(2**63), 2**63 - 1024]
+    pq.write_table(pa.table({"a": np.array(ends, np.float64)}), tmp_path / "0.parquet")
+    (features,) = load_tensors_from_parquet(tmp_path / "0.parquet", truncate=True)
+    assert features.flatten().tolist() == ends
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(pa.array([1.0, bad]) for bad in (np.nan, np.inf, -np.inf, 2.0**63, -1e19, None)),
+        pa.array([1, 2.0**63], pa.float32()),
+        pa.array(np.array([1, -np.inf], np.float16)),
+        pa.array([2**63 - 1, 2**63], pa.uint64()),
+        pa.array([Decimal(1), Decimal(2**63) + Decimal("0.5")]),
+    ],
+    ids=lambda values: f"{values.type} {values[1]}",
+)
+def test_what_int64_has_no_value_for_is_an_error_even_with_truncate(tmp_path, values, truncate):
+    pq.write_table(pa.table({"a": values[:1]}), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"a": values}), tmp_path / "1.parquet")
+    found = re.escape(f"holds {values[1]}" if values[1].is_valid else "has a null")
+    with pytest.raises(FeedmillError, match=f'1.parquet, row 2: column "a" {found}') as caught:
+        dataset_from_parquet(tmp_path, truncate=truncate)
+    assert "truncate=" not in str(caught.value)
+
+
+def test_truncate_is_true_or_false(root):
+    with pytest.raises(FeedmillError, match="truncate must be"):
+        dataset_from_parquet(root, truncate="no")
 
 
 def test_items_match_columns_by_name_and_batch_in_a_plain_dataloader(root):
@@ -76,7 +127,57 @@ def test_items_match_columns_by_name_and_batch_in_a_plain_dataloader(root):
 def test_each_pass_serves_the_next_rows_and_wraps(root):
     dataset = dataset_from_parquet(root, num_samples=4)
     assert [one_pass(dataset) for _ in range(3)] == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 0, 1]]
-    assert [int(dataset[i][0][0]) for i in (1, 0, 3, 0)] == [3, 2, 5, 6]
+    assert [int(dataset[i][0][0]) for i in (1, 0, 2, 3, 0)] == [3, 2, 4, 5, 6]
+
+
+def test_num_samples_is_the_length_and_may_be_set(root):
+    lengths = [dataset_from_parquet(root, asked).num_samples for asked in (None, 4, 99)]
+    assert lengths == [10, 4, 10]
+    dataset = dataset_from_parquet(root)
+    dataset.num_samples = 6
+    assert [one_pass(dataset) for _ in range(2)] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 0, 1]]
+
+
+@pytest.mark.parametrize("shuffle_files", [False, True])
+def test_parquet_files_are_in_the_order_of_the_rows(root, shuffle_files):
+    np.random.seed(3)
+    dataset = dataset_from_parquet(root, shuffle_files=shuffle_files)
+    assert sorted(dataset.parquet_files) == [str(root / f"{i}.parquet") for i in range(3)]
+    rows = [row for file in dataset.parquet_files for row in pq.read_table(file)["a"].to_pylist()]
+    assert one_pass(dataset) == rows
+
+
+@pytest.mark.parametrize("batch_size", [None, 32])
+def test_a_shuffled_sampler_warns_until_set_epoch_gives_each_row_once(tmp_path, batch_size):
+    pq.write_table(pa.table({"a": range(3000)}), tmp_path / "0.parquet")
+    dataset = dataset_from_parquet(tmp_path, 1000)
+    seeded = torch.Generator().manual_seed(0)
+    batches = DataLoader(dataset, batch_size, shuffle=True, generator=seeded)
+
+    def rows():
+        return [row for (features,) in batches for row in features.flatten().tolist()]
+
+    with pytest.warns(FeedmillWarning, match="before all its 1,000 rows were.*\n.*set_epoch"):
+        assert len(set(rows() + rows() + rows())) < 3000
+    served = []
+    for epoch in range(3):
+        dataset.set_epoch(epoch)
+        served += rows()
+    assert sorted(served) == list(range(3000))
+
+
+def test_a_shuffled_sampler_that_can_miss_no_row_draws_no_warning(root):
+    assert sorted(one_pass(dataset_from_parquet(root), shuffle=True)) == list(range(10))
+    dataset = dataset_from_parquet(root, 3)
+    passes = [sorted(one_pass(dataset, shuffle=True)) for _ in range(2)]
+    assert passes == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_a_look_at_the_last_row_warns_that_it_ends_the_pass(root):
+    dataset = dataset_from_parquet(root, 4)
+    assert one_pass(dataset) == [0, 1, 2, 3]
+    with pytest.warns(FeedmillWarning, match="the last index ends a pass"):
+        assert dataset[-1][0][0] == 7
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2, "persistent_workers": True}])

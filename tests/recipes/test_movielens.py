@@ -2,13 +2,14 @@ import csv
 import pickle
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import feedmill as fm
-from feedmill.recipes.movielens import ratings
+from feedmill.recipes.movielens import get_preprocessed_dataset, ratings
 from tests.releases import LAYOUTS, RATINGS, TITLES, files_of, folder_of, zip_of
 
 SCHEMA = pa.schema({"mov": pa.int64(), "uid": pa.int64(), "label": pa.float32()})
@@ -54,6 +55,66 @@ def test_examples_are_what_monolith_streams(tf, tmp_path):
         [*dataset.examples()], {key: tf.io.FixedLenFeature([], kind) for key, kind in spec.items()}
     )
     assert {key: parsed[key].numpy().tolist() for key in spec} == dataset.to_arrow().to_pydict()
+
+
+@pytest.fixture
+def release(tmp_path):
+    return folder_of(tmp_path, files_of("1m"))
+
+
+def as_table(batches):
+    columns = zip(
+        *([batch[name].ravel() for name in SCHEMA.names] for batch in batches), strict=True
+    )
+    return pa.table([pa.chunked_array(chunks) for chunks in columns], SCHEMA)
+
+
+def test_the_tf_dataset_has_the_originals_shapes_types_and_hashes(tf, release):
+    dataset = get_preprocessed_dataset(release)
+    kinds = {"mov": tf.int64, "uid": tf.int64, "label": tf.float32}
+    assert dataset.element_spec == {name: tf.TensorSpec([1], kind) for name, kind in kinds.items()}
+    assert dataset.cardinality() == len(RATINGS)
+    for _ in range(2):
+        assert as_table(dataset.as_numpy_iterator()) == as_tensorflow_hashes(tf, RATINGS, TITLES)
+
+
+def test_the_tf_dataset_shards_batches_and_repeats(tf, release):
+    dataset = get_preprocessed_dataset(size=str(release))
+    for worker in range(3):
+        batches = dataset.shard(3, worker).repeat(2).batch(4, drop_remainder=True)
+        rows = RATINGS[worker::3] * 2
+        assert (batches.element_spec["mov"].shape, len(batches)) == ((4, 1), len(rows) // 4)
+        expected = as_tensorflow_hashes(tf, rows[: 4 * len(batches)], TITLES)
+        assert as_table(batches.as_numpy_iterator()) == expected
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_tf_dataset_runs_in_a_saved_graph_as_an_estimators_input_does(tf, release):
+    with tf.Graph().as_default() as graph:
+        whole = get_preprocessed_dataset(release).batch(100).get_single_element()
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph.as_graph_def(), name="")
+        found = session.run({name: tensor.name for name, tensor in whole.items()})
+    assert as_table([found]) == as_tensorflow_hashes(tf, RATINGS, TITLES)
+
+
+def test_the_tf_dataset_holds_all_of_a_real_release(tf, shared_data):
+    folder = shared_data / "movielens" / "ml-latest-small"
+    dataset = get_preprocessed_dataset(folder)
+    assert len(dataset) == 100_836
+    assert as_table(dataset.batch(512).as_numpy_iterator()) == ratings(folder).to_arrow()
+
+
+def test_without_tensorflow_only_the_tf_dataset_is_refused(release, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(fm.FeedmillError, match="pip install tensorflow"):
+        get_preprocessed_dataset(release)
+    assert ratings(release).count() == len(RATINGS)
+
+
+def test_a_size_that_is_no_name_says_so():
+    with pytest.raises(fm.FeedmillError, match="size must be a folder, a zip or a size"):
+        get_preprocessed_dataset(1)
 
 
 def test_vocab_numbers_the_commonest_first(tmp_path):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import feedmill as fm
-from feedmill.recipes.movielens import ratings
+from feedmill.recipes.movielens import get_preprocessed_dataset, ratings
 from feedmill.storage import LOCAL
 from tests.releases import RATINGS, files_of, folder_of, zip_of
 
@@ -62,6 +62,11 @@ def cache(tmp_path):
 def assert_downloads(cache):
     assert ratings("1m").count() == len(RATINGS)
     assert {path.name: path.read_bytes() for path in cache.iterdir()} == {"ml-1m.zip": ARCHIVE}
+
+
+def test_the_tf_dataset_is_of_1m_by_default(tf, cache):
+    assert len(get_preprocessed_dataset()) == len(RATINGS)
+    assert [path.name for path in cache.iterdir()] == ["ml-1m.zip"]
 
 
 def test_a_size_is_downloaded_once(mirror, cache, feedmill):
