@@ -25,10 +25,20 @@ assert cli.run(sys.argv[1:]) == 0
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 
+# As in a container on a large machine. The work still runs on this machine's cores.
+ON_96_CORES = """
+import os, pyarrow
+from feedmill.runtime import cpu_quota
+os.sched_getaffinity = lambda _: range(96)
+pyarrow.set_cpu_count(96)
+cpu_quota.in_cores = lambda: {quota}
+"""
 
-def peak_mib(source, *flags):
+
+def peak_mib(source, *flags, setup=""):
     dest = FOLDER / "written"
-    command = [sys.executable, "-c", MEASURED, "convert", source, dest, "--to", "tfrecord", *flags]
+    arguments = ["convert", source, dest, "--to", "tfrecord", *flags]
+    command = [sys.executable, "-c", setup + MEASURED, *arguments]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     shutil.rmtree(dest)
     return int(output.split()[-1]) / 1024
@@ -59,6 +69,15 @@ def memory():
     print(f"  {'tokens in one row group --shards 16':42}{peaks[0]:8.0f}{peaks[1]:12.0f}")
 
 
+def memory_in_a_container():
+    print(f"\n{'peak MiB with 96 cores in view':44}{'no quota':>8}{'quota of 2':>12}")
+    source = repeated(shapes.parquet_file("click_log", FOLDER), 4)
+    for flags in (["--to", "tfrecord"], ["--to", "arrow", "--compression", "zstd"]):
+        setups = (ON_96_CORES.format(quota=quota) for quota in (None, 2))
+        free, held = (peak_mib(source, *flags, setup=setup) for setup in setups)
+        print(f"  {' '.join(['click_log', *flags]):42}{free:8.0f}{held:12.0f}")
+
+
 def seconds(work, repeats):
     times = []
     for _ in range(repeats):
@@ -81,6 +100,7 @@ def main():
     FOLDER.mkdir(parents=True, exist_ok=True)
     planning()
     memory()
+    memory_in_a_container()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from feedmill.cli import quota
 from feedmill.cli.convert import convert
 from feedmill.cli.embed import embed
 from feedmill.cli.head import head
@@ -40,6 +41,7 @@ def feedmill() -> None:
 
 
 def main() -> NoReturn:
+    quota.share_with_libraries()
     status = run(sys.argv[1:])
     # Or Python would spend a tenth of a second on collecting every module at exit.
     gc.freeze()

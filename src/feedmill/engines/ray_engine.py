@@ -12,6 +12,7 @@ from feedmill.engines.engine import Heavy, Scratch
 from feedmill.engines.ray_placement import Actors, Tasks
 from feedmill.engines.versions import library_versions
 from feedmill.errors import FeedmillError, UsageError, import_extra, warn
+from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import reason
 
@@ -118,7 +119,7 @@ class RayEngine:
                 return
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             options = {"include_dashboard": False, "logging_level": "error", "log_to_driver": False}
-            self._ray.init("local", **options)
+            self._ray.init("local", num_cpus=parallel.cores(), **options)
         except (OSError, RuntimeError, ValueError) as error:
             where = f"at {address}" if address else "on this machine"
             raise FeedmillError(

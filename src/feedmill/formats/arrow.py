@@ -16,7 +16,7 @@ from feedmill.formats.contract import CUT, Format, Piece, Scan, ShardFile, Store
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.formats.stored_index import with_named_index
-from feedmill.runtime import parallel
+from feedmill.runtime import arrow_threads, parallel
 from feedmill.storage import Bytes, reason
 
 _FILE_MAGIC = b"ARROW1\0\0"
@@ -51,6 +51,18 @@ def _blamed(source: Input) -> Iterator[None]:
         raise source.unreadable("Arrow", error) from error
 
 
+def _open_file(file: pa.NativeFile) -> pa.RecordBatchFileReader:
+    return pa.ipc.open_file(file, options=_read_options())
+
+
+def _open_stream(stream: pa.NativeFile | bytes) -> pa.RecordBatchStreamReader:
+    return pa.ipc.open_stream(stream, options=_read_options())
+
+
+def _read_options() -> pa.ipc.IpcReadOptions:
+    return pa.ipc.IpcReadOptions(use_threads=arrow_threads.are_usable())
+
+
 def _scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
     return list(parallel.ordered(_scan_one, inputs))
 
@@ -58,20 +70,25 @@ def _scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
 def _open_shard(shard: Input, stored: Stored) -> Sequence[Piece]:
     width = stored.raw_bytes / max(1, stored.rows)
     schema = None if any(map(nested.has_dictionary, stored.schema.types)) else stored.schema
+    read = partial(_read_block, schema, stored.compression is not None)
     return [
-        block.piece(int(block.rows * width), partial(_read_block, block, number, schema))
+        block.piece(int(block.rows * width), partial(read, block, number))
         for number, block in enumerate(stored_blocks(shard, stored))
     ]
 
 
 def _read_block(
-    block: StoredBlock, number: int, schema: pa.Schema | None, columns: Sequence[str]
+    schema: pa.Schema | None,
+    is_compressed: bool,
+    block: StoredBlock,
+    number: int,
+    columns: Sequence[str],
 ) -> Iterator[pa.RecordBatch]:
     """Given a schema, in one request. Without, the footer leads to the file's dictionaries."""
     with _blamed(block.input):
         if schema is None:
             with block.open() as file:
-                batch = pa.ipc.open_file(file).get_batch(number)
+                batch = _open_file(file).get_batch(number)
         else:
             messages = pa.ipc.MessageReader.open_stream(
                 block.as_stored()[0 if block.offset else len(_FILE_MAGIC) :]
@@ -80,7 +97,12 @@ def _read_block(
             found = next((each for each in messages if each.type == "record batch"), None)
             if found is None:
                 raise pa.ArrowInvalid("a block holds no rows")
-            batch = pa.ipc.read_record_batch(found, schema)
+            if is_compressed and not arrow_threads.are_usable():
+                # It costs a copy, but only a reader can be told to unpack on this thread.
+                stream = b"".join([schema.serialize(), found.serialize()])
+                batch = _open_stream(stream).read_next_batch()
+            else:
+                batch = pa.ipc.read_record_batch(found, schema)
         yield _validated(batch, columns)
 
 
@@ -88,7 +110,7 @@ def _scan_one(source: Input) -> Scan:
     with _reading(source, mapped=True) as file:
         is_file = file.read(len(_FILE_MAGIC)) == _FILE_MAGIC
         file.seek(0)
-        reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
+        reader = _open_file(file) if is_file else _open_stream(file)
         # In a stream, a batch needs the dictionaries that came before it.
         divisible = is_file or not any(map(nested.has_dictionary, reader.schema.types))
         runs: list[_Run] = []
@@ -124,9 +146,9 @@ def _read(
     # One batch can be a whole table, and mapping it is the only way to read a part.
     with _reading(source, mapped=run.nbytes > 8 * sizes.PIECE_BYTES * run.batches) as file:
         if is_file:
-            batches = _file_batches(pa.ipc.open_file(file), run.start)
+            batches = _file_batches(_open_file(file), run.start)
         else:
-            batches = pa.ipc.open_stream(file)
+            batches = _open_stream(file)
             file.seek(run.start)
         for _, batch in zip(range(run.batches), batches, strict=False):
             yield _validated(batch, columns)
@@ -176,7 +198,9 @@ class _Collector(io.RawIOBase):
 class _Shard(ShardFile):
     def __init__(self, schema: pa.Schema, options: WriteOptions) -> None:
         codec = options.compression and pa.Codec(options.compression, options.compression_level)
-        ipc_options = pa.ipc.IpcWriteOptions(compression=codec, emit_dictionary_deltas=True)
+        ipc_options = pa.ipc.IpcWriteOptions(
+            compression=codec, emit_dictionary_deltas=True, use_threads=arrow_threads.are_usable()
+        )
         self._collector = _Collector()
         self._writer = pa.ipc.new_file(self._collector, schema, options=ipc_options)
         self._encoded = [field.name for field in schema if nested.has_dictionary(field.type)]

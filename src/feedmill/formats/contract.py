@@ -70,6 +70,7 @@ class Stored(NamedTuple):
     """Of the whole file."""
     checksums: Sequence[tuple[int, int]] | None
     """At each cut, its offset and the CRC32C of all that comes before. None in older manifests."""
+    compression: str | None
 
 
 Notices = frozenset[tuple[str, str]]

@@ -91,7 +91,9 @@ def sizes_of_files(manifest: Manifest) -> dict[str, int]:
 
 def stored(manifest: Manifest, shard: Shard) -> Stored:
     sizes, sums = (shard.rows, shard._raw_bytes), (shard.checksum, shard._checksums)
-    return Stored(manifest.schema, *sizes, shard._starts, manifest._settings, *sums)
+    return Stored(
+        manifest.schema, *sizes, shard._starts, manifest._settings, *sums, manifest._compression
+    )
 
 
 def file_to_json(file: Shard | VocabFile) -> dict[str, Any]:

@@ -86,5 +86,5 @@ def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
             f"{name}/{file.name} has the checksum {found}, and the manifest says "
             f"{file.checksum}.\n{RESTORE}"
         )
-    table = pq.ParquetFile(pa.BufferReader(content)).read()
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     return with_fitted_on(table, Meaning.from_json(file.fitted_on) if file.fitted_on else None)

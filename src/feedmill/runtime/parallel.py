@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
-from feedmill.runtime import threads
+from feedmill.runtime import cpu_quota, threads
 from feedmill.runtime.pool import Cancelled, Job, Pool, this
 
 T = TypeVar("T")
@@ -24,6 +24,12 @@ _BUDGETS_AHEAD = 8
 
 
 def cores() -> int:
+    """How many this process can keep busy. Whatever is sized by cores starts from this."""
+    in_view = cores_in_view()
+    return min(in_view, cpu_quota.in_cores() or in_view)
+
+
+def cores_in_view() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -12,7 +12,7 @@ from feedmill.columns import sizes
 from feedmill.formats.parquet.batch_stops import batch_stops
 from feedmill.formats.parquet.decoder import ColumnChunk, GaveUp, ParquetColumn, RowGroupDecoder
 from feedmill.formats.parquet.places import Places
-from feedmill.runtime import parallel
+from feedmill.runtime import arrow_threads, parallel
 
 _FIRST_BATCH_ROWS = 256
 _MOST_SHARES = 8
@@ -100,7 +100,8 @@ class RowGroup:
             at = bisect_right(stops, done)
             return min(self._size, stops[at] - done) if at < len(stops) else self._size
 
-        for batch in self.reader.iter_batches(size(), [self.number], leaves, self.is_large):
+        use_threads = self.is_large and arrow_threads.are_usable()
+        for batch in self.reader.iter_batches(size(), [self.number], leaves, use_threads):
             yield batch
             done += len(batch)
             self.reader.set_batch_size(size())
