@@ -203,7 +203,7 @@ def test_a_worker_refuses_a_model_that_has_changed(tmp_path):
 def test_a_hub_model_is_pinned_and_saves_its_work_often():
     step = step_of(fm.read(numbered(["a"])).embed("text", MINILM, device="cpu"))
     assert len(bytes.fromhex(step.record["revision"])) == 20
-    assert (step.checkpoint_rows, step.uses_gpu) == (2048, False)
+    assert (step.checkpoint_rows, step.heavy) == (2048, "cpu")
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,11 @@ from feedmill.storage.temporary import TemporaryFolder
 T = TypeVar("T")
 R = TypeVar("R")
 
-Heavy = Literal["cpu", "gpu"] | None
-"""The device of tasks that run a model, which each hold much memory and can use every core."""
+Heavy = Literal["cpu", "cuda", "best"] | None
+"""The device of tasks that run a model, which each hold much memory and can use every core.
+
+"cuda" needs a GPU, and "best" takes one if there is any.
+"""
 
 # A second task keeps the cores busy. More would only use more memory, and lose more to a kill.
 _HEAVY_TASKS_AT_ONCE = 2
@@ -24,7 +27,7 @@ _HEAVY_TASKS_AT_ONCE = 2
 class Engine(Protocol):
     @property
     def slots(self) -> int:
-        """How many tasks it runs at once. No result may depend on it."""
+        """How many tasks it takes at once. That may change at any time, and no result with it."""
 
     def check_reach(self, dest: "Scratch", name: str) -> None:
         """Refuses a destination, which messages call `name`, that the workers cannot use."""

@@ -1,5 +1,6 @@
 """What runs in a Ray worker's process."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -27,6 +28,7 @@ class Outcome:
     result: Any
     advanced: int
     warnings: list[str]
+    node: str
 
 
 class _CachedWork(threading.Timer):
@@ -59,10 +61,16 @@ def execute(job: SharedWork, task: object, threads: int) -> Outcome:
     except RuntimeError:  # No thread is left to drop it later.
         _cache.clear()
     ours = [str(each.message) for each in caught if each.category is FeedmillWarning]
-    return Outcome(result, sum(advanced), ours)
+    node = import_extra("ray", "ray").get_runtime_context().get_node_id()
+    return Outcome(result, sum(advanced), ours, node)
 
 
 class Actor:
+    def __init__(self, hides_gpus: bool) -> None:
+        # Ray may show a worker the GPUs that it gave to others. This process is ours alone.
+        if hides_gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
     def ready(self) -> None:
         pass
 

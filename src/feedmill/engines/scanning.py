@@ -15,7 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Tasks go out in rounds. That bounds the results in memory, and ends a scan soon after an error.
-_ROUND_TASKS_PER_SLOT = 16
+_ROUND_TASKS_PER_SLOT = 8
 
 
 _connect: ContextVar[Callable[[], Engine] | None] = ContextVar("feedmill_scans", default=None)

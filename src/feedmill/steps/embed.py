@@ -1,6 +1,7 @@
 """embed: adds each text's vector from a frozen encoder."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import casting, nested
-from feedmill.engines.engine import Heavy
+from feedmill.engines.engine import THREADS, Heavy
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
 from feedmill.plan.checkpoint import checkpointed
 from feedmill.plan.pipeline import Pipeline
@@ -62,13 +63,29 @@ class Embed(AddingStep):
         kind = pa.list_(pa.type_for_alias(self.dtype), self._encoder.size)
         self.schema = self.input_schema.append(pa.field(self.into, kind))
         self.checkpoint_rows = self._encoder.checkpoint_rows
-        self.uses_gpu = self.device is None or not self.device.startswith("cpu")
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         if not workspace.resumes:
             return rows.then(self)
-        device: Heavy = "gpu" if self.uses_gpu else "cpu"
-        return checkpointed(rows, self, workspace, self.checkpoint_rows, device)
+        step = self if workspace.engine is THREADS else self._for_cluster()
+        return checkpointed(rows, step, workspace, self.checkpoint_rows, self.heavy)
+
+    @property
+    def heavy(self) -> Heavy:
+        kind = (self.device or "").partition(":")[0]
+        return "cpu" if kind == "cpu" else "cuda" if kind == "cuda" else "best"
+
+    def _for_cluster(self) -> "Embed":
+        """A worker sees only the GPU that it is given, as cuda:0."""
+        if self.heavy != "cuda" or self.device in ("cuda", "cuda:0"):
+            return self
+        warn(
+            f"the cluster chooses each worker's GPU, so embed takes {quoted(self.device)} as "
+            '"cuda". To keep a GPU free, leave it out of CUDA_VISIBLE_DEVICES when its node starts.'
+        )
+        step = copy(self)
+        step.device, step._settings = "cuda", replace(self._settings, device="cuda")
+        return step
 
     @cached_property
     def _encoder(self) -> "TextEncoder":

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Self
 
 import numpy as np
@@ -117,8 +117,9 @@ class Vocab(ColumnStep):
         kept: list[dict[int, Kept]] = []
         with progress.bar("counting values", rows.known_rows()) as advance:
             # In waves, so that the counts that wait to be merged stay few.
-            for start in range(0, len(planned), runner.slots):
-                wave = runner.run(count, planned[start : start + runner.slots], advance, None)
+            pending = iter(planned)
+            while some := list(islice(pending, runner.slots)):
+                wave = runner.run(count, some, advance, None)
                 counted = [counts for counts, _, _ in wave]
                 kept += [found for _, found, _ in wave]
                 meanings = meaning.confirmed(meanings, {key for *_, keys in wave for key in keys})

@@ -371,13 +371,13 @@ def test_model_tasks_keep_their_worker_and_get_a_gpu_where_the_cluster_has_one(c
             os.kill(os.getpid(), signal.SIGKILL)
         return os.getpid(), len(ray.get_gpu_ids())
 
-    found = RayEngine(None).run(where, range(20), lambda _: None, "gpu")
+    found = RayEngine(None).run(where, range(20), lambda _: None, "best")
     assert len(set(found)) <= 3
     assert {gpus for _, gpus in found} == {0}
     # Ray only counts GPUs, so a node may claim one that it lacks.
     node = cluster.add_node(**offline.NODE | {"num_gpus": 1})
     try:
-        ((_, gpus),) = set(RayEngine(None).run(where, range(5), lambda _: None, "gpu"))
+        ((_, gpus),) = set(RayEngine(None).run(where, range(5), lambda _: None, "best"))
     finally:
         cluster.remove_node(node)
     assert gpus == 1
@@ -417,7 +417,13 @@ def test_the_command_line_starts_a_cluster_where_there_is_none(source, tmp_path)
 import functools, sys, ray
 from feedmill import cli
 ray.init = functools.partial(ray.init, **{offline.NODE!r})
-sys.exit(cli.run(sys.argv[1:]))
+status = cli.run(sys.argv[1:])
+from feedmill.engines.ray_engine import FeedmillError, RayEngine
+try:
+    RayEngine(None).run(print, [0], print, "cuda")
+except FeedmillError as error:
+    print(error)
+sys.exit(status)
 """
     command = [
         sys.executable,
@@ -432,3 +438,4 @@ sys.exit(cli.run(sys.argv[1:]))
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("wrote 8,000 rows")
+    assert "Ray found no GPU on this machine" in done.stdout

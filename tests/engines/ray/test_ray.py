@@ -1,4 +1,4 @@
-"""Runs the tests in on_two_nodes.py, all in one process that is kept off the network."""
+"""Runs the tests in the on_*.py files, all in one process that is kept off the network."""
 
 import ast
 import os
@@ -11,10 +11,11 @@ import pytest
 import feedmill as fm
 from tests.engines.ray import offline
 
-INNER = Path(__file__).with_name("on_two_nodes.py")
+INNER = sorted(Path(__file__).parent.glob("on_*.py"))
 NAMES = [
     node.name
-    for node in ast.parse(INNER.read_text()).body
+    for path in INNER
+    for node in ast.walk(ast.parse(path.read_text()))
     if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
 ]
 
@@ -30,7 +31,7 @@ def outcomes(tmp_path_factory):
         # Else the workers starve while other tests run.
         patch.setenv("RAY_worker_niceness", "0")
         patch.setenv("RAY_enable_metrics_collection", "0")
-        done = offline.run(["-m", "pytest", INNER, *flags], capture_output=True, timeout=1200)
+        done = offline.run(["-m", "pytest", *INNER, *flags], capture_output=True, timeout=1200)
     assert (folder / "report.xml").exists(), done.stdout + done.stderr
     return {
         case.get("name"): case for case in ElementTree.parse(folder / "report.xml").iter("testcase")
@@ -39,7 +40,7 @@ def outcomes(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_on_two_nodes(outcomes, name):
+def test_on_ray(outcomes, name):
     if (skipped := outcomes[name].find("skipped")) is not None:
         pytest.skip(skipped.get("message"))
     assert not "\n".join(each.text for each in outcomes[name] if each.tag in ("failure", "error"))
