@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-_CODES = {403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}
+_CODES = {400: "ExpiredToken", 403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}
 _OWN_HEADERS = ("connection", "content-length", "transfer-encoding", "expect")
 
 
@@ -22,6 +22,7 @@ class Request:
     path: str
     query: str
     sent: int = 0
+    token: str | None = None
 
     @property
     def changes(self):
@@ -29,8 +30,8 @@ class Request:
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(request)` gives None; an HTTP status; "cut", to stop halfway through the answer; or
-    "lost", to do what was asked and give no answer."""
+    """`fault(request)` gives None; an HTTP status; "cut", to stop halfway through the answer;
+    "lost", to do what was asked and give no answer; or "silent", to wait until the client goes."""
 
     request_queue_size = 256
     block_on_close = False
@@ -41,6 +42,8 @@ class Proxy(ThreadingHTTPServer):
         self.delay, self.fault = 0.0, lambda request: None
         self.requests, self.under_way, self.most_at_once = [], 0, 0
         self.keys_a_page = 1000
+        self.may_list = True
+        """Without s3:ListBucket, S3 refuses listings, and requests for what is not there."""
         self.remembered = None
         """If a dict, a read that has been made before is answered without the store."""
         self.lock = threading.Lock()
@@ -89,14 +92,20 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         kind = "COPY" if "x-amz-copy-source" in self.headers else self.command
         request = Request("LIST" if "list-type" in query else kind, unquote(path), query)
+        request.token = self.headers["x-amz-security-token"]
         with proxy.lock:
             proxy.requests.append(request)
             proxy.under_way += 1
             proxy.most_at_once = max(proxy.most_at_once, proxy.under_way)
         try:
             fault = proxy.fault(request)
+            if fault == "silent":
+                self.rfile.read()
+                raise ConnectionError("the client has gone")
             time.sleep(proxy.delay)
             answer = _refusal(fault) if fault in _CODES else self._answer(request, body)
+            if not proxy.may_list and (request.kind == "LIST" or answer[0] == 404):
+                answer = _refusal(fault if fault in _CODES else 403)
         finally:
             with proxy.lock:
                 proxy.under_way -= 1

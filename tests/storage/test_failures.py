@@ -13,7 +13,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.manifest import manifest
-from feedmill.storage import locate, store, temporary
+from feedmill.storage import locate, retries, temporary
 from tests.storage.bucket import s3_filesystem
 from tests.tables import contents, numbered
 
@@ -22,8 +22,8 @@ TABLE = numbered(3000)
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(store, "_FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(store, "_FIRST_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_RETRY_SECONDS", 0.1)
 
 
 def without_retries(port):
@@ -87,7 +87,7 @@ def test_the_loader_rides_out_failures_with_every_row_once(bucket, fault, amazon
 def test_an_outage_ends_the_read_and_is_never_skipped_as_damage(
     bucket, tmp_path, monkeypatch, codec
 ):
-    monkeypatch.setattr(store, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.05)
     noise = pa.table({"x": np.random.default_rng(0).integers(0, 2**62, 60_000)})
     (shard,) = fm.read(noise).write(tmp_path, format="tfrecord").shards
     records = (tmp_path / shard.name).read_bytes()
@@ -132,19 +132,19 @@ def test_a_missing_bucket_is_named_and_never_made(bucket):
         fm.read(bucket / "x")
 
 
-def test_refused_access_is_told_with_no_second_try(bucket, feedmill):
+def test_refused_access_is_told_with_no_retries(bucket, feedmill):
     bucket.proxy.fault = lambda request: 403
     for attempt in [*attempts(bucket / "x"), lambda: fm.read(TABLE).vocab(using=bucket / "x")]:
         with pytest.raises(fm.FeedmillError, match="the store refused access.\nCheck the cred"):
             attempt()
-        asked = [(each.kind, each.path) for each in bucket.proxy.taken()]
-        assert len(set(asked)) == len(asked) <= 3
+        # Three side by side, then two to see whether it is only the right to list that is lacking.
+        assert len(bucket.proxy.taken()) <= 5
     status, _, error = feedmill("verify", bucket / "x")
     assert (status, "refused access" in error) == (1, True)
 
 
 def test_an_unreachable_store_is_told_without_the_long_wait(bucket, monkeypatch):
-    monkeypatch.setattr(store, "RETRY_SECONDS", 10**6)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 10**6)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         for attempt in attempts("s3://bucket/x", filesystem=without_retries(deaf.getsockname()[1])):
@@ -153,7 +153,7 @@ def test_an_unreachable_store_is_told_without_the_long_wait(bucket, monkeypatch)
 
 
 def test_a_refusal_does_not_wait_for_the_retries_of_requests_beside_it(bucket, monkeypatch):
-    monkeypatch.setattr(store, "RETRY_SECONDS", 10**6)
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 10**6)
     storage, top = locate(bucket / "x", without_retries(bucket.proxy.port))
     other_has_failed = threading.Event()
 

@@ -10,7 +10,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import feedmill as fm
-from feedmill.storage import lease, locate, store
+from feedmill.storage import lease, locate, retries, store
 from tests.writing.test_commit import NEW, OLD
 
 
@@ -111,7 +111,7 @@ class Faltering(MemoryFileSystem):
 def memory(monkeypatch):
     monkeypatch.setattr(MemoryFileSystem, "store", {})
     monkeypatch.setattr(MemoryFileSystem, "pseudo_dirs", [""])
-    monkeypatch.setattr(store, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE_SECONDS", 0.001)
     return MemoryFileSystem()
 
 

@@ -12,6 +12,7 @@ from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest
 from feedmill.sources.patterns import WILDCARD, fits
 from feedmill.storage import File, Storage, StoreError, is_folder
+from feedmill.storage.failures import Refused
 from feedmill.storage.store import Store
 
 
@@ -22,10 +23,24 @@ class Folders:
         self._markers: dict[tuple[Storage, str], bool] = {}
         self.walked: dict[tuple[Storage, str], Mapping[str, pafs.FileInfo]] = {}
         """The children, by name, of each folder that a walk has entered."""
+        self.unlisted: set[tuple[Storage, str]] = set()
+        """Folders that may not be listed. There, a missing file looks like a forbidden one."""
 
-    def top(self, storage: Storage, path: str, name: str) -> pafs.FileInfo:
-        """What `path` is. Where that is likely a folder, a store is meanwhile asked for its
-        listing and its manifest: the wait is then for two requests, and not five."""
+    def top(self, storage: Storage, path: str, name: str, *, ahead: bool) -> pafs.FileInfo:
+        """What `path` is. `ahead`: whether to ask at once for what a folder would need next."""
+        try:
+            return self._top_and_more(storage, path, name) if ahead else storage.info(path)
+        except Refused:
+            # No object has a folder's name, and only those who may list are told so.
+            if WILDCARD.search(path):
+                raise
+            if not self._names(storage, path) and not self._by_manifest(storage, path, name):
+                raise
+            return pafs.FileInfo(path, pafs.FileType.Directory)
+
+    def _top_and_more(self, storage: Storage, path: str, name: str) -> pafs.FileInfo:
+        """Where `path` is likely a folder, a store is meanwhile asked for its listing and its
+        manifest: the wait is then for two requests, and not five."""
         # Other file systems may fail to list a file, in ways that would be tried again.
         is_cheap = isinstance(storage, Store) and storage.is_flat and storage.lists_levels
         if not is_cheap or WILDCARD.search(path) or table.by_suffix(path):
@@ -49,10 +64,31 @@ class Folders:
             self._fetched[storage, folder] = storage.children(folder)
         return self._fetched[storage, folder]
 
+    def _by_manifest(self, storage: Storage, folder: str, name: str) -> bool:
+        """Finds a dataset's files without a listing. False if there is no manifest to go by."""
+        if not (manifest := self.manifest(storage, folder, name)):
+            return False
+        paths = [f"{folder}/{each}" for each in [MANIFEST, *(s.name for s in manifest.shards)]]
+        self._fetched[storage, folder] = [i for i in storage.each(storage.info, paths) if i.is_file]
+        return True
+
+    def _names(self, storage: Storage, folder: str) -> set[str]:
+        """What a listing shows, if one is allowed."""
+        if (storage, folder) not in self.unlisted:
+            try:
+                return {info.base_name for info in self.children(storage, folder)}
+            except Refused:
+                self.unlisted.add((storage, folder))
+        return set()
+
     def manifest(self, storage: Storage, folder: str, name: str) -> Manifest | None:
         if (storage, folder) not in self._manifests:
             try:
                 self._manifests[storage, folder] = manifests.load(storage, folder, name)
+            except Refused:
+                if MANIFEST in self._names(storage, folder):
+                    raise
+                self._manifests[storage, folder] = None
             except StoreError:
                 raise
             except FeedmillError:
@@ -65,7 +101,10 @@ class Folders:
 
     def is_marked(self, storage: Storage, folder: str) -> bool:
         if (storage, folder) not in self._markers:
-            self._markers[storage, folder] = storage.info(f"{folder}/{MARKER}").is_file
+            try:
+                self._markers[storage, folder] = storage.info(f"{folder}/{MARKER}").is_file
+            except Refused:
+                self._markers[storage, folder] = MARKER in self._names(storage, folder)
         return self._markers[storage, folder]
 
     def fetch(self, store: Store, top: str, pattern: Sequence[str]) -> None:

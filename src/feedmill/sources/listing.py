@@ -14,7 +14,7 @@ from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
 from feedmill.sources.table_formats import check_tables
 from feedmill.sources.walk import Listed, Root, Walk
-from feedmill.storage import File, Storage, is_folder, locate, public_name, reason
+from feedmill.storage import File, Storage, is_folder, locate_sources, public_name, reason
 from feedmill.storage.store import Store
 
 
@@ -33,19 +33,19 @@ def find(
 
 
 def _find_roots(locations: Sequence[str], filesystem: object, folders: Folders) -> list[Root]:
-    if len(locations) == 1 or not locations[0]:
-        return [find_root(locations[0], filesystem, folders)]
-    storage, _ = locate(locations[0], filesystem)
-    return storage.each(lambda location: find_root(location, filesystem), locations)
-
-
-def find_root(location: str, filesystem: object = None, folders: Folders | None = None) -> Root:
-    if not location:
+    if not all(locations):
         raise FeedmillError("the source's path is empty. Name a file, a folder or a pattern.")
-    storage, path = locate(location, filesystem)
+    places = locate_sources(locations, filesystem)
+    jobs = list(zip(places, locations, strict=True))
+    if len(jobs) == 1:
+        return [_root(*places[0], locations[0], folders, is_alone=True)]
+    return places[0][0].each(lambda job: _root(*job[0], job[1], folders, is_alone=False), jobs)
+
+
+def _root(storage: Storage, path: str, location: str, folders: Folders, *, is_alone: bool) -> Root:
     name = public_name(location)
     # A name that exists is taken as it stands, even with a "[" in it.
-    info = folders.top(storage, path, name) if folders else storage.info(path)
+    info = folders.top(storage, path, name, ahead=is_alone)
     if info.is_file:
         return Root(storage, path, name, None, File.listed(storage, info, name))
     if is_folder(info):
@@ -68,9 +68,10 @@ def find_root(location: str, filesystem: object = None, folders: Folders | None 
     return Root(storage, path, name, pattern)
 
 
-def list_leniently(root: Root, problems: list[str]) -> list[Listed]:
+def list_leniently(location: str, problems: list[str]) -> tuple[Root, list[Listed]]:
     """Notes in `problems` what is wrong with a dataset's files, and goes on."""
-    return _listed([Walk(root, False, problems, Folders())], None)
+    (root,) = _find_roots([location], None, folders := Folders())
+    return root, _listed([Walk(root, False, problems, folders)], None)
 
 
 def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:

@@ -33,8 +33,8 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
     files: list[tuple[Root, Listed]] = []
     for location in locations:
         try:
-            root = listing.find_root(location)
-            files += [(root, each) for each in listing.list_leniently(root, findings.problems)]
+            root, found = listing.list_leniently(location, findings.problems)
+            files += [(root, each) for each in found]
         except StoreError:
             raise
         except FeedmillError as error:

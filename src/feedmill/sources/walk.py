@@ -1,6 +1,7 @@
 """Goes through what the user named, folder by folder, and through each manifest on the way."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import fits
 from feedmill.storage import File, Storage, is_folder
+
+_SHARD_NAME = re.compile(r"part-\d+-[0-9a-f]{16}\.[a-z0-9.]+")
 
 
 class Listed(NamedTuple):
@@ -75,6 +78,12 @@ class Walk:
             info = pafs.FileInfo(file.path, kind, size=file.size, mtime_ns=file.modified_ns)
             yield from self._shards(manifest, shards, {base: info}, name)
         else:
+            is_unknown = not manifest and (root.storage, folder) in self.folders.unlisted
+            if is_unknown and _SHARD_NAME.fullmatch(base):
+                warn(
+                    f"{root.name} is named as a shard, and its {MANIFEST} is missing or may not be "
+                    "read. So its checksums are not checked, and its types are the file's own."
+                )
             yield Listed(file)
 
     def _folder(
@@ -171,6 +180,8 @@ class Walk:
         self, manifest: Manifest, folder: str, name: str, names: Set[str]
     ) -> None:
         known = {shard.name for shard in manifest.shards}
+        if self.problems is not None and (self.root.storage, folder) in self.folders.unlisted:
+            warn(f"{name} may not be listed, so any extra files in it go unnoticed.")
         if MARKER in names or all(map(detect.is_hidden, names - known)):
             return
         extra = detect.data_files(self.root.storage, folder, known)

@@ -1,6 +1,6 @@
 """The one way to reach files, on a disk or in an object store."""
 
-from feedmill.storage.address import locate
+from feedmill.storage.address import locate, locate_sources
 from feedmill.storage.contract import Bytes, Storage, StoreError, is_folder, reason
 from feedmill.storage.disk import LOCAL
 from feedmill.storage.file import File
@@ -15,6 +15,7 @@ __all__ = [
     "below",
     "is_folder",
     "locate",
+    "locate_sources",
     "public_name",
     "reason",
 ]

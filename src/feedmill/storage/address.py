@@ -1,6 +1,7 @@
 """From a path or URI to its storage."""
 
 import os
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
@@ -9,7 +10,7 @@ import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError, UsageError
 from feedmill.storage import failures
-from feedmill.storage.arrow_client import ArrowClient
+from feedmill.storage.arrow_client import client_for
 from feedmill.storage.contract import Storage
 from feedmill.storage.disk import LOCAL
 from feedmill.storage.fsspec_client import FsspecClient
@@ -47,6 +48,13 @@ def locate(location: str, filesystem: object = None) -> tuple[Storage, str]:
         raise failures.cannot_open(public_name(location), error, uri.secrets) from None
 
 
+def locate_sources(
+    locations: Sequence[str], filesystem: object = None
+) -> list[tuple[Storage, str]]:
+    """`locate`, for reading."""
+    return [locate(location, filesystem) for location in locations]
+
+
 @lru_cache(maxsize=32)
 def _store_for_bucket(bucket: Uri, settings: object) -> Store:
     """Cached, since a list may name thousands of files, and finding a region takes a request."""
@@ -56,7 +64,9 @@ def _store_for_bucket(bucket: Uri, settings: object) -> Store:
         # A small file then takes one request, and not three.
         query += f"{'&' if query else '?'}allow_delayed_open=true"
     address = f"{bucket.scheme}{user}{'@' if user else ''}{bucket.place}{query}"
-    return Store(ArrowClient(pafs.FileSystem.from_uri(address)[0]), bucket.secrets)
+    # pyarrow takes some of its options for TLS only from a URI.
+    client = client_for(pafs.FileSystem.from_uri(address)[0], takes_limits="tls_" not in query)
+    return Store(client, bucket.secrets)
 
 
 def _locate_in(
@@ -85,5 +95,6 @@ def _locate_in(
 
 @lru_cache(maxsize=8)
 def _store_for_filesystem(filesystem: Identical, secrets: tuple[str, ...]) -> Store:
-    client = ArrowClient if isinstance(filesystem.value, pafs.FileSystem) else FsspecClient
-    return Store(client(filesystem.value), secrets)
+    given = filesystem.value
+    client = client_for(given) if isinstance(given, pafs.FileSystem) else FsspecClient(given)
+    return Store(client, secrets)

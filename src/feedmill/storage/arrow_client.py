@@ -14,7 +14,17 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.runtime import parallel
-from feedmill.storage.client import FLAT_SCHEMES, PART_BYTES, Version, scheme_of, to_the_second
+from feedmill.storage import retries
+from feedmill.storage.client import (
+    FLAT_SCHEMES,
+    MOST_PARTS,
+    PART_BYTES,
+    Client,
+    Limits,
+    Version,
+    scheme_of,
+    to_the_second,
+)
 
 MOST_COPIED_BYTES = 5 << 30
 """S3 copies no more in one request, and pyarrow knows no other way."""
@@ -27,12 +37,18 @@ _MOST_OPEN_FILES = 64
 _GCS_RETRY_TIME = timedelta(seconds=3)
 
 
-class ArrowClient:
+def client_for(filesystem: pafs.FileSystem, takes_limits: bool | None = None) -> Client:
+    is_s3 = filesystem.type_name == "s3"
+    return S3Client(filesystem, takes_limits) if is_s3 else ArrowClient(filesystem)
+
+
+class ArrowClient(Client):
     def __init__(self, filesystem: pafs.FileSystem) -> None:
         self.scheme = scheme_of(filesystem.type_name)
         self.is_flat = self.scheme in FLAT_SCHEMES
         # On Google's store, pyarrow would leave out each subfolder that has no marker object.
         self.lists_levels = self.scheme != "gs"
+        self.most_bytes = MOST_PARTS * PART_BYTES if self.scheme == "s3" else None
         if self.scheme == "gs":
             rebuild, (options,) = filesystem.__reduce__()
             limit = options["retry_time_limit"] or _GCS_RETRY_TIME
@@ -126,6 +142,51 @@ class ArrowClient:
         stream.close()
 
 
+class S3Client(ArrowClient):
+    """Left alone, Amazon's library gives up on a silence of 3 s, and makes up to 31 attempts.
+
+    `takes_limits`: whether a file system made from this one's options is known to be as good.
+    """
+
+    def __init__(self, filesystem: pafs.FileSystem, takes_limits: bool | None) -> None:
+        super().__init__(filesystem)
+        if takes_limits is None:
+            # Options do not tell which profile was in the environment, nor all of TLS.
+            takes_limits = filesystem.equals(_rebuilt(filesystem))
+        self._takes_limits = takes_limits
+        self._all_limited()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return S3Client, (self._connection.filesystem, True)
+
+    def limited(self, limits: Limits) -> Client:
+        return self._all_limited()[limits] if self._takes_limits else self
+
+    def insist_on_limits(self) -> None:
+        self._takes_limits = True
+
+    def reconnect(self) -> None:
+        self._own_connection().limited = {}
+
+    def _all_limited(self) -> dict[Limits, Client]:
+        """Made early and together: to make a file system, pyarrow waits until no request is under
+        way in the process, and may hold the GIL meanwhile."""
+        with (connection := self._own_connection()).lock:
+            connection.limited = found = connection.limited or {
+                limits: ArrowClient(_rebuilt(connection.filesystem, limits))
+                for limits in retries.all_limits()
+            }
+        return found
+
+
+def _rebuilt(filesystem: pafs.FileSystem, limits: Limits | None = None) -> pafs.FileSystem:
+    rebuild, (options,) = filesystem.__reduce__()
+    if limits:
+        options["request_timeout"] = max(options["request_timeout"], limits.silence)
+        options["retry_strategy"] = pafs.AwsStandardS3RetryStrategy(max_attempts=limits.attempts)
+    return rebuild(options)
+
+
 def _never_close(owner: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
@@ -136,25 +197,26 @@ class _Connection:
     def __init__(self, filesystem: pafs.FileSystem) -> None:
         self.filesystem = filesystem
         self.process = os.getpid()
+        self.limited: dict[Limits, Client] = {}
         # An open object is only a name and a size. Elsewhere, a file may hold a socket.
         is_cheap = scheme_of(filesystem.type_name) in FLAT_SCHEMES
         self._most = _MOST_OPEN_OBJECTS if is_cheap else _MOST_OPEN_FILES
         self._files: OrderedDict[tuple[str, Version | None], pa.NativeFile] = OrderedDict()
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
 
     def opened(self, path: str, version: Version | None, *, afresh: bool = False) -> pa.NativeFile:
         key = path, version
-        with self._lock:
+        with self.lock:
             if not afresh and key in self._files:
                 self._files.move_to_end(key)
                 return self._files[key]
         file = self.filesystem.open_input_file(path)
-        with self._lock:
+        with self.lock:
             self._files[key] = file
             if len(self._files) > self._most:
                 self._files.popitem(last=False)
         return file
 
     def forget(self, path: str, version: Version | None) -> None:
-        with self._lock:
+        with self.lock:
             self._files.pop((path, version), None)

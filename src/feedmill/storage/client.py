@@ -1,32 +1,54 @@
 """The few requests that a Store is built on. Each is tried once, and may raise anything."""
 
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.fs as pafs
+
+from feedmill.storage.uri import public_name
 
 Version = tuple[int, int | None]
 """A file's size, and when it last changed."""
 
 # pyarrow uploads to S3 in parts of this size.
 PART_BYTES = 10 << 20
+MOST_PARTS = 10_000
 FLAT_SCHEMES = ("s3", "gs")
 _SCHEMES = {"s3a": "s3", "gcs": "gs"}
+
+
+class Limits(NamedTuple):
+    """What the library beneath a client may spend on one of its requests."""
+
+    silence: float
+    """In seconds, for each attempt."""
+    attempts: int = 1
 
 
 class Client(Protocol):
     """It pickles."""
 
-    @property
-    def scheme(self) -> str: ...
+    scheme: str
+    is_flat: bool = False
+    """Whether it has buckets of objects, which appear whole, and no folders or renaming."""
+    lists_levels: bool = True
+    """Whether a folder can be listed without its subfolders' contents."""
+    most_bytes: int | None = None
+    """The size of the largest file that it can write."""
 
-    @property
-    def is_flat(self) -> bool:
-        """Whether it has buckets of objects, which appear whole, and no folders or renaming."""
+    def name(self, path: str) -> str:
+        # To fsspec's HTTP, a path is the whole address.
+        return public_name(path) if "://" in path else f"{self.scheme}://{path}"
 
-    @property
-    def lists_levels(self) -> bool:
-        """Whether a folder can be listed without its subfolders' contents."""
+    def limited(self, limits: Limits) -> "Client":
+        """A client that keeps to `limits`, or this one where they cannot be set."""
+        return self
+
+    def insist_on_limits(self) -> None:
+        """The library's own have proved too short, so `limited` is to apply ours at any cost."""
+
+    def reconnect(self) -> None:
+        """Makes `limited` look for credentials afresh."""
 
     def info(self, path: str) -> pafs.FileInfo: ...
 

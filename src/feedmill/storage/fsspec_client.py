@@ -7,6 +7,7 @@ fsspec has cached, and makes several requests to open a file.
 import os
 import pickle
 import shutil
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -15,22 +16,54 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from feedmill.storage.client import FLAT_SCHEMES, PART_BYTES, Version, scheme_of, to_the_second
+from feedmill.storage import retries
+from feedmill.storage.client import (
+    FLAT_SCHEMES,
+    MOST_PARTS,
+    PART_BYTES,
+    Client,
+    Limits,
+    Version,
+    scheme_of,
+    to_the_second,
+)
 
 _TIME_KEYS = ("mtime", "LastModified", "updated", "last_modified", "modificationTime", "created")
+# s3fs copies a larger object in parts, whatever the size of its blocks.
+_S3FS_ONE_COPY_BYTES = 150 << 20
+_S3FS_COPY_PART_BYTES = 50 << 20
 
 
-class FsspecClient:
-    lists_levels = True
-
+class FsspecClient(Client):
     def __init__(self, filesystem: Any) -> None:
         self._given, self._process = filesystem, os.getpid()
         protocol = filesystem.protocol
         self.scheme = scheme_of(protocol if isinstance(protocol, str) else protocol[0])
         self.is_flat = self.scheme in FLAT_SCHEMES
+        self._is_s3fs = type(filesystem).__module__ == "s3fs.core"
+        if self._is_s3fs:
+            # It sends what it holds once that fills a block.
+            part = -(-filesystem.default_block_size // PART_BYTES) * PART_BYTES
+            self.most_bytes = MOST_PARTS * min(part, _S3FS_COPY_PART_BYTES)
+        self._limited: dict[Limits, FsspecClient] = {}
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FsspecClient, (self._given,)
+
+    def limited(self, limits: Limits) -> "FsspecClient":
+        """By default, s3fs gives up on a silence of 15 s, and makes 25 attempts."""
+        if not self._is_s3fs:
+            return self
+        given = self._filesystem
+        with self._lock:
+            if limits not in self._limited:
+                self._limited[limits] = FsspecClient(_limited_s3fs(given, limits))
+            return self._limited[limits]
+
+    def reconnect(self) -> None:
+        with self._lock:
+            self._limited.clear()
 
     def info(self, path: str) -> pafs.FileInfo:
         try:
@@ -75,7 +108,10 @@ class FsspecClient:
         file.close()
 
     def copy(self, old: str, new: str, size: int) -> bool:
-        self._filesystem.cp_file(old, new)
+        # s3fs makes many requests of a large copy, and one that fails must not undo the others.
+        is_long = self._is_s3fs and size > _S3FS_ONE_COPY_BYTES
+        client = self.limited(retries.for_upload(size)[0]) if is_long else self
+        client._filesystem.cp_file(old, new)
         return True
 
     def rename(self, old: str, new: str) -> None:
@@ -101,6 +137,7 @@ class FsspecClient:
     def _filesystem(self) -> Any:
         if self._process != os.getpid():
             # A fork lacks the thread that runs its parent's requests.
+            self._limited, self._lock = {}, threading.Lock()
             self._given, self._process = pickle.loads(pickle.dumps(self._given)), os.getpid()
         return self._given
 
@@ -121,6 +158,21 @@ class FsspecClient:
         if self.scheme == "s3":
             return to_the_second(path, entry["size"], time)
         return pafs.FileInfo(path, pafs.FileType.File, size=entry["size"], mtime_ns=time)
+
+
+def _limited_s3fs(given: Any, limits: Limits) -> Any:
+    """Another instance, since the user's own is left as it is."""
+    config = {
+        **given.config_kwargs,
+        "read_timeout": max(given.config_kwargs.get("read_timeout") or 0, limits.silence),
+        "retries": {"mode": "standard", "total_max_attempts": limits.attempts},
+    }
+    options = {**given.storage_options, "config_kwargs": config, "session": given.session}
+    limited = type(given)(*given.storage_args, **options, skip_instance_cache=True)
+    limited.retries = 1
+    # So that the user's own listings show what is written here.
+    limited.dircache = given.dircache
+    return limited
 
 
 def _nanoseconds(time: object) -> int | None:

@@ -3,9 +3,7 @@
 import io
 import pickle
 import posixpath
-import random
 import secrets
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, lru_cache, partial
@@ -15,24 +13,13 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.runtime import parallel
-from feedmill.storage import failures, lease, ranges
-from feedmill.storage.client import Client, Version
+from feedmill.storage import failures, lease, ranges, retries
+from feedmill.storage.client import Client, Limits, Version
 from feedmill.storage.contract import NewFile, R, Storage, StoreError, T, is_folder
 from feedmill.storage.failures import Kind
 from feedmill.storage.spool import Spool
-from feedmill.storage.uri import public_name
 
-RETRY_SECONDS = 60.0
-"""How long one request is tried for."""
-
-# Until a store has answered once, a wrong address is likelier than an outage.
-_FIRST_RETRY_SECONDS = 3.0
-_FIRST_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 5.0
 _REQUESTS_AT_ONCE = 32
-
-# Not the global generator, so that a retry does not disturb a user's seeded sequence.
-_JITTER = random.SystemRandom()
 
 
 class Store:
@@ -41,12 +28,11 @@ class Store:
     def __init__(self, client: Client, secrets: tuple[str, ...] = ()) -> None:
         self._client = client
         self._secrets = secrets
-        self._has_answered = False
-        self._gave_up_at = 0.0
+        self._retries = retries.Retries(client, secrets)
         self._claim: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._pickled, self._has_answered, self._claim)
+        return _restored, (self._pickled, self._retries.has_answered, self._claim)
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -57,7 +43,7 @@ class Store:
             return parallel.on_io_threads(work, items, _REQUESTS_AT_ONCE)
 
     def info(self, path: str) -> pafs.FileInfo:
-        return self._request(path, partial(self._client.info, path))
+        return self._retries.request(path, lambda client: client.info(path))
 
     @property
     def is_flat(self) -> bool:
@@ -93,8 +79,7 @@ class Store:
             raise failures.described(self.resolve(path), Kind.NO_BUCKET)
 
     def resolve(self, path: str) -> str:
-        # To fsspec's HTTP, a path is the whole address.
-        return public_name(path) if "://" in path else f"{self._client.scheme}://{path}"
+        return self._client.name(path)
 
     def resolve_all(self, paths: Sequence[str]) -> list[str]:
         return list(map(self.resolve, paths))
@@ -105,7 +90,9 @@ class Store:
     def read(
         self, path: str, offset: int, length: int, version: Version | None = None
     ) -> pa.Buffer:
-        return self._request(path, partial(self._client.read, path, version, offset, length))
+        return self._retries.request(
+            path, lambda client: client.read(path, version, offset, length)
+        )
 
     def read_if_present(self, path: str) -> bytes | None:
         try:
@@ -131,7 +118,7 @@ class Store:
             self.delete(old)
             return
         try:
-            self._request_change(new, partial(self._client.rename, old, new))
+            self._request_change(new, lambda client: client.rename(old, new))
         except FileNotFoundError:
             # An earlier try may have moved it, and its answer been lost.
             if not self.info(new).is_file:
@@ -148,15 +135,15 @@ class Store:
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._request_change(path, partial(self._client.delete, path))
+            self._request_change(path, lambda client: client.delete(path))
 
     def make_folder(self, path: str) -> None:
         if not self.is_flat:
-            self._request_change(path, partial(self._client.make_folder, path))
+            self._request_change(path, lambda client: client.make_folder(path))
 
     def delete_folder(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._request_change(path, partial(self._client.delete_folder, path))
+            self._request_change(path, lambda client: client.delete_folder(path))
 
     def sync_folder(self, path: str) -> None:
         """What a store has acknowledged is durable."""
@@ -166,17 +153,17 @@ class Store:
 
     def _guarded_by(self, claim: str) -> "Store":
         guarded = Store(self._client, self._secrets)
-        guarded._has_answered, guarded._claim = True, claim
+        guarded._retries.has_answered, guarded._claim = True, claim
         return guarded
 
     def _listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
         try:
-            return self._request(folder, partial(self._client.listing, folder, recursive))
+            return self._retries.request(folder, lambda client: client.listing(folder, recursive))
         except FileNotFoundError:
             return []
 
     def _size(self, path: str) -> int:
-        return self._request(path, partial(self._client.size, path))
+        return self._retries.request(path, lambda client: client.size(path))
 
     def _whole_range(self, path: str, offset: int, length: int) -> pa.Buffer:
         if len(content := self.read(path, offset, length)) != length:
@@ -189,85 +176,48 @@ class Store:
             self.move(draft, path)
 
     def _copy(self, old: str, new: str, size: int) -> None:
-        if not self._request_change(new, partial(self._client.copy, old, new, size)):
-            with self.open(old) as content:
-                self._upload(new, content)
+        # A copy may take longer than any silence is waited for. An upload shows its progress.
+        with suppress(failures.Silent):
+            limits = retries.for_copy(size)
+            if self._request_change(new, lambda client: client.copy(old, new, size), limits):
+                return
+        with self.open(old) as content:
+            self._upload(new, content)
 
     def _upload(self, path: str, content: IO[bytes]) -> None:
-        def from_the_start() -> None:
+        def from_the_start(client: Client) -> None:
             content.seek(0)
-            self._client.upload(path, content)
+            client.upload(path, content)
 
+        size, most = content.seek(0, io.SEEK_END), self._client.most_bytes
+        if most is not None and size > most:
+            raise failures.too_large(self.resolve(path), size, most)
         try:
-            self._request_change(path, from_the_start)
+            self._request_change(path, from_the_start, retries.for_upload(size))
         except FileNotFoundError:
             self.check_bucket(posixpath.dirname(path))
             raise
 
-    def _request_change(self, path: str, request: Callable[[], R]) -> R:
+    def _request_change(
+        self, path: str, send: Callable[[Client], R], limits: Sequence[Limits] = ()
+    ) -> R:
         """Under a lock, checks before every try that it is still held: an outage may outlast it."""
 
-        def checked() -> R:
+        def checked(client: Client) -> R:
             if self._claim and not self.info(self._claim).is_file:
                 folder = posixpath.dirname(posixpath.dirname(self._claim))
                 raise StoreError(
                     f"another write took {self.resolve(folder)} over while this one was stalled.\n"
                     "Wait for it to end, or choose another destination."
                 )
-            return request()
+            return send(client)
 
-        return self._request(path, checked)
-
-    def _request(self, path: str, request: Callable[[], R]) -> R:
-        """Tries until the store answers, or for a bounded time. Every request can be repeated."""
-        started, pause, tries = time.monotonic(), _FIRST_PAUSE_SECONDS, 0
-        while True:
-            try:
-                with parallel.waiting(for_store=True):
-                    answer = request()
-                self._has_answered, self._gave_up_at = True, 0.0
-                return answer
-            except (StoreError, MemoryError):
-                raise
-            except Exception as error:
-                kind, detail = failures.kind_of(error), failures.detail_of(error, self._secrets)
-            # Raised out here, so that no traceback shows the library's error and what it quotes.
-            if kind is Kind.MISSING:
-                self._has_answered = True
-                raise FileNotFoundError(2, "", self.resolve(path))
-            tries += 1
-            if kind not in (Kind.TRANSIENT, Kind.UNREACHABLE) or self._gives_up(
-                started, kind, tries
-            ):
-                raise failures.described(self.resolve(path), kind, detail)
-            _pause(pause * _JITTER.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-    def _gives_up(self, started: float, kind: Kind, tries: int) -> bool:
-        now = time.monotonic()
-        if self._gave_up_at and started - self._gave_up_at < _FIRST_RETRY_SECONDS:
-            # Another request has just given up, so this one, or the clean-up after it, does too.
-            return True
-        if kind is Kind.UNREACHABLE and not self._has_answered:
-            return now - started >= _FIRST_RETRY_SECONDS
-        # A long upload can use up the time in its first try.
-        if now - started < RETRY_SECONDS or tries < 3:
-            return False
-        self._gave_up_at = now
-        return True
-
-
-def _pause(seconds: float) -> None:
-    end = time.monotonic() + seconds
-    with parallel.waiting(for_store=True):
-        while (left := end - time.monotonic()) > 0:
-            time.sleep(min(left, _FIRST_PAUSE_SECONDS))
-            parallel.check()
+        return self._retries.request(path, checked, limits)
 
 
 def _restored(pickled: bytes, has_answered: bool, claim: str | None) -> Store:
     store = _shared(pickled)
-    store._has_answered |= has_answered
+    store._retries.has_answered |= has_answered
     return store._guarded_by(claim) if claim else store
 
 
