@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import signal
@@ -67,6 +68,7 @@ def _unsynced():
     """Only a power cut could show a sync's effect. The tests' subprocesses still make real ones."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", os.fstat)
+        patch.delattr(fcntl, "F_FULLFSYNC", raising=False)
         yield
 
 

@@ -54,11 +54,9 @@ def test_a_write_needs_one_worker_and_no_more(
 ):
     monkeypatch.setattr(sink, "_BLOCK_BYTES", 4096)
     filesystem, source = MemoryFileSystem() if on_store else None, fm.read(shards)
-    # A store's lock takes a thread too.
+    # The lock takes a thread too.
     refuse(
-        lambda number: (
-            running("feedmill", "feedmill-lock") > on_store and (others == "none" or number % 2)
-        )
+        lambda number: running("feedmill", "feedmill-lock") > 1 and (others == "none" or number % 2)
     )
     source.shuffle().write(tmp_path, shards=5, workers=8, filesystem=filesystem)
     assert fm.read(tmp_path, filesystem=filesystem).to_arrow().sort_by("id").equals(ROWS)

@@ -15,6 +15,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.engines import tasks
+from feedmill.storage import lease
 from feedmill.storage.disk import Disk
 from feedmill.storage.sink import Sink
 from tests.tables import contents, numbered, write_parquet
@@ -48,6 +49,7 @@ def fail_storage(patch, first, *, for_good):
 
         return call
 
+    patch.setattr(lease, "BEAT_SECONDS", 1000)
     for owner, names in CALLS.items():
         for name in names:
             patch.setattr(owner, name, failing(getattr(owner, name)))
@@ -86,11 +88,12 @@ def test_each_storage_call_may_fail(source, ram_path, for_good, options, over_ol
             try:
                 write(dest)
             except fm.FeedmillError as error:
-                message = str(error)
+                assert "No space left on device" in str(error)  # noqa: PT017
             else:
-                assert not failed
-                break
-        assert "No space left on device" in message
+                if not failed:
+                    break
+                # A lease that is left behind does no harm.
+                assert (failed, (dest / "_lock.claims").exists()) == (["delete_folder"], True)
         seen.append(what_a_reader_sees(dest))
         write(dest)
         assert contents(dest) == clean, f"after {failed[0]}, call {first}"
@@ -140,6 +143,7 @@ def test_everything_is_synced_before_what_depends_on_it(source, tmp_path, monkey
     fm.read(source).write(tmp_path / "out", shards=1, overwrite=True)
     mark = [("fsync", "_unfinishe"), ("replace", "_unfinishe"), ("fsync", "out")]
     assert events == [
+        *[("replace", "_lock.new"), ("unlink", "_lock.old"), ("unlink", "_lock.new")],
         *mark,
         ("fsync", "shard"),
         *mark,

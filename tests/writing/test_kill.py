@@ -34,12 +34,13 @@ fm.read(source).write(dest, shards=3, overwrite=True)
 @pytest.mark.parametrize(
     ("function", "nth", "seen"),
     [
-        ("replace", 1, "old"),  # the marker
+        ("replace", 1, "old"),  # the trial of a rename
+        ("replace", 2, "old"),  # the marker
         ("write", 2, "old"),  # inside a shard
         ("fsync", 5, "old"),  # the last shard
-        ("replace", 4, "old"),  # between shards' renames
-        ("replace", 6, "old"),  # the manifest
-        ("unlink", 2, "new"),  # between the old shards' deletions
+        ("replace", 5, "old"),  # between shards' renames
+        ("replace", 7, "old"),  # the manifest
+        ("unlink", 4, "new"),  # between the old shards' deletions
         ("rmdir", 1, "new"),
     ],
 )

@@ -1,12 +1,11 @@
-"""This machine's file system."""
+"""This machine's file system, and whatever is mounted in it."""
 
-import fcntl
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
+from feedmill.storage import disk_lock, renaming, syncing
 from feedmill.storage.contract import R, Storage, T
 from feedmill.storage.sink import Sink, read_back
 
@@ -26,6 +26,8 @@ _FILES_WORTH_A_LISTING = 1000
 @dataclass(frozen=True)
 class Disk:
     is_local = True
+    claim: str | None = None
+    """Under a lock, the lease's file. Nothing is changed once it is gone."""
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(map(work, items))
@@ -74,6 +76,7 @@ class Disk:
             return None
 
     def create(self, path: str) -> Sink:
+        self._check_claim()
         return Sink(path)
 
     def put(self, path: str, content: bytes) -> None:
@@ -90,44 +93,36 @@ class Disk:
         self.sync_folder(os.path.dirname(path))
 
     def move(self, old: str, new: str) -> None:
-        os.replace(old, new)
+        self._check_claim()
+        renaming.replace(old, new)
 
     def move_all(self, old: str, new: str, names: Mapping[str, str]) -> None:
         for before, after in names.items():
             self.move(f"{old}/{before}", f"{new}/{after}")
 
     def delete(self, path: str) -> None:
+        self._check_claim()
         with suppress(FileNotFoundError):
             os.unlink(path)
 
     def make_folder(self, path: str) -> None:
+        self._check_claim()
         os.makedirs(path, exist_ok=True)
 
     def delete_folder(self, path: str) -> None:
+        self._check_claim()
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
 
     def sync_folder(self, path: str) -> None:
-        fd = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+        syncing.sync_folder(path)
 
-    @contextmanager
-    def lock(self, path: str) -> Iterator[Storage]:
-        """The kernel frees a dead process's lock, and never takes a live one's."""
-        while True:
-            with open(path, "ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder may have deleted the file between our open and our flock.
-                if not _is_at(file.fileno(), path):
-                    continue
-                try:
-                    yield self
-                finally:
-                    self.delete(path)
-                return
+    def lock(self, path: str) -> AbstractContextManager[Storage]:
+        return disk_lock.held(self, path, Disk)
+
+    def _check_claim(self) -> None:
+        if self.claim is not None:
+            disk_lock.check_claim(self.claim)
 
 
 def _infos(paths: list[str]) -> list[pafs.FileInfo]:
@@ -144,13 +139,6 @@ def _links_among(paths: Sequence[str], folder: str) -> set[str]:
         with suppress(OSError), os.scandir(folder) as entries:
             return {entry.path for entry in entries if entry.is_symlink()}
     return set(filter(os.path.islink, paths))
-
-
-def _is_at(fd: int, path: str) -> bool:
-    try:
-        return os.path.samestat(os.fstat(fd), os.stat(path))
-    except FileNotFoundError:
-        return False
 
 
 LOCAL: Storage = Disk()

@@ -1,7 +1,7 @@
-"""A lock on an object store, built from plain files, since pyarrow has no conditional write.
+"""A lock built from plain files: pyarrow has no conditional write, and some disks no `flock`.
 
 Each writer puts a file of its own, its claim, in the lock's folder, then lists the folder. Of two
-that do so, at least one sees the other. The holder rewrites a second file every few seconds, as a
+that do so, at least one sees the other. The holder changes a second file every few seconds, as a
 heartbeat. Files that stay the same for long belong to a dead writer, and are deleted.
 
 A claim is never written again, so no late request can bring it back. While it is there, nobody
@@ -41,7 +41,7 @@ def held(storage: Storage, folder: str, guard: Callable[[str], Storage]) -> Iter
         _acquire(storage, folder, name)
         guarded = guard(f"{folder}/{name}")
         try:
-            with _heartbeat(guarded, f"{folder}/{name}{_BEAT}"):
+            with _heartbeat(guarded, f"{folder}/{name}"):
                 yield guarded
         finally:
             # Files that are left behind delay the next writer, and do no other harm.
@@ -51,8 +51,15 @@ def held(storage: Storage, folder: str, guard: Callable[[str], Storage]) -> Iter
         _OURS.discard(name)
 
 
+def taken_over(folder: str) -> StoreError:
+    return StoreError(
+        f"another write took {folder} over while this one was stalled.\n"
+        "Wait for it to end, or choose another destination."
+    )
+
+
 @contextmanager
-def _heartbeat(guarded: Storage, path: str) -> Iterator[None]:
+def _heartbeat(guarded: Storage, claim: str) -> Iterator[None]:
     """On a thread of its own: as a job it might wait behind others, or get no thread at all."""
     stop = threading.Event()
 
@@ -62,8 +69,7 @@ def _heartbeat(guarded: Storage, path: str) -> Iterator[None]:
             if stop.wait(BEAT_SECONDS):
                 return
             with suppress(StoreError, OSError, pool.Cancelled), threads.delaying_exit():
-                # The size changes too, for file systems that keep no times.
-                _write(guarded, path, number % 64)
+                _beat(guarded, claim, number)
 
     if (thread := threads.start(beat, "feedmill-lock")) is None:
         raise threads.cannot_start()
@@ -74,21 +80,33 @@ def _heartbeat(guarded: Storage, path: str) -> Iterator[None]:
         thread.join()
 
 
+def _beat(guarded: Storage, claim: str, number: int) -> None:
+    if guarded.is_local:
+        # A new name, since a network file system may cache a file's size and time for minutes.
+        _write(guarded, f"{claim}.{number}{_BEAT}", 0)
+        guarded.delete(f"{claim}.{number - 1}{_BEAT}")
+    else:
+        # The size changes too, for file systems that keep no times.
+        _write(guarded, claim + _BEAT, number % 64)
+
+
 def _release(storage: Storage, guarded: Storage, folder: str, name: str) -> None:
-    files, ours = _lock_files(storage, folder).keys(), {name, name + _BEAT}
-    if name in files and files <= ours:
+    files = _lock_files(storage, folder).keys()
+    ours = {each for each in files if _claim_of(each) == name}
+    if name in files and files == ours:
         guarded.delete_folder(folder)
     else:
-        for each in files & ours:
+        for each in ours:
             storage.delete(f"{folder}/{each}")
 
 
 def _acquire(storage: Storage, folder: str, name: str) -> None:
     for _ in range(_TRIES):
         _clear_dead_claims(storage, folder)
-        storage.make_folder(folder)
-        _write(storage, f"{folder}/{name}", 0)
-        # Ours may be gone too, with the folder that the last holder has just deleted.
+        # The last holder may delete the folder at any moment, and our claim with it.
+        with suppress(FileNotFoundError, FileExistsError):
+            storage.make_folder(folder)
+            _write(storage, f"{folder}/{name}", 0)
         if _lock_files(storage, folder).keys() == {name}:
             return
         storage.delete(f"{folder}/{name}")
@@ -119,13 +137,17 @@ def _write(storage: Storage, path: str, size: int) -> None:
         file.write([b"." * size])
 
 
+def _claim_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
 def _has_surely_ended(name: str) -> bool:
     machine, _, rest = name.partition("-")
     process = rest.partition("-")[0]
     if machine != _machine() or not process.isdecimal():
         return False
     if int(process) == os.getpid():
-        return name.removesuffix(_BEAT) not in _OURS
+        return _claim_of(name) not in _OURS
     try:
         os.kill(int(process), 0)
     except (OSError, OverflowError) as error:

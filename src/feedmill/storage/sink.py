@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from feedmill.runtime import parallel
 from feedmill.runtime.pool import Job, Pool
+from feedmill.storage import syncing
 
 _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
@@ -74,7 +75,7 @@ class Sink:
     def sync(self) -> None:
         self._flush()
         with parallel.waiting():
-            os.fsync(self._fd)
+            syncing.sync_file(self._fd)
 
     def _oldest(self) -> _Block:
         """Once it is sent. One that failed stays, so that every later call fails too."""

@@ -18,6 +18,7 @@ from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
 from feedmill.storage import Storage, is_folder
+from feedmill.storage.disk_lock import CLAIMS
 from feedmill.storage.names import plain_name
 from feedmill.writing.shard_files import is_sound
 
@@ -42,6 +43,8 @@ class Destination:
     storage: Storage
     path: str
     name: str
+    may_be_store: bool = True
+    """Whether the caller would have taken a store's address too."""
 
     def finished(self, write_id: str, *, overwrite: bool) -> Manifest | None:
         """The manifest, if this very write has been committed and its shards are in place.
@@ -54,7 +57,8 @@ class Destination:
         return found if not overwrite or is_sound(self.storage, self.path, found) else None
 
     def is_untidy(self) -> bool:
-        return any(info.base_name in (MARKER, LOCK) for info in self.storage.children(self.path))
+        names = {info.base_name for info in self.storage.children(self.path)}
+        return not names.isdisjoint((MARKER, LOCK, LOCK + CLAIMS))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -2,9 +2,11 @@
 
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 
 from feedmill.formats.contract import Writer
 from feedmill.runtime import parallel
+from feedmill.storage import renaming
 from feedmill.writing import write
 from feedmill.writing.cutting import ShardBlock
 from feedmill.writing.shard_files import write_shards
@@ -21,6 +23,8 @@ def write_loose_files(
     try:
         storage.make_folder(staging)
         try:
+            if storage.is_local:
+                renaming.check(f"{staging}/_rename")
             with parallel.limited_to(None):
                 finished = list(
                     write_shards(blocks, writer, storage, staging, names, lambda _: None)
@@ -29,11 +33,14 @@ def write_loose_files(
             storage.move_all(staging, folder, {name: name for name in published})
             storage.sync_folder(folder)
         except BaseException:
-            for name in published:
-                storage.delete(f"{folder}/{name}")
+            # The first error says more than one in tidying up would.
+            with suppress(OSError):
+                for name in published:
+                    storage.delete(f"{folder}/{name}")
+            with suppress(OSError):
+                storage.delete_folder(staging)
             raise
-        finally:
-            storage.delete_folder(staging)
+        storage.delete_folder(staging)
     except OSError as error:
         raise write.cannot_write(destination, error) from error
     write.warn_of(writer, finished)

@@ -24,10 +24,14 @@ from feedmill.plan.plan import Plan
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.storage import locate, public_name, reason
+from feedmill.storage.renaming import NoRename
 from feedmill.writing import cutting, vocabularies
 from feedmill.writing.commit import Destination
 from feedmill.writing.shard_files import Finished, write_shards
 from feedmill.writing.staging import record_end, record_shard, recover, shard_names
+
+BY_UPLOAD = "Write to a disk, then upload the files to the bucket's s3:// or gs:// address."
+_BY_ADDRESS = "Write to the bucket by its own address, as s3://bucket/folder or gs://bucket/folder."
 
 
 def write(
@@ -98,14 +102,14 @@ def local_destination(dest: str) -> Destination:
             f"{public_name(dest)} is not on this machine's file system.\n"
             "Write to a local or mounted folder, then upload it."
         )
-    return find_destination(dest)
+    return replace(find_destination(dest), may_be_store=False)
 
 
 def cannot_write(destination: Destination, error: OSError) -> FeedmillError:
-    return FeedmillError(
-        f"cannot write to {destination.name}: {reason(error)}.\n"
-        "Mend that, then run the same call again."
-    )
+    way_out = "Mend that, then run the same call again."
+    if isinstance(error, NoRename):
+        way_out = _BY_ADDRESS if destination.may_be_store else BY_UPLOAD
+    return FeedmillError(f"cannot write to {destination.name}: {reason(error)}.\n{way_out}")
 
 
 def make_writer(plan: Plan, options: WriteOptions) -> Writer:

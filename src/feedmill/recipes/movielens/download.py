@@ -7,7 +7,7 @@ from typing import IO
 
 from feedmill.errors import FeedmillError
 from feedmill.runtime import progress
-from feedmill.storage import LOCAL, public_name, reason
+from feedmill.storage import LOCAL, public_name, reason, syncing
 
 SIZES = ("100k", "1m", "10m", "20m", "25m", "32m", "latest-small", "latest")
 
@@ -33,10 +33,10 @@ def archive(size: str) -> str:
     url = f"{(os.environ.get(_MIRROR) or _GROUPLENS).rstrip('/')}/ml-{size}.zip"
     try:
         LOCAL.make_folder(folder)
-        with LOCAL.lock(f"{path}.lock"):
+        with LOCAL.lock(f"{path}.lock") as disk:
             if not os.path.isfile(path):
                 _fetch(url, f"{path}.partial")
-                LOCAL.move(f"{path}.partial", path)
+                disk.move(f"{path}.partial", path)
     except _Broken as error:
         raise FeedmillError(
             f"{public_name(url)} cannot be downloaded: {error}.\nRun this again to resume, "
@@ -64,7 +64,7 @@ def _fetch(url: str, path: str) -> None:
                     raise
                 continue
             file.flush()
-            os.fsync(file.fileno())
+            syncing.sync_file(file.fileno())
         if _is_sound(path):
             return
         LOCAL.delete(path)

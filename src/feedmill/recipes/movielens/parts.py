@@ -1,7 +1,7 @@
 """What Monolith's trainer reads: part_0.csv and so on, with row i in file i mod N."""
 
-import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,6 +18,7 @@ from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress
+from feedmill.storage import syncing
 from feedmill.writing import write
 from feedmill.writing.commit import STAGING, Destination
 
@@ -30,14 +31,15 @@ _HELD_BYTES = 32 << 20
 def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) -> tuple[int, int]:
     """Replaces an earlier run's files, once all the new ones are whole. Gives rows and bytes."""
     destination = write.local_destination(dest)
-    storage, folder = destination.storage, destination.path
-    staging = f"{folder}/{STAGING}"
+    folder = destination.path
+    # Its own, so that a run that has lost the lock cannot append to the next one's files.
+    staging = f"{folder}/{STAGING}/{secrets.token_hex(8)}"
     names = [f"part_{number}.csv" for number in range(shards)]
     writer = write.make_writer(dataset._plan, check_write_options(format="csv"))
     try:
         with destination.locked():
-            old = _earlier_parts(destination, overwrite)
-            storage.delete_folder(staging)
+            storage, old = destination.storage, _earlier_parts(destination, overwrite)
+            storage.delete_folder(f"{folder}/{STAGING}")
             try:
                 storage.make_folder(f"{staging}/{VOCAB}")
                 workspace = Workspace(scratch=lambda: Scratch(storage, staging))
@@ -54,7 +56,7 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
                 storage.move_all(staging, folder, {name: name for name in names})
                 storage.sync_folder(folder)
             finally:
-                storage.delete_folder(staging)
+                storage.delete_folder(f"{folder}/{STAGING}")
     except OSError as error:
         raise write.cannot_write(destination, error) from error
     if stale := sorted(set(old) - set(names)):
@@ -127,4 +129,4 @@ def _append(paths: Sequence[str], held: Sequence[list[memoryview]]) -> None:
 
 def _sync(path: str) -> None:
     with open(path, "ab") as file:
-        os.fsync(file.fileno())
+        syncing.sync_file(file.fileno())

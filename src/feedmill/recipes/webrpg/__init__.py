@@ -108,19 +108,19 @@ class _FileEmbedding:
         if self.result.is_finished() and not self.result.has_unfinished_work():
             self._reuse(self.file.pages)
             return
-        with self.result.locked():
-            if self.result.is_finished():
+        with self.result.locked() as result:
+            if result.is_finished():
                 self._reuse(self.file.pages)
                 return
             self.file.check_depth(self.encoder().depth)
             every = range(self.file.pages)
             windows = [every[first : first + _WINDOW_PAGES] for first in every[::_WINDOW_PAGES]]
-            missing = [window for window in windows if not self.result.has_part(window)]
+            missing = [window for window in windows if not result.has_part(window)]
             self._reuse(len(every) - sum(map(len, missing)))
             with closing(parallel.ordered(lambda job: job(), self._batches(missing))) as done:
-                for window, results in groupby(done, lambda result: result[0]):
-                    self.result.save_part(window, (each for _, part in results for each in part))
-            self.result.publish(self._array_specs(), windows)
+                for window, results in groupby(done, lambda each: each[0]):
+                    result.save_part(window, (each for _, part in results for each in part))
+            result.publish(self._array_specs(), windows)
 
     def _reuse(self, count: int) -> None:
         progress.reused(count)

@@ -5,10 +5,12 @@ file of compressed chunks. The last step copies them into place.
 """
 
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import pyarrow as pa
 
@@ -21,13 +23,16 @@ from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, write_chunk
 from feedmill.plan import spill
 from feedmill.runtime import parallel
-from feedmill.storage import LOCAL, reason
+from feedmill.storage import LOCAL, Storage, reason, syncing
+from feedmill.storage.renaming import NoRename
+from feedmill.writing.write import BY_UPLOAD
 
 ArraySpecs = Mapping[str, tuple[tuple[int, ...], str]]
 """Each dataset's shape and type."""
 
 _ATTRIBUTE = "feedmill_id"
 _PAGE = "page"
+_RERUN = "Put that right and run the same command, which keeps the pages that are done."
 
 
 def as_chunks(pages: Sequence[int], datasets: Mapping[str, Values]) -> pa.RecordBatch:
@@ -43,6 +48,7 @@ class OutputFile:
     path: str
     id: str
     """Differs whenever the content might."""
+    disk: Storage = LOCAL
 
     def is_finished(self) -> bool:
         try:
@@ -52,26 +58,29 @@ class OutputFile:
             return False
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs off this file. Afterwards, only parts that a rerun can use are left."""
+    def locked(self) -> Iterator[Self]:
+        """Keeps other runs off this file. Afterwards, only parts that a rerun can use are left.
+
+        Gives the same file, which changes nothing once the lock has been lost.
+        """
         folder = os.path.dirname(self.path)
         try:
             with ExitStack() as stack:
                 LOCAL.make_folder(folder)
                 try:
-                    stack.enter_context(LOCAL.lock(self._hidden_path("lock")))
+                    disk = stack.enter_context(LOCAL.lock(self._hidden_path("lock")))
                 except BlockingIOError:
                     raise FeedmillError(
                         f"another run is writing {self.path}.\n"
                         "Wait for it, or give each run its own range with --start and --end."
                     ) from None
-                stack.callback(self._delete_unneeded_parts)
-                yield
+                guarded = replace(self, disk=disk)
+                stack.callback(guarded._delete_unneeded_parts)
+                yield guarded
         except OSError as error:
-            raise FeedmillError(
-                f"{self.path} cannot be written: {reason(error)}.\n"
-                "Put that right and run the same command, which keeps the pages that are done."
-            ) from error
+            problem = f"{self.path} cannot be written: {reason(error)}."
+            way_out = BY_UPLOAD if isinstance(error, NoRename) else _RERUN
+            raise FeedmillError(f"{problem}\n{way_out}") from error
 
     def has_unfinished_work(self) -> bool:
         return any(os.path.exists(self._hidden_path(kind)) for kind in ("lock", "parts"))
@@ -80,17 +89,17 @@ class OutputFile:
         return receipts.find(self._parts, self._stem(window)) is not None
 
     def save_part(self, window: range, batches: Iterable[pa.RecordBatch]) -> None:
-        LOCAL.make_folder(self._parts.folder)
+        self.disk.make_folder(self._parts.folder)
         receipts.record(self._parts, spill.save(self._parts, self._stem(window), batches))
 
     def publish(self, specs: ArraySpecs, windows: Iterable[range]) -> None:
-        LOCAL.make_folder(self._parts.folder)
-        unfinished = os.path.join(self._parts.folder, "whole.tmp")
+        self.disk.make_folder(self._parts.folder)
+        unfinished = os.path.join(self._parts.folder, f"whole-{secrets.token_hex(4)}.tmp")
         with open(unfinished, "w+b", buffering=0) as raw:
             parallel.run_tasks(partial(self._fill, specs, windows), [raw.fileno()])
-            os.fsync(raw.fileno())
-        LOCAL.move(unfinished, self.path)
-        LOCAL.sync_folder(os.path.dirname(self.path))
+            syncing.sync_file(raw.fileno())
+        self.disk.move(unfinished, self.path)
+        self.disk.sync_folder(os.path.dirname(self.path))
 
     def _fill(self, specs: ArraySpecs, windows: Iterable[range], descriptor: int) -> None:
         with closing(NewHdf5File(descriptor)) as file:
@@ -129,18 +138,18 @@ class OutputFile:
 
     def _delete_unneeded_parts(self) -> None:
         is_finished = self.is_finished()
-        for info in LOCAL.children(self._parts.folder):
+        for info in self.disk.children(self._parts.folder):
             name = info.base_name
             is_ours = name.startswith(self.id) and name.endswith((receipts.SPILL, receipts.RECEIPT))
             if is_finished or not is_ours:
-                LOCAL.delete(info.path)
+                self.disk.delete(info.path)
         receipts.delete_unfinished(self._parts)
         with suppress(OSError):
             os.rmdir(self._parts.folder)
 
     @property
     def _parts(self) -> Scratch:
-        return Scratch(LOCAL, self._hidden_path("parts"))
+        return Scratch(self.disk, self._hidden_path("parts"))
 
     def _hidden_path(self, kind: str) -> str:
         folder, name = os.path.split(self.path)

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedmill.errors import FeedmillError, RowError, quoted
 from feedmill.formats.detect import is_hidden, natural_order
+from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, h5py
 from feedmill.models.batching import Integers
 from feedmill.storage import reason
@@ -154,7 +155,7 @@ def _stamp(path: str) -> tuple[int, int]:
 
 def _opened(path: str) -> Any:
     try:
-        return h5py().File(path, "r")
+        return by_path(path, path)
     except OSError as error:
         raise FeedmillError(f"{path} cannot be read as HDF5: {reason(error)}.\n{_RERUN}") from error
 
