@@ -29,25 +29,13 @@ class Request:
         return self.kind not in ("GET", "HEAD", "LIST")
 
 
-class Proxy(ThreadingHTTPServer):
-    """`fault(request)` gives None; an HTTP status; "cut", to stop halfway through the answer;
-    "lost", to do what was asked and give no answer; or "silent", to wait until the client goes."""
-
+class LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 256
     block_on_close = False
 
-    def __init__(self, store_port):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.store_port, self.port = store_port, self.server_port
-        self.delay, self.fault = 0.0, lambda request: None
-        self.requests, self.under_way, self.most_at_once = [], 0, 0
-        self.keys_a_page = 1000
-        self.may_list = True
-        """Without s3:ListBucket, S3 refuses listings, and requests for what is not there."""
-        self.remembered = None
-        """If a dict, a read that has been made before is answered without the store."""
-        self.lock = threading.Lock()
-        self.bodies = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.port = self.server_port
 
     def server_bind(self):
         # HTTPServer's own would look up the host's name.
@@ -61,10 +49,31 @@ class Proxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
-        self.bodies.close()
 
     def handle_error(self, request, client_address):
         """Clients hang up, and are killed."""
+
+
+class Proxy(LoopbackServer):
+    """`fault(request)` gives None; an HTTP status; "cut", to stop halfway through the answer;
+    "lost", to do what was asked and give no answer; or "silent", to wait until the client goes."""
+
+    def __init__(self, store_port):
+        super().__init__(_Handler)
+        self.store_port = store_port
+        self.delay, self.fault = 0.0, lambda request: None
+        self.requests, self.under_way, self.most_at_once = [], 0, 0
+        self.keys_a_page = 1000
+        self.may_list = True
+        """Without s3:ListBucket, S3 refuses listings, and requests for what is not there."""
+        self.remembered = None
+        """If a dict, a read that has been made before is answered without the store."""
+        self.lock = threading.Lock()
+        self.bodies = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self.bodies.close()
 
     def set_aside(self, content):
         """Gives its place in a file, from which the kernel sends it with no copy."""

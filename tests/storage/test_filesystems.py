@@ -1,5 +1,6 @@
 """Google's store, and `filesystem=`: pyarrow's and fsspec's, with folders or without."""
 
+import io
 import itertools
 import secrets
 import shutil
@@ -7,6 +8,7 @@ from contextlib import suppress
 
 import fsspec
 import pyarrow.fs as pafs
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
@@ -14,7 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import feedmill as fm
 from feedmill.storage.fsspec_client import FsspecClient
 from tests.storage import servers
-from tests.tables import contents, write_parquet
+from tests.tables import contents, numbered, write_parquet
 from tests.writing.test_commit import NEW, OLD
 
 
@@ -137,6 +139,32 @@ def test_a_source_that_keeps_no_times_is_never_taken_for_unchanged(tmp_path):
         filesystem.pipe_file(path, f"x\n{value}\n".encode())
         fm.read(path, filesystem=filesystem).write(tmp_path, overwrite=True)
         assert fm.read(tmp_path).to_arrow()["x"].to_pylist() == [value]
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_file_system_that_would_read_ahead_is_asked_for_no_more_than_is_needed(is_wrapped):
+    fetched = []
+
+    class Remote(fsspec.AbstractFileSystem):
+        """As most of fsspec's: it only says how to get a range of an open file."""
+
+        def ls(self, path, detail=True, **_):
+            return [{"name": "in/x.parquet", "type": "file", "size": len(content)}]
+
+        def _open(self, path, mode="rb", **_):
+            return RemoteFile(self, path, mode)
+
+    class RemoteFile(fsspec.spec.AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            fetched.append(len(part := content[start:end]))
+            return part
+
+    pq.write_table(table := numbered(100_000), file := io.BytesIO(), row_group_size=5000)
+    content, filesystem = file.getvalue(), Remote(skip_instance_cache=True)
+    path = "x.parquet" if is_wrapped else "in/x.parquet"
+    filesystem = DirFileSystem("in", filesystem) if is_wrapped else filesystem
+    assert fm.read(path, filesystem=filesystem).to_arrow().equals(table)
+    assert sum(fetched) < 1.1 * len(content)
 
 
 def test_a_filesystem_that_cannot_apply_is_refused():

@@ -69,10 +69,25 @@ def test_a_silent_store_gets_one_request_for_each_silence_that_is_allowed(
     assert kinds(bucket) == {"HEAD": 2}
 
 
+def test_once_a_write_has_given_up_it_tidies_up_with_one_try_each(bucket, monkeypatch):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)
+    copies = []
+
+    def fail_from_the_copy_on(request):
+        copies.extend([request] * (request.kind == "COPY"))
+        return 503 if copies else None
+
+    bucket.proxy.fault = fail_from_the_copy_on
+    with pytest.raises(fm.FeedmillError, match="the store keeps failing"):
+        fm.read(TABLE).write(bucket / "out")
+    after = bucket.proxy.requests[bucket.proxy.requests.index(copies[0]) :]
+    assert sum(each.kind == "LIST" and "_lock" in each.query for each in after) == 1
+
+
 @pytest.mark.parametrize("size", [0, 10**6, 256 * 10**6, 2**30 - 1])
-def test_the_silences_of_any_request_add_up_to_the_promised_minute(size):
+def test_the_silences_of_any_request_fit_in_the_promised_minute(size):
     for limits in (retries.for_copy(size), retries.for_copy(size << 10), retries.for_upload(size)):
-        assert sum(each.silence * each.attempts for each in limits) == retries.RETRY_SECONDS
+        assert sum(each.silence * each.attempts for each in limits) <= retries.RETRY_SECONDS
 
 
 def test_the_library_beneath_makes_no_retries_of_its_own(bucket, filesystem, monkeypatch):

@@ -14,7 +14,7 @@ from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, 
 from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import VocabFile
-from feedmill.storage import Storage, locate, public_name, reason
+from feedmill.storage import Storage, locate_sources, public_name, reason
 from feedmill.storage.checksums import checksum_text
 
 _FITTED_ON = b"feedmill.fitted_on"
@@ -45,7 +45,7 @@ def for_columns(
     location: str, wanted: Sequence[str], present: Sequence[str]
 ) -> tuple[dict[str, str], dict[str, pa.Table]]:
     """The checksums and tables of a dataset's vocabularies: those `wanted`, or else all."""
-    (storage, folder), name = locate(location), public_name(location)
+    (storage, folder), name = locate_sources([location])[0], public_name(location)
     manifest = manifests.load(storage, folder, name)
     if manifest is None or not (saved := manifest._vocabularies):
         raise FeedmillError(

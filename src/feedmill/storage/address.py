@@ -8,12 +8,15 @@ from urllib.parse import quote, unquote
 
 import pyarrow.fs as pafs
 
-from feedmill.errors import FeedmillError, UsageError
+from feedmill.errors import FeedmillError, UsageError, import_extra
 from feedmill.storage import failures
 from feedmill.storage.arrow_client import client_for
 from feedmill.storage.contract import Storage
 from feedmill.storage.disk import LOCAL
 from feedmill.storage.fsspec_client import FsspecClient
+from feedmill.storage.hub_address import HubAddress, hub_address
+from feedmill.storage.hub_client import HubClient
+from feedmill.storage.hub_requests import HubRequests
 from feedmill.storage.identical import Identical
 from feedmill.storage.store import Store
 from feedmill.storage.uri import Uri, parsed, public_name
@@ -51,8 +54,52 @@ def locate(location: str, filesystem: object = None) -> tuple[Storage, str]:
 def locate_sources(
     locations: Sequence[str], filesystem: object = None
 ) -> list[tuple[Storage, str]]:
-    """`locate`, for reading."""
-    return [locate(location, filesystem) for location in locations]
+    """`locate`, for reading. Paths in one revision of a repository on the Hub get one commit."""
+    commits: dict[HubAddress, str] = {}
+    places = []
+    for location in locations:
+        if not (found := _on_hub(location, filesystem)):
+            places.append(locate(location, filesystem))
+            continue
+        store, address = found
+        if (revision := address._replace(path="")) not in commits:
+            commits[revision] = _commit(store, revision)
+        places.append((store, address._replace(revision=commits[revision]).below(address.path)))
+    return places
+
+
+def _on_hub(location: str, filesystem: Any) -> tuple[Store, HubAddress] | None:
+    uri, given = parsed(location), _unwrapped(filesystem)
+    if given is None and uri and uri.scheme in ("hf://", "fsspec+hf://"):
+        # Through fsspec, whose own settings may hold a token or an endpoint.
+        given = import_extra("huggingface_hub", "text").HfFileSystem()
+    if not any(kind.__name__ == "HfFileSystem" for kind in type(given).__mro__):
+        return None
+    # The Hub's buckets have no commits.
+    if (place := uri.place if uri else location).startswith("buckets/"):
+        return None
+    if not (address := hub_address(place)):
+        raise UsageError(
+            f"{public_name(location)} does not name a repository.\n"
+            "Write hf://datasets/OWNER/NAME/PATH, or hf://datasets/OWNER/NAME@REVISION/PATH."
+        )
+    return _store_for_hub(HubRequests(given.endpoint.rstrip("/"), given.token)), address
+
+
+@lru_cache(maxsize=8)
+def _store_for_hub(requests: HubRequests) -> Store:
+    return Store(HubClient(requests), (requests.token,) if isinstance(requests.token, str) else ())
+
+
+def _commit(store: Store, address: HubAddress) -> str:
+    if address.is_pinned:
+        return address.revision
+    return store.ask(address.root, lambda client: HubClient.commit(client, address))
+
+
+def _unwrapped(filesystem: Any) -> Any:
+    handler = getattr(filesystem, "handler", None)
+    return handler.fs if handler and isinstance(handler, pafs.FSSpecHandler) else filesystem
 
 
 @lru_cache(maxsize=32)
@@ -76,8 +123,7 @@ def _locate_in(
     if isinstance(filesystem, pafs.SubTreeFileSystem):
         path = filesystem.base_path + location.lstrip("/")
         return _locate_in(filesystem.base_fs, path, None, secrets)
-    if isinstance(getattr(filesystem, "handler", None), pafs.FSSpecHandler):
-        filesystem = filesystem.handler.fs
+    filesystem = _unwrapped(filesystem)
     if isinstance(filesystem, pafs.FileSystem):
         path = uri.place if uri else location
         is_local = isinstance(filesystem, pafs.LocalFileSystem)

@@ -8,7 +8,7 @@ import pyarrow.fs as pafs
 from feedmill.storage.uri import public_name
 
 Version = tuple[int, int | None]
-"""A file's size, and when it last changed."""
+"""A file's size, and when it last changed, or another number that changes with it."""
 
 # pyarrow uploads to S3 in parts of this size.
 PART_BYTES = 10 << 20
@@ -33,6 +33,8 @@ class Client(Protocol):
     """Whether it has buckets of objects, which appear whole, and no folders or renaming."""
     lists_levels: bool = True
     """Whether a folder can be listed without its subfolders' contents."""
+    is_fixed: bool = False
+    """Whether a path always stands for the same bytes."""
     most_bytes: int | None = None
     """The size of the largest file that it can write."""
 
@@ -46,9 +48,11 @@ class Client(Protocol):
 
     def insist_on_limits(self) -> None:
         """The library's own have proved too short, so `limited` is to apply ours at any cost."""
+        return
 
     def reconnect(self) -> None:
         """Makes `limited` look for credentials afresh."""
+        return
 
     def info(self, path: str) -> pafs.FileInfo: ...
 

@@ -32,6 +32,7 @@ class File:
     def listed(
         cls, storage: Storage, info: pafs.FileInfo, name: str, *, is_fixed: bool = False
     ) -> Self:
+        is_fixed = is_fixed or (isinstance(storage, Store) and storage.is_fixed)
         return cls(storage, info.path, name, info.size, info.mtime_ns, is_fixed)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -92,7 +92,15 @@ class FsspecClient(Client):
         return int(info.size)
 
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
-        return pa.py_buffer(self._filesystem.cat_file(path, start=offset, end=offset + length))
+        filesystem = self._filesystem
+        if _has_ranges(filesystem):
+            return pa.py_buffer(filesystem.cat_file(path, start=offset, end=offset + length))
+        with filesystem.open(path, "rb") as file:
+            # It would fetch a block more, of megabytes. Not all take `cache_type`, to turn it off.
+            if getattr(getattr(file, "cache", None), "name", None) in ("readahead", "bytes"):
+                file.cache.blocksize = 0
+            file.seek(offset)
+            return pa.py_buffer(file.read(length))
 
     def upload(self, path: str, content: IO[bytes]) -> None:
         file = self._filesystem.open(path, "wb")
@@ -158,6 +166,14 @@ class FsspecClient(Client):
         if self.scheme == "s3":
             return to_the_second(path, entry["size"], time)
         return pafs.FileInfo(path, pafs.FileType.File, size=entry["size"], mtime_ns=time)
+
+
+def _has_ranges(filesystem: Any) -> bool:
+    """Whether it has its own way to get a range. fsspec's opens the file, and reads ahead."""
+    if type(filesystem).__module__ == "fsspec.implementations.dirfs":
+        return _has_ranges(filesystem.fs)
+    is_fsspecs = getattr(filesystem.cat_file, "__module__", None) == "fsspec.spec"
+    return filesystem.async_impl or not is_fsspecs
 
 
 def _limited_s3fs(given: Any, limits: Limits) -> Any:

@@ -45,7 +45,8 @@ def for_upload(size: int) -> list[Limits]:
     if size < PART_BYTES:
         return _usual()
     times = max(times for least, times in _UPLOAD_PATIENCE.items() if size >= least)
-    return [Limits(sum(SILENCES) / _PART_ATTEMPTS * times, _PART_ATTEMPTS)]
+    # One share is left for the library's pauses, and for curl, which is slow to call it silence.
+    return [Limits(sum(SILENCES) / (_PART_ATTEMPTS + 1) * times, _PART_ATTEMPTS)]
 
 
 def all_limits() -> set[Limits]:
@@ -101,6 +102,8 @@ class Retries:
     def _goes_on(self, tries: "_Tries", kind: Kind, took: float, *, is_limited: bool) -> bool:
         if self._gave_up_at and tries.started - self._gave_up_at < _FIRST_RETRY_SECONDS:
             # Another request has just given up, so this one, or the clean-up after it, does too.
+            if kind is Kind.SILENT:
+                self._gave_up_at = time.monotonic()
             return False
         if kind is Kind.UNREACHABLE and not self.has_answered:
             is_early = time.monotonic() - tries.started < _FIRST_RETRY_SECONDS
@@ -137,6 +140,7 @@ class _Tries:
         return True
 
     def after_silence(self, took: float, *, is_limited: bool) -> bool:
+        parallel.check()
         expected = took
         if is_limited:
             if not self._later:

@@ -53,6 +53,14 @@ class Store:
     def lists_levels(self) -> bool:
         return self._client.lists_levels
 
+    @property
+    def is_fixed(self) -> bool:
+        return self._client.is_fixed
+
+    def ask(self, path: str, send: Callable[[Any], R]) -> R:
+        """A request that only one kind of client knows. `send` is given the client."""
+        return self._retries.request(path, send)
+
     def children(self, folder: str) -> list[pafs.FileInfo]:
         return self._listing(folder, False) if self.lists_levels else self.tree(folder)[folder]
 
@@ -153,7 +161,7 @@ class Store:
 
     def _guarded_by(self, claim: str) -> "Store":
         guarded = Store(self._client, self._secrets)
-        guarded._retries.has_answered, guarded._claim = True, claim
+        guarded._retries, guarded._claim = self._retries, claim
         return guarded
 
     def _listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
