@@ -24,15 +24,14 @@ def replace(old: str, new: str) -> None:
 
 
 def check(stem: str) -> None:
-    """Tries one between two empty files, so that a job fails before its work and not after.
+    """Tries one between two small files, so that a job fails before its work and not after.
 
     Their names are fixed, so that the next try deletes what a kill has left.
     """
     names = old, new = f"{stem}.old", f"{stem}.new"
     try:
         for name in names:
-            with suppress(FileExistsError):
-                open(name, "xb").close()
+            _make(name)
         try:
             replace(old, new)
         except FileNotFoundError:
@@ -45,3 +44,14 @@ def check(stem: str) -> None:
         for name in names:
             with suppress(OSError):
                 os.unlink(name)
+
+
+def _make(path: str) -> None:
+    try:
+        with open(path, "xb") as file:
+            # Mountpoint for S3 uploads an empty file late, and cannot delete it until then.
+            file.write(b".")
+    except OSError as error:
+        # On a full disk, a write that resumes makes room for itself.
+        if error.errno not in (errno.EEXIST, errno.ENOSPC, errno.EDQUOT):
+            raise
