@@ -22,3 +22,12 @@ def drop_span_checksums(folder):
     for shard in manifest["shards"]:
         del shard["checksums"]
     (folder / "_manifest.json").write_text(json.dumps(manifest))
+
+
+def failing(number):
+    """A system call that fails with this errno."""
+
+    def call(*_):
+        raise OSError(number, os.strerror(number))
+
+    return call

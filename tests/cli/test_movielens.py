@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import os
 import re
 import resource
@@ -9,7 +11,8 @@ import pytest
 
 import feedmill as fm
 from feedmill.recipes.movielens import parts, ratings
-from feedmill.storage import LOCAL
+from feedmill.storage import LOCAL, lease
+from tests.damage import failing
 from tests.releases import RATINGS, TITLES, files_of, folder_of
 from tests.saved import blocks_of
 from tests.tables import contents
@@ -169,3 +172,30 @@ def test_the_command_does_not_wait_for_pandas_to_load(source, dest):
     run = subprocess.run([sys.executable, "-X", "importtime", *command], capture_output=True)
     assert (run.returncode, b"pyarrow.lib" in run.stderr) == (0, True)
     assert b"pandas.core" not in run.stderr
+
+
+def test_a_mounted_bucket_is_refused_with_a_way_out_that_takes_no_address(
+    feedmill, source, dest, monkeypatch
+):
+    monkeypatch.setattr(os, "replace", failing(errno.ENOSYS))
+    monkeypatch.setattr(parts, "_deal", lambda *_: pytest.fail("rows were written"))
+    status, _, error = feedmill("movielens", source, dest)
+    assert status == 1
+    assert re.search("cannot rename files.*\n.*Write to a disk, then upload.*s3://", error)
+
+
+def test_a_run_that_was_taken_over_adds_no_row_to_the_next_ones_files(
+    feedmill, source, dest, monkeypatch
+):
+    def stall(paths, held):
+        monkeypatch.setattr(parts, "_append", append)
+        assert feedmill("movielens", source, dest, "--shards", 3)[0] == 0
+        append(paths, held)
+
+    append = parts._append
+    monkeypatch.setattr(parts, "_append", stall)
+    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0)
+    status, _, error = feedmill("movielens", source, dest)
+    assert (status, "another write took" in error) == (1, True)
+    assert contents(dest) == dealt(ratings(source), 3)

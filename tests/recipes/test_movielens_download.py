@@ -1,5 +1,8 @@
 """Every test here has a server of its own on loopback, named as the mirror."""
 
+import errno
+import fcntl
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -8,6 +11,7 @@ import pytest
 import feedmill as fm
 from feedmill.recipes.movielens import get_preprocessed_dataset, ratings
 from feedmill.storage import LOCAL
+from tests.damage import failing
 from tests.releases import RATINGS, files_of, folder_of, zip_of
 
 ARCHIVE = zip_of(files_of("1m"))
@@ -130,5 +134,18 @@ def test_a_missing_archive_gives_its_address_and_the_ways_out(feedmill):
 def test_two_downloads_never_share_a_file(mirror, cache):
     held = LOCAL.lock(f"{folder_of(cache, {})}/ml-1m.zip.lock")
     with held, pytest.raises(fm.FeedmillError, match="another process"):
+        ratings("1m")
+    assert mirror.starts == []
+
+
+def test_the_cache_needs_no_flock(mirror, cache, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+    ratings("1m")
+    assert [path.name for path in cache.iterdir()] == ["ml-1m.zip"]
+
+
+def test_a_cache_with_no_rename_is_refused_before_the_download(mirror, cache, monkeypatch):
+    monkeypatch.setattr(os, "replace", failing(errno.ENOSYS))
+    with pytest.raises(fm.FeedmillError, match="cannot rename files.*\n.*XDG_CACHE_HOME"):
         ratings("1m")
     assert mirror.starts == []

@@ -14,22 +14,15 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pyarrow as pa
 import pytest
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 import feedmill as fm
 from feedmill.recipes.tfrecords import to_tfrecords
 from feedmill.storage import LOCAL, lease
+from tests.damage import failing
 from tests.tables import contents, write_parquet
 from tests.writing.test_commit import NEW, OLD, what_a_reader_sees
-
-
-def failing(number):
-    def call(*_):
-        raise OSError(number, os.strerror(number))
-
-    return call
-
 
 FLOCKS = {
     "shared": fcntl.flock,
@@ -165,15 +158,25 @@ def test_with_no_flock_a_killed_write_resumes(tmp_path, monkeypatch, elsewhere):
     assert (what_a_reader_sees(dest), len(os.listdir(dest))) == ("new", 4)
 
 
-def test_a_write_that_reaches_the_folder_as_a_store_is_noticed(tmp_path):
+@pytest.mark.parametrize("store_first", [False, True])
+def test_writes_to_a_store_and_to_its_mount_notice_each_other(tmp_path, store_first):
     def pause(batch):
         with pytest.raises(fm.FeedmillError, match="another write to .* is running"):
-            fm.read(OLD).write(tmp_path / "out")
+            fm.read(OLD).write(**ways[not store_first])
         return batch
 
-    as_store = pa.fs.SubTreeFileSystem(str(tmp_path), pa.fs.LocalFileSystem())
-    fm.read(NEW).map(pause, schema=NEW.schema).write("out", filesystem=as_store)
+    as_store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
+    ways = {"dest": tmp_path / "out"}, {"dest": "out", "filesystem": as_store}
+    fm.read(NEW).map(pause, schema=NEW.schema).write(**ways[store_first])
     assert what_a_reader_sees(tmp_path / "out") == "new"
+
+
+def test_a_write_to_a_bucket_clears_the_lock_of_a_dead_one_to_its_mount(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0)
+    for name in ("_lock", "_lock.claims/elsewhere-1-0badf00d"):
+        bucket.put(f"out/{name}", b"")
+    (shard,) = fm.read(NEW).write(bucket / "out").shards
+    assert sorted(bucket.sizes("out")) == ["_manifest.json", shard.name]
 
 
 def fail_syncs(monkeypatch, is_kind, number):

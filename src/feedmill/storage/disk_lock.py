@@ -14,25 +14,24 @@ from contextlib import ExitStack, contextmanager
 from feedmill.storage import lease, renaming
 from feedmill.storage.contract import Storage
 
-CLAIMS = ".claims"
-"""Added to the file's name, for the lease's folder."""
-
 
 @contextmanager
 def held(disk: Storage, path: str, guard: Callable[[str], Storage]) -> Iterator[Storage]:
     # First, since a mounted bucket may not let the lock's own files be deleted.
     renaming.check(path)
-    with ExitStack() as stack:
-        # A folder is the lease of a write that reached this place as a store.
-        if os.path.isdir(path):
-            yield stack.enter_context(lease.held(disk, path, guard))
-            return
-        stack.enter_context(_flocked(path))
-        with ExitStack() as leased:
-            guarded = leased.enter_context(lease.held(disk, path + CLAIMS, guard))
-            # Not before: if the lease is refused, the file is its holder's.
-            stack.callback(disk.delete, path)
+    # A folder is the lease of a write that reached this place as a store.
+    if os.path.isdir(path):
+        with lease.held(disk, path, guard) as guarded:
             yield guarded
+        return
+    with (
+        _flocked(path),
+        ExitStack() as after_lease,
+        lease.held(disk, path + lease.CLAIMS, guard) as guarded,
+    ):
+        # Only now: if the lease is refused, the file is its holder's.
+        after_lease.callback(disk.delete, path)
+        yield guarded
 
 
 def check_claim(claim: str) -> None:

@@ -26,6 +26,8 @@ from feedmill.storage.contract import Storage, StoreError
 # Google's store takes one write a second to a name.
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 10.0
+CLAIMS = ".claims"
+"""On a disk the lock's name is a file, for `flock`. The folder's name then has this ending."""
 
 _TRIES = 4
 _BEAT = ".beat"
@@ -35,6 +37,8 @@ _OURS: set[str] = set()
 @contextmanager
 def held(storage: Storage, folder: str, guard: Callable[[str], Storage]) -> Iterator[Storage]:
     """`guard` gives the storage that makes changes only while a claim is there."""
+    if not storage.is_local and storage.info(folder).is_file:
+        _clear_disk_lock(storage, folder)
     name = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
     _OURS.add(name)
     try:
@@ -112,6 +116,13 @@ def _acquire(storage: Storage, folder: str, name: str) -> None:
         storage.delete(f"{folder}/{name}")
         time.sleep(random.SystemRandom().uniform(0, BEAT_SECONDS / 2))
     raise BlockingIOError
+
+
+def _clear_disk_lock(storage: Storage, path: str) -> None:
+    """Of a write that had this store mounted. Raises BlockingIOError if it still runs."""
+    _clear_dead_claims(storage, path + CLAIMS)
+    storage.delete_folder(path + CLAIMS)
+    storage.delete(path)
 
 
 def _clear_dead_claims(storage: Storage, folder: str) -> None:

@@ -18,7 +18,7 @@ from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
 from feedmill.storage import Storage, is_folder
-from feedmill.storage.disk_lock import CLAIMS
+from feedmill.storage.lease import CLAIMS
 from feedmill.storage.names import plain_name
 from feedmill.writing.shard_files import is_sound
 

@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import feedmill as fm
 from feedmill.recipes.webrpg import embed_pages
 from feedmill.recipes.webrpg.output import OutputFile
 from feedmill.storage import LOCAL
-from tests.damage import flip
+from tests.damage import failing, flip
 
 
 def pages_run(batches):
@@ -257,3 +258,27 @@ def test_the_command_takes_the_originals_flags_and_defaults(
     assert out.endswith("3 pages already done\n")
     for number, pages in enumerate(files):
         folders.check(pages, number)
+
+
+def test_pages_are_read_and_written_where_there_is_no_flock(folders, monkeypatch):
+    def open_file(name, mode="r", **options):
+        # As libhdf5 does, which forgives only ENOSYS.
+        if isinstance(name, str) and options.get("locking") is not False:
+            failing(errno.ENOLCK)()
+        return real(name, mode, **options)
+
+    pages, real = folders.add(folders.pages(2)), h5py.File
+    with monkeypatch.context() as patch:
+        patch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+        patch.setattr(h5py, "File", open_file)
+        folders.run()
+    assert list(folders.output.iterdir()) == [folders.result()]
+    folders.check(pages)
+
+
+def test_a_mounted_bucket_is_refused_before_any_page_is_run(folders, batches, monkeypatch):
+    folders.add(folders.pages(2))
+    monkeypatch.setattr(os, "replace", failing(errno.ENOSYS))
+    with pytest.raises(fm.FeedmillError, match="cannot rename files.*\n.*upload.*s3://"):
+        folders.run()
+    assert pages_run(batches) == 0
