@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from feedmill.packing.collate import collate_packed
     from feedmill.packing.plan import pack
     from feedmill.packing.sampler import PackSampler
+    from feedmill.tensors.pad import Pad
     from feedmill.tensors.ragged import Ragged
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Loader",
     "Manifest",
     "PackSampler",
+    "Pad",
     "Ragged",
     "collate_packed",
     "pack",
@@ -35,6 +37,7 @@ _HOMES = {
     "Loader": "feedmill.loader.loader",
     "Manifest": "feedmill.manifest.manifest",
     "PackSampler": "feedmill.packing.sampler",
+    "Pad": "feedmill.tensors.pad",
     "Ragged": "feedmill.tensors.ragged",
     "collate_packed": "feedmill.packing.collate",
     "pack": "feedmill.packing.plan",

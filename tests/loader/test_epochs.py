@@ -57,6 +57,69 @@ def test_too_few_rows_for_the_ranks_names_drop_last(files):
         load(files(3), 4, rank=0, world_size=4)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_uneven_ranks_serve_999_rows_one_at_a_time(files, ids, shuffle):
+    options = {"world_size": 2, "shuffle": shuffle, "source": files(500, 499), "batch_size": 1}
+    with pytest.raises(fm.FeedmillError, match="even=False"):
+        load(rank=0, **options)
+    loaders = [load(rank=rank, even=False, **options) for rank in range(2)]
+    for epoch in 1, 2:
+        ranks = list(map(ids, loaders))
+        assert list(map(len, ranks)) == list(map(len, loaders)) == [500, 499]
+        assert sorted(flat(*ranks)) == list(range(999))
+        assert [loader.state_dict()["epoch"] for loader in loaders] == [epoch] * 2
+
+
+@given(st.integers(0, 40), st.integers(1, 6), st.integers(1, 5), st.integers(1, 5), st.booleans())
+@settings(max_examples=40)
+def test_uneven_ranks_give_every_row_once_across_a_resume(rows, batch, world, later, shuffle):
+    table, seen, state = pa.table({"id": np.arange(rows)}), [], None
+    for size, most in (world, 1), (later, None):
+        options = {"shuffle": shuffle, "even": False, "world_size": size}
+        loaders = [load(table, batch, rank=rank, **options) for rank in range(size)]
+        for loader in loaders if state else ():
+            loader.load_state_dict(state)
+        ranks = [[each["id"].tolist() for each in islice(loader, most)] for loader in loaders]
+        assert all(0 < len(each) <= batch for each in chain(*ranks))
+        assert max(map(len, ranks)) - min(map(len, ranks)) <= 1
+        seen += flat(*ranks)
+        if (state := loaders[0].state_dict())["epoch"]:
+            break
+    assert sorted(seen) == list(range(rows))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_batch_at_gives_a_passs_batches_and_moves_nothing(files, ids, shuffle):
+    options = {"shuffle": shuffle, "window": 12, "rank": 1, "world_size": 2, "lanes": 3}
+    plain, loader = (load(folder, 4, **options) for folder in [files(40, 0, 35, group=7)] * 2)
+    first, second, steps = ids(plain), ids(plain), range(len(plain))
+    seen = []
+    for batch in loader:
+        state = loader.state_dict()
+        assert loader.batch_at(len(seen), epoch=1)["id"].tolist() == second[len(seen)]
+        assert loader.state_dict() == state
+        seen += ids([batch])
+    assert seen == first == ids(loader.batch_at(step, epoch=0) for step in steps)
+    assert ids(map(loader.batch_at, steps)) == second
+    with pytest.raises(fm.FeedmillError, match="no step 10: an epoch has 10 steps"):
+        loader.batch_at(10)
+    loader.load_state_dict(loader.state_dict() | {"row": 16})
+    assert ids([loader.batch_at(0)]) == second[:1]
+    assert ids(loader) == second[2:]
+
+
+def test_several_labels_make_a_dict_and_a_weight_comes_third():
+    table = pa.table({"x": [1, 2], "y": [3, 4], "a": [0, 1], "b": [[5], [6, 7]], "w": [0.5, 2]})
+    options = {"label": ["b", "a"], "weight": "w", "pad": {"b": -1}, "framework": "torch"}
+    [(features, label, weight)] = load(table, 2, stack="float32", **options)
+    assert (features.tolist(), weight.tolist()) == ([[1, 3], [2, 4]], [0.5, 2])
+    assert [(k, v.tolist()) for k, v in label.items()] == [("b", [[5, -1], [6, 7]]), ("a", [0, 1])]
+    [(features, label, weight)] = load(table, 2, columns="y", **options)
+    assert (list(features), list(label)) == (["y"], ["b", "a"])
+    [(_, label)] = load(table, 2, label=["a"])
+    assert list(label) == ["a"]
+
+
 def test_no_rows_give_no_steps(files, ids):
     loader = load(files(0, 0), 4, shuffle=True)
     assert (len(loader), ids(loader), loader.state_dict()["epoch"]) == (0, [], 1)
@@ -180,14 +243,13 @@ def test_what_the_steps_count_is_warned_of_once_for_all_the_pieces(files, ids, t
     ids(loader)
 
 
-def test_ranks_come_from_torchruns_variables(files, ids, monkeypatch):
-    folder = files(8)
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(fm.FeedmillError, match="RANK is not set"):
-        load(folder, 4)
-    monkeypatch.setenv("RANK", "1")
-    assert ids(load(folder, 4)) == [[4, 5, 6, 7]]
-    assert ids(load(folder, 8, world_size=1)) == [list(range(8))]
+@pytest.mark.parametrize("steps", [2, 13])
+def test_a_loop_that_never_reaches_the_end_is_warned_too(files, ids, tmp_path, steps):
+    fm.read(pa.table({"id": [0]})).vocab("id").write(tmp_path / "train")
+    loader = load(fm.read(files(100)).vocab("id", using=tmp_path / "train"), 8)
+    next(iter(loader))
+    with pytest.warns(fm.FeedmillWarning, match="99%"):
+        ids(islice(loader, steps))
 
 
 @pytest.mark.parametrize(
@@ -203,6 +265,12 @@ def test_ranks_come_from_torchruns_variables(files, ids, monkeypatch):
         ({"device": "cuda"}, 'needs framework="torch"'),
         ({"transform": 3}, "takes a function"),
         ({"label": "Id"}, 'Did you mean "id"'),
+        ({"label": ["id", "id"]}, "comes twice"),
+        ({"label": []}, "a list of them"),
+        ({"label": ["Id"]}, 'Did you mean "id"'),
+        ({"weight": "id"}, "weight needs a label"),
+        ({"label": "id", "weight": "w"}, 'no column "w"'),
+        ({"even": False, "drop_last": True}, "Leave one of them out"),
         ({"columns": ["idd"]}, 'Did you mean "id"'),
     ],
 )

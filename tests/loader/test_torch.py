@@ -1,4 +1,4 @@
-"""The Loader among torch's own tools: DataLoader, Lightning and gloo."""
+"""The Loader among torch's own tools: DataLoader and its workers."""
 
 import io
 from functools import partial
@@ -90,27 +90,25 @@ def test_images_are_decoded_in_transform(tmp_path):
     assert all(images[:, 0, 0, 0].tolist() == shade.tolist() for images, shade in batches)
 
 
-@pytest.mark.slow
-def test_lightning_trains_and_resumes_in_the_middle_of_an_epoch(files, ids, tmp_path):
-    import lightning
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_a_third_start_of_one_epoch_is_warned_of_but_peeks_are_not(files, workers, persistent):
+    rows = fm.Loader(files(80), 4, shuffle=True).to_iterable()
+    batches = DataLoader(rows, batch_size=None, num_workers=workers, persistent_workers=persistent)
+    for steps in 1, 8, 1, 1, 8:
+        list(islice(batches, steps))
+    # Warnings are errors here, and so come back from a worker.
+    with pytest.raises(fm.FeedmillWarning, match="epoch 0 has been started three times"):
+        list(islice(batches, 8))
+    for epoch in 1, 2, 3:
+        rows.set_epoch(epoch)
+        list(islice(batches, 8))
 
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.ones(()))
 
-        def training_step(self, batch):
-            seen.append(batch["id"].tolist())
-            return (self.weight * batch["id"]).mean()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.01)
-
-    make, seen = partial(fm.Loader, files(23), 5, shuffle=True), []
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = partial(lightning.Trainer, accelerator="cpu", max_epochs=3, **quiet)
-    save = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "last", every_n_train_steps=7)
-    trainer(max_steps=7, callbacks=[save]).fit(Model(), make())
-    trainer(enable_checkpointing=False).fit(Model(), make(), ckpt_path=tmp_path / "last.ckpt")
-    loader = make()
-    assert seen == ids(loader) + ids(loader) + ids(loader)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_loaded_place_holds_for_one_pass_of_the_workers(files, ids, persistent):
+    loader = fm.Loader(files(80), 4)
+    whole, rows = ids(loader), loader.to_iterable()
+    rows.load_state_dict(loader.state_dict() | {"row": 20})
+    batches = DataLoader(rows, batch_size=None, num_workers=2, persistent_workers=persistent)
+    assert ids(islice(batches, 1)) == whole[5:6]
+    assert (ids(batches), ids(batches)) == (whole[5:], whole)

@@ -154,3 +154,18 @@ def test_two_gloo_ranks_under_a_dataloader_resume_and_see_every_sample_once(fork
     assert statuses == {0}
     steps = [json.loads(line) for line in output.splitlines() if line.startswith("[[")]
     assert list(chain(*steps)) == list(fm.pack(SIZES, CAPACITY, ranks=2))
+
+
+def test_a_loop_that_stops_at_the_last_pack_moves_on_as_lightnings_does():
+    plain, stopped = sampler(), sampler()
+    assert [list(islice(stopped, len(stopped))) for _ in range(3)] == [
+        list(plain) for _ in range(3)
+    ]
+
+
+def test_a_third_start_of_one_epoch_is_warned_of_but_peeks_are_not():
+    packs = sampler()
+    for steps in 1, 2, 1, 1, 2:
+        list(islice(packs, steps))
+    with pytest.warns(fm.FeedmillWarning, match="epoch 0 has been started three times"):
+        list(islice(packs, 2))

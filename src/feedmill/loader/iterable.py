@@ -1,57 +1,126 @@
 """A Loader as torch's IterableDataset, right with any number of workers. Imports torch."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import astuple
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from feedmill.loader.order import Order
+from feedmill.errors import START_AFRESH, UsageError
+from feedmill.loader import state
+from feedmill.loader.feed import Feed
+from feedmill.loader.settings import Ordering
+from feedmill.loader.shared_start import SharedStart
 from feedmill.loader.state import Place
+from feedmill.runtime import ranks
+from feedmill.runtime.arguments import whole_number
+from feedmill.runtime.repeats import PEEK
 from feedmill.tensors.for_torch import torch
 
 if TYPE_CHECKING:
     from feedmill.loader.loader import Loader
 
-_SHARED_BYTES = 1024
+# A worker cannot see the loop. By default, a DataLoader asks each for this many batches more.
+_PREFETCHED = 2
 
 
-class SharedStart:
-    """Shared memory that tells workers where to start. Persistent ones never see a new copy."""
+@dataclass
+class _Share:
+    """How far one worker has come in a pass."""
 
-    def __init__(self) -> None:
-        self._text = torch.zeros(_SHARED_BYTES, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
-        self._taken = torch.zeros((), dtype=torch.bool).share_memory_()  # type: ignore[no-untyped-call]
-
-    @property
-    def taken(self) -> bool:
-        """Whether a worker has begun the pass that was last posted."""
-        return bool(self._taken)
-
-    def post(self, place: Place, order: Order) -> None:
-        text = json.dumps([astuple(place), astuple(order)]).encode().ljust(_SHARED_BYTES)
-        self._text.copy_(torch.frombuffer(bytearray(text), dtype=torch.uint8))
-        self._taken.fill_(False)
-
-    def take(self) -> tuple[Place, Order]:
-        self._taken.fill_(True)
-        place, order = json.loads(self._text.numpy().tobytes())
-        return Place(*place), Order(*order)
+    start: Place
+    ordering: Ordering
+    step: int
+    """Its next, from the start."""
 
 
 class Batches(torch.utils.data.IterableDataset[Any]):
     """Workers take the steps in turn, as DataLoader takes from them, so the order is the same."""
 
-    def __init__(self, loader: "Loader") -> None:
+    def __init__(self, loader: "Loader", shared: SharedStart) -> None:
         self._loader = loader
+        self._shared = shared
+        # These are a worker's own.
+        self._passes = 0
+        self._share: _Share | None = None
+        self._loaded: _Share | None = None
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        worker = torch.utils.data.get_worker_info()
+        loader, worker = self._loader, torch.utils.data.get_worker_info()
         if worker is None:
-            return iter(self._loader)
-        return self._loader._share(worker.id, worker.num_workers)
+            # A state that is taken before the first batch must not be that of an earlier pass.
+            loader._position.restart()
+            return iter(loader)
+        self._passes += 1
+        pass_id = worker.seed - worker.id + self._passes
+        loader._ranks.look_up()
+        # Taken at once, since torchdata may load a state for a pass that it then never reads.
+        posted = _Share(*self._shared.take(loader._ranks.rank, pass_id), step=worker.id)
+        self._share, self._loaded = self._loaded or posted, None
+        return self._serve(self._share, worker.num_workers, pass_id)
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The Loader's state, but a pass lasts until it has said so, as torchdata expects.
+
+        In a worker, it is the pass's start and that worker's own way from there.
+        """
+        loader = self._loader
+        if self._share is None:
+            end = loader._position.end
+            return loader.state_dict() | (vars(end) if end else {})
+        order = loader._order(self._share.ordering)
+        saved = state.save(self._share.start, order, loader._fingerprint)
+        return saved | {"worker": {"step": self._share.step, "of": self._sharing()}}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if torch.utils.data.get_worker_info() is None and "worker" not in state_dict:
+            self._loader.load_state_dict(state_dict)
+            return
+        start, ordering = self._loader._checked(state_dict)
+        own = state_dict.get("worker", {})
+        if own.get("of") != self._sharing():
+            raise UsageError(
+                f"this state was made by a DataLoader's worker with {own.get('of')}, and this has "
+                f"{self._sharing()}.\nPass the same. A state from num_workers=0, or from the "
+                f"Loader itself, goes on with any batch size and ranks. {START_AFRESH}"
+            )
+        self._loaded = _Share(start, ordering, whole_number("the state's step", own["step"], 0))
+
+    def _sharing(self) -> dict[str, Any]:
+        """What a worker's steps depend on, besides the order."""
+        how, worker = self._loader._delivery, torch.utils.data.get_worker_info()
+        return {
+            "num_workers": worker.num_workers if worker else 0,
+            "world_size": self._loader._ranks.world_size,
+            "batch_size": how.batch_size,
+            "drop_last": how.drop_last,
+            "even": how.even,
+        }
+
+    def _serve(self, share: _Share, workers: int, pass_id: int) -> Generator[Any, None, None]:
+        feed = _for_worker(self._loader._feed(share.start, share.ordering), workers)
+        steps = range(share.step, len(feed), workers)
+        past_a_peek = max(PEEK, min(PEEK + _PREFETCHED * workers, len(feed) - 1))
+        with closing(feed.batches(steps)) as batches:
+            for step, batch in zip(steps, batches, strict=True):
+                if step == past_a_peek and share.start.row:
+                    self._shared.spend(feed.rank, pass_id)
+                elif step == past_a_peek and feed.order.shuffle:
+                    self._shared.count_start(feed.rank, share.start.epoch).warn()
+                share.step = step + workers
+                yield batch
+
+
+def _for_worker(feed: Feed, workers: int) -> Feed:
+    if feed.delivery.device is not None:
+        raise UsageError(
+            "device cannot be used in a DataLoader's workers.\n"
+            "Iterate the Loader itself, or give the DataLoader pin_memory=True."
+        )
+    threads = feed.delivery.workers or ranks.default_workers(workers)
+    return replace(feed, delivery=replace(feed.delivery, workers=threads))

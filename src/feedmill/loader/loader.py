@@ -1,29 +1,29 @@
 """The Loader, which keeps the place that a training loop has reached."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from feedmill.columns.names import Names
-from feedmill.errors import UsageError, warn
+from feedmill.errors import UsageError, counted, warn
 from feedmill.loader import settings, state
-from feedmill.loader.feed import feed
-from feedmill.loader.order import MOST_LANES, Order, Steps
+from feedmill.loader.feed import Feed
+from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.packed import check_arguments
 from feedmill.loader.pieces import Pieces
-from feedmill.loader.settings import Delivery, optional_count
+from feedmill.loader.position import EpochSampler, Position
+from feedmill.loader.settings import Delivery, Ordering, optional_count
 from feedmill.loader.state import Place
-from feedmill.runtime import ranks
+from feedmill.loader.transform import Transform
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
+from feedmill.runtime.ranks import Ranks
 from feedmill.tensors.blocks import BlockPacker
-from feedmill.tensors.layout import lay_out
+from feedmill.tensors.for_jax import NarrowingCheck
+from feedmill.tensors.layout import Targets, lay_out
 
 if TYPE_CHECKING:
-    from torch.utils.data import IterableDataset
-
-    from feedmill.loader.iterable import SharedStart
+    from feedmill.loader.iterable import Batches
+    from feedmill.loader.shared_start import SharedStart
 
 
 class Loader:
@@ -39,15 +39,17 @@ class Loader:
         batch_size: int,
         *,
         columns: Names | None = None,
-        label: str | None = None,
+        label: str | Sequence[str] | None = None,
+        weight: str | None = None,
         stack: Any = None,
         pad: Mapping[str, Any] | None = None,
         packed: bool = False,
-        transform: Callable[[Any], Any] | None = None,
+        transform: Callable[..., Any] | None = None,
         shuffle: bool = False,
         seed: int = 0,
         window: int | None = None,
         drop_last: bool = False,
+        even: bool = True,
         rank: int | None = None,
         world_size: int | None = None,
         lanes: int | None = None,
@@ -56,146 +58,157 @@ class Loader:
         device: Any = None,
         workers: int | None = None,
     ) -> None:
-        rank, world_size = ranks.rank_and_world(rank, world_size)
+        self._ranks = Ranks(rank, world_size)
         self._delivery = Delivery(
             batch_size=whole_number("batch_size", batch_size),
             drop_last=flag("drop_last", drop_last),
-            rank=rank,
-            world_size=world_size,
+            even=flag("even", even),
             framework=framework,
-            transform=transform,
+            transform=None if transform is None else Transform(transform),
             device=device,
             workers=optional_count("workers", workers),
         )
-        self._shuffle = flag("shuffle", shuffle)
-        self._seed = whole_number("seed", seed, least=0)
-        self._window = optional_count("window", window)
-        lanes = optional_count("lanes", lanes, MOST_LANES)
+        self._ordering = Ordering(
+            shuffle=flag("shuffle", shuffle),
+            seed=whole_number("seed", seed, least=0),
+            lanes=optional_count("lanes", lanes, MOST_LANES),
+            window=optional_count("window", window),
+        )
+        targets = Targets.of(label, weight)
         packed, cache = flag("packed", packed), flag("cache", cache)
 
-        plan = settings.open_plan(source, columns, label, packed)
+        plan = settings.open_plan(source, columns, targets, packed)
         pipeline = (prepared := plan.prepare()).pipeline
-        layout = lay_out(pipeline.schema, label=label, stack=stack, pad=pad)
+        layout = lay_out(pipeline.schema, targets=targets, stack=stack, pad=pad)
         if packed:
             check_arguments(pipeline.schema, layout, pad)
-        self._lanes = settings.lanes_of(lanes, world_size, pipeline.ranks)
+        settings.check_lanes(self._ordering.lanes, pipeline.ranks)
         settings.announce_count(pipeline)
         packer = BlockPacker(pipeline.schema, layout)
         self._pieces = Pieces(
             pipeline, packer, plan.meanings(prepared), cache=cache, is_packed=packed
         )
-        self._length = len(self._steps(Place()))
+        self._length()  # Refuses rows that cannot be shared evenly.
 
-        self._place = Place()
-        self._resuming = False
-        # Only the newest pass may move the place, and none after set_epoch or a loaded state.
-        self._turn = 0
+        self._position = Position()
+        self._for_jax = NarrowingCheck()
         self._warned = False
         self._shared: SharedStart | None = None
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, which are the same on every rank."""
-        return self._length
+        """This rank's steps of a whole epoch. Unless `even` is False, every rank has as many."""
+        self._ranks.look_up()
+        self._ranks.note_length(length := self._length(), is_taken=True)
+        return length
 
     def __iter__(self) -> Iterator[Any]:
-        start = self._start()
-        steps = self._steps(start)
-        self._warn_once()
-        self._move(start, resuming=self._resuming)
-        turn, following = self._turn, Place(start.epoch + 1)
-        if not len(steps):
-            self._move(following)
-            return
-        places = map(steps.places, range(len(steps)))
-        with closing(feed(self._pieces, self._order, start.epoch, places, self._delivery)) as made:
-            for step, batch in enumerate(made):
-                if turn == self._turn and step == len(steps) - 1:
-                    self._move(following)
-                elif turn == self._turn:
-                    self._place = Place(start.epoch, steps.places(step).stop)
-                    self._resuming = False
-                yield batch
+        self._position.is_unfinished = True
+        return self._pass()
 
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each column of ids that it serves, the rows that its embedding table needs."""
         return self._pieces.vocab_sizes()
 
+    @property
+    def sampler(self) -> EpochSampler:
+        """Through its `set_epoch`, Lightning moves on from an epoch that it has cut short."""
+        return EpochSampler(self._position)
+
     def set_epoch(self, epoch: int) -> None:
         """Picks the next pass's epoch. A state just loaded for that epoch keeps its place."""
-        epoch = whole_number("epoch", epoch, least=0)
-        keep = self._resuming and epoch == self._place.epoch
-        self._move(self._place if keep else Place(epoch), resuming=keep)
+        self._position.set_epoch(whole_number("epoch", epoch, least=0))
+
+    def batch_at(self, step: int, *, epoch: int | None = None) -> Any:
+        """This rank's batch at that step of an epoch, by default the current. It moves nothing."""
+        step = whole_number("step", step, least=0)
+        epoch = whole_number("epoch", self._position.place.epoch if epoch is None else epoch, 0)
+        feed = self._feed(Place(epoch))
+        if step >= len(feed):
+            raise UsageError(
+                f"there is no step {step:,}: an epoch has {counted(len(feed), 'step')}, from 0.\n"
+                "Name a later epoch with epoch=."
+            )
+        return feed.batch(step)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over: plain JSON, and the same on every rank."""
-        if self._shared and self._shared.taken:
+        if self._shared and self._shared.is_taken(self._ranks.rank):
             warn(
                 "this state leaves out the batches that DataLoader's workers have made since "
-                "set_epoch.\nTo resume within an epoch, iterate the Loader itself. Between epochs, "
-                "call set_epoch with the next one before state_dict."
+                "set_epoch.\nTo resume within an epoch, iterate the Loader itself, or use "
+                "torchdata's StatefulDataLoader. Between epochs, call set_epoch with the next one "
+                "before state_dict."
             )
-        return state.save(self._place, self._order, self._fingerprint)
+        self._ranks.look_up()
+        order = self._position.order or self._order(self._ordering)
+        return state.save(self._position.place, order, self._fingerprint)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next pass goes on from the state's next row, with its seed, lanes and window."""
-        place, order = state.load(state_dict, self._shuffle, self._fingerprint)
-        self._steps(place)
-        settings.lanes_of(order.lanes, 1, self._pieces.together)
-        self._seed, self._lanes, self._window = order.seed, order.lanes, order.window
-        self._move(place, resuming=True)
+        place, self._ordering = self._checked(state_dict)
+        self._position.move(place, is_loaded=True)
 
-    def to_iterable(self) -> "IterableDataset[Any]":
+    def to_iterable(self) -> "Batches":
         """For `DataLoader(batch_size=None)`. With workers, call `set_epoch` before each pass.
 
         It is already sharded: do not let Accelerate or a Trainer shard it again.
         """
-        from feedmill.loader.iterable import Batches, SharedStart
+        from feedmill.loader.iterable import Batches
+        from feedmill.loader.shared_start import SharedStart
 
         self._warn_once()
         if self._shared is None:
             self._shared = SharedStart()
-            self._shared.post(self._start(), self._order)
-        return Batches(self)
+            self._position.on_move = self._post
+            self._post()
+        return Batches(self, self._shared)
 
-    @property
-    def _order(self) -> Order:
-        window = settings.window_rows(self._window, self._pieces)
-        return Order(self._shuffle, self._seed, self._lanes, window)
+    def to_keras(self) -> Any:
+        """A `keras.utils.PyDataset`, for `fit`, `evaluate` and `predict` on any back end."""
+        from feedmill.loader.for_keras import KerasBatches
+
+        return KerasBatches(self)
 
     @once
     def _fingerprint(self) -> state.Fingerprint:
         return state.Fingerprint.of(self._pieces)
 
-    def _start(self) -> Place:
-        return self._place if self._resuming else Place(self._place.epoch)
+    def _length(self) -> int:
+        steps = self._delivery.steps(self._pieces, 0, self._ranks.world_size)
+        return steps.of_rank(self._ranks.rank)
 
-    def _steps(self, start: Place) -> Steps:
-        how, rows, together = self._delivery, self._pieces.rows, self._pieces.together
-        return Steps(start.row, rows, how.batch_size, how.world_size, how.drop_last, together)
+    def _order(self, ordering: Ordering) -> Order:
+        return ordering.order(self._pieces, self._ranks.world_size)
 
-    def _move(self, place: Place, *, resuming: bool = False) -> None:
-        self._place, self._resuming = place, resuming
-        self._turn += 1
-        if self._shared:
-            self._shared.post(self._start(), self._order)
+    def _checked(self, state_dict: Mapping[str, Any]) -> tuple[Place, Ordering]:
+        place, order = state.load(state_dict, self._ordering.shuffle, self._fingerprint)
+        self._ranks.look_up()
+        self._delivery.steps(self._pieces, place.row, self._ranks.world_size)
+        settings.check_lanes(order.lanes, self._pieces.together)
+        return place, Ordering(**vars(order))
+
+    def _feed(self, start: Place, ordering: Ordering | None = None) -> Feed:
+        ranks, how = self._ranks, self._delivery
+        ranks.start_pass()
+        ranks.note_length(self._length(), is_taken=False)
+        order = self._order(ordering or self._ordering)
+        for_jax = self._for_jax if how.framework == "numpy" else None
+        return Feed(self._pieces, order, start, ranks.rank, ranks.world_size, how, for_jax)
+
+    def _pass(self, adapt: Callable[[Feed], Feed] | None = None) -> Generator[Any, None, None]:
+        feed = self._feed(self._position.start)
+        self._warn_once()
+        yield from self._position.tracking(adapt(feed) if adapt else feed)
+
+    def _post(self) -> None:
+        assert self._shared is not None
+        # The lanes stay open, since a worker may know the world size before this process asks.
+        ordering = self._ordering._replace(window=self._order(self._ordering).window)
+        self._ranks.look_up()
+        self._shared.post(self._ranks.rank, self._position.start, ordering)
 
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True
-            settings.warn_of_poor_shuffle(self._order, self._pieces)
-
-    def _share(self, worker: int, workers: int) -> Generator[Any, None, None]:
-        """One DataLoader worker's steps of the pass."""
-        assert self._shared is not None
-        if self._delivery.device is not None:
-            raise UsageError(
-                "device cannot be used in a DataLoader's workers.\n"
-                "Iterate the Loader itself, or give the DataLoader pin_memory=True."
-            )
-        start, order = self._shared.take()
-        steps = self._steps(start)
-        places = map(steps.places, range(worker, len(steps), workers))
-        threads = self._delivery.workers or ranks.default_workers(workers)
-        delivery = replace(self._delivery, workers=threads)
-        return feed(self._pieces, order, start.epoch, places, delivery)
+            settings.warn_of_poor_shuffle(self._order(self._ordering), self._pieces)

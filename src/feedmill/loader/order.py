@@ -84,6 +84,7 @@ class Steps:
     """Cuts the places from `start` up to `total` into steps.
 
     The last two, where they share their rows, are cut at a multiple of `together` if they can be.
+    Unless they are `even`, the last one is just what is left, and may have no row for some ranks.
     """
 
     def __init__(
@@ -94,13 +95,15 @@ class Steps:
         world_size: int,
         drop_last: bool,
         together: int = 1,
+        even: bool = True,
     ) -> None:
         self._start = start
+        self._world_size = world_size
         self._size = size = batch_size * world_size
         self._full, rest = divmod(total - start, size)
         if drop_last or not rest:
             last = []
-        elif 2 * rest >= size or not self._full:
+        elif 2 * rest >= size or not self._full or not even:
             last = [rest]
         else:
             self._full -= 1
@@ -108,16 +111,22 @@ class Steps:
             rounded = -(-half // together) * together
             first = rounded if rounded <= min(size, size + rest - world_size) else half
             last = [first, size + rest - first]
-        if last and last[-1] < world_size:
+        if even and last and last[-1] < world_size:
             raise UsageError(
                 f"{total - start:,} rows cannot give each of {world_size:,} ranks the same number "
                 f"of batches of at most {batch_size:,}, with none empty.\n"
-                f"Pass drop_last=True to leave out the last {rest:,}."
+                f"Pass drop_last=True to leave out the last {rest:,}, or for evaluation, "
+                "even=False to let the ranks differ by a step."
             )
         self._last = last
 
     def __len__(self) -> int:
         return self._full + len(self._last)
+
+    def of_rank(self, rank: int) -> int:
+        """How many have rows for this rank."""
+        is_short = self._last and (rank - self._start) % self._world_size >= self._last[-1]
+        return len(self) - bool(is_short)
 
     def places(self, step: int) -> range:
         start = self._start + min(step, self._full) * self._size

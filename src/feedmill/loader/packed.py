@@ -22,7 +22,7 @@ def check_arguments(schema: pa.Schema, layout: BatchLayout, padded: Any) -> None
             f"packed=True needs a column {quoted(INPUT_IDS)}. {nearest(INPUT_IDS, schema.names)}\n"
             "Make it with tokenize(), or rename() the column of tokens."
         )
-    if layout.label is not None or layout.keys is None or padded:
+    if layout.targets.columns or layout.keys is None or padded:
         raise UsageError(
             "packed=True gives one dict of a model's arguments, with no padding.\n"
             "Leave out label, pad, and a stack of all the columns."

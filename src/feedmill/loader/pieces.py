@@ -91,11 +91,17 @@ class Pieces:
                 yield run._replace(start=skip) if skip else run
             skip = max(0, skip - run.rows)
 
-    def warn_once(self) -> None:
-        """Of what the steps have counted, such as values that a vocabulary lacks."""
-        found, self._warnings, totals = self._warnings or {}, None, warning_counts.WarningCounts()
-        for each in list(found.values()):
+    def warn_once(self, *, is_whole: bool) -> None:
+        """Of what the steps have counted, such as values that a vocabulary lacks.
+
+        If a pass that is not whole has found nothing, a later one may still warn.
+        """
+        totals = warning_counts.WarningCounts()
+        for each in list((self._warnings or {}).values()):
             warning_counts.merge(totals, each)
+        if not is_whole and not any(count for count, _ in totals.values()):
+            return
+        self._warnings = None
         warning_counts.report(totals)
         told, self._meanings = self._told or {}, meaning.confirmed(self._meanings, totals)
         if changed := [name for name in meaning.vocab_sizes(told) if name not in self._meanings]:

@@ -1,22 +1,24 @@
 """The Loader's arguments, checked once, and the window that follows from them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedmill.columns import names
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, nearest, quoted, shown, warn
 from feedmill.loader import packed
-from feedmill.loader.order import Order
+from feedmill.loader.order import Order, Steps
 from feedmill.loader.pieces import Pieces
+from feedmill.loader.transform import Transform
 from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.storage import StoreError
+from feedmill.tensors.layout import Targets
 
 WINDOW_BYTES = 512_000_000
 
@@ -34,19 +36,20 @@ class Delivery:
 
     batch_size: int
     drop_last: bool
-    rank: int
-    world_size: int
+    even: bool
     framework: str
-    transform: Callable[[Any], Any] | None
+    transform: Transform | None
     device: Any
     workers: int | None
 
     def __post_init__(self) -> None:
+        if self.drop_last and not self.even:
+            raise UsageError(
+                "even=False serves every row, and drop_last=True does not. Leave one of them out."
+            )
         if self.framework not in _FRAMEWORKS:
             hint = nearest(str(self.framework), _FRAMEWORKS)
             raise UsageError(f"there is no framework {shown(self.framework)}. {hint}")
-        if self.transform is not None and not callable(self.transform):
-            raise UsageError(f"transform takes a function of a batch, not {shown(self.transform)}.")
         if self.device is not None and self.framework != "torch":
             raise UsageError('device needs framework="torch". Leave one of them out.')
         if self.framework == "torch":
@@ -55,17 +58,33 @@ class Delivery:
 
             check_device("cpu" if self.device is None else self.device)
 
+    def steps(self, pieces: Pieces, start: int, world_size: int) -> Steps:
+        size, together = self.batch_size, pieces.together
+        return Steps(start, pieces.rows, size, world_size, self.drop_last, together, self.even)
+
+
+class Ordering(NamedTuple):
+    """An Order as it was asked for or loaded, with None for a default."""
+
+    shuffle: bool
+    seed: int
+    lanes: int | None
+    window: int | None
+
+    def order(self, pieces: Pieces, world_size: int) -> Order:
+        lanes = self.lanes or (1 if pieces.together > 1 else world_size)
+        rows = self.window or max(1, WINDOW_BYTES // pieces.row_bytes)
+        return Order(self.shuffle, self.seed, lanes, min(rows, randomness.MOST_PERMUTED))
+
 
 def optional_count(option: str, value: object, most: int | None = None) -> int | None:
     return None if value is None else whole_number(option, value, most=most)
 
 
-def open_plan(source: Any, columns: names.Names | None, label: object, is_packed: bool) -> Plan:
+def open_plan(source: Any, columns: names.Names | None, targets: Targets, is_packed: bool) -> Plan:
     """Reads just the columns that a batch needs."""
-    if not isinstance(label, str | None):
-        raise UsageError(f"label takes the name of one column, not {shown(label)}.")
     # A label may be a struct's field, in which case `columns` has to name the struct.
-    implied = (label, *packed.COLUMNS) if is_packed else (label,)
+    implied = [*targets.columns, *(packed.COLUMNS if is_packed else ())]
     columns = None if columns is None else names.flatten([columns])
     dataset = source if isinstance(source, Dataset) else _read(source, columns, implied)
     for step in dataset._plan.steps:
@@ -88,7 +107,7 @@ def open_plan(source: Any, columns: names.Names | None, label: object, is_packed
     return dataset._plan
 
 
-def _read(source: Any, columns: list[str] | None, implied: Sequence[str | None]) -> Dataset:
+def _read(source: Any, columns: list[str] | None, implied: Sequence[str]) -> Dataset:
     """Files whose other columns cannot be read, as in many of HDF5, are opened without them."""
     if not columns or hasattr(source, "__arrow_c_stream__"):
         return read(source)
@@ -102,7 +121,7 @@ def _read(source: Any, columns: list[str] | None, implied: Sequence[str | None])
         pass
     dataset = _with_schema(read(source, columns=columns))
     for name in implied:
-        if name is not None and name not in dataset.schema.names:
+        if name not in dataset.schema.names:
             with suppress(UsageError):  # There is no such column.
                 dataset = _with_schema(read(source, columns=[*columns, name]))
                 columns = [*columns, name]
@@ -115,25 +134,17 @@ def _with_schema(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def lanes_of(given: int | None, world_size: int, packed_ranks: int | None) -> int:
-    if packed_ranks in (None, 1):
-        return given or world_size
-    if given not in (None, 1):
+def check_lanes(given: int | None, packed_ranks: int | None) -> None:
+    if packed_ranks not in (None, 1) and given not in (None, 1):
         raise UsageError(
             f"this dataset was packed for {packed_ranks:,} ranks, and {given:,} lanes would part "
             "the packs that were balanced together.\nLeave out lanes."
         )
-    return 1
 
 
 def announce_count(pipeline: Pipeline) -> None:
     if pipeline.has_filters and pipeline.known_rows() is None:
         warn(_COUNTING.format("the filter"))
-
-
-def window_rows(given: int | None, pieces: Pieces) -> int:
-    rows = max(1, WINDOW_BYTES // pieces.row_bytes) if given is None else given
-    return min(rows, randomness.MOST_PERMUTED)
 
 
 def warn_of_poor_shuffle(order: Order, pieces: Pieces) -> None:

@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from feedmill import _native
+from feedmill.loader.dealing import Part
 from feedmill.loader.order import Share, Window
 from feedmill.loader.pieces import Decoding, LaneDecoder, Pieces
 from feedmill.runtime import parallel
@@ -31,6 +33,21 @@ class _Opening:
     started: list[Decoding] = field(default_factory=list)
 
 
+class Picking(NamedTuple):
+    """Rows of one window, for one batch."""
+
+    picks: Callable[[], Picks]
+    """For a worker to call, which then waits for the window."""
+    parts: list[Part]
+    """All of the window's."""
+
+    def pieces(self) -> set[int]:
+        """Those that the rows came from."""
+        stops = np.cumsum([part.rows for part in self.parts])
+        held = np.unique(np.searchsorted(stops, self.picks().rows, side="right"))
+        return {self.parts[index].piece for index in held}
+
+
 class Lane:
     """One pass over one lane, from its row `first`. Only the consumer's thread calls it.
 
@@ -47,15 +64,15 @@ class Lane:
         self._open: deque[tuple[Window, Callable[[], _Filled]]] = deque()
         self._reached = 0
 
-    def picks(self, share: Share) -> list[Callable[[], Picks]]:
-        """For a worker to call, which then waits for the windows. Shares must come in order."""
+    def picks(self, share: Share) -> list[Picking]:
+        """Shares must come in order."""
         rows, slots = share.rows, share.slots
-        found: list[Callable[[], Picks]] = []
+        found = []
         while rows:
             window, filled = self._window_of(rows[0])
             count = len(range(rows.start, min(rows.stop, window.stop), rows.step))
             inside = slice(rows.start - window.start, rows[count - 1] + 1 - window.start, rows.step)
-            found.append(partial(_picks, filled, inside, slots))
+            found.append(Picking(partial(_picks, filled, inside, slots), window.parts))
             rows, slots = rows[count:], slots[count:]
         self._read_ahead(window, share.rows.start)
         return found

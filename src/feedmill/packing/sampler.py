@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from math import lcm
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from feedmill.packing.plan import PackNumbers, Plan
 from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import flag, whole_number
-from feedmill.runtime.ranks import rank_and_world
+from feedmill.runtime.ranks import Ranks
+from feedmill.runtime.repeats import PEEK, Starts
 
 _TRIES = 3
 
@@ -43,36 +45,46 @@ class PackSampler:
         oversize: str = "error",
         drop_last: bool = False,
     ) -> None:
-        rank, world_size = rank_and_world(rank, world_size)
-        self._world_size = whole_number("world_size", world_size, most=MOST)
-        self._sp = whole_number("sp", sp)
-        if world_size % self._sp:
-            raise UsageError(f"sp is {sp:,}, which does not divide the world size, {world_size:,}.")
-        self._first_of_mine = rank - rank % self._sp
+        self._ranks = Ranks(rank, world_size)
+        self._sp = whole_number("sp", sp, most=MOST)
         self._samples = Samples.check(sizes, capacity, oversize)
         self._drop_last = flag("drop_last", drop_last)
-        self._set_seed(whole_number("seed", seed, least=0))
+        self._seed = whole_number("seed", seed, least=0)
+        self._digest = _digest(self._samples)
         # Each is an epoch and a step: where the next pass starts, where the latest one started,
         # and how far that has come.
         self._next = self._start = self._reached = (0, 0)
         self._latest_pass: object = None
-        if short := self._packs % world_size:
-            self._warn_of_short_step(short)
+        self._starts = Starts()
+        # What the packs are balanced for, which a state may say before the ranks are known.
+        self._world_size = 0
+        self._is_loaded = False
+        self._follow_ranks()
 
     def __len__(self) -> int:
         """The steps of a whole epoch."""
-        steps, short = divmod(self._packs, self._world_size)
-        return steps + (self._first_of_mine < short and not self._drop_last)
+        self._follow_ranks()
+        self._ranks.note_length(self._steps, is_taken=True)
+        return self._steps
 
     def __iter__(self) -> Iterator[list[int]]:
+        self._ranks.start_pass()
+        self._follow_ranks(is_final=True)
+        self._ranks.note_length(steps := self._steps, is_taken=False)
+        world_size, first_of_mine, self._is_loaded = self._world_size, self._first_of_mine, False
         this_pass = self._latest_pass = object()
         epoch, first = self._start = self._reached = self._next
         self._next = (epoch, 0)
         packs = self._plan_of(epoch)
-        for step in range(first, len(self)):
+        for step in range(first, steps):
+            if step == PEEK and not first:
+                self._starts = self._starts.again(epoch)
+                self._starts.warn()
             if self._latest_pass is this_pass:
                 self._reached = (epoch, step + 1)
-            mine = step * self._world_size + self._first_of_mine
+                # With the last pack, since Lightning asks for nothing after it.
+                self._next = (epoch + (step == steps - 1), 0)
+            mine = step * world_size + first_of_mine
             yield [sample for each in packs[mine : mine + self._sp] for sample in each]
         if self._latest_pass is this_pass:
             self._next = self._reached = (epoch + 1, 0)
@@ -88,18 +100,21 @@ class PackSampler:
         A DataLoader with workers draws batches ahead of the training loop. With one, pass
         `consumed`: how many batches the loop has had from the current pass.
         """
+        self._follow_ranks()
         epoch, step = self._reached
         if consumed is not None:
             epoch, first = self._start
-            drawn = (step if epoch == self._reached[0] else len(self)) - first
+            drawn = (step if epoch == self._reached[0] else self._steps) - first
             step = first + whole_number("consumed", consumed, least=0, most=max(0, drawn))
         place = {"seed": self._seed, "epoch": epoch, "step": step}
         return {**_versions(), **place, "world_size": self._world_size, "data": self._digest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from the state's step, and with its seed."""
+        self._follow_ranks()
         try:
             self._check(state)
+            world_size = whole_number("the state's world_size", state["world_size"], most=MOST)
             seed, epoch, step = (
                 whole_number(f"the state's {name}", state[name], least=0)
                 for name in ("seed", "epoch", "step")
@@ -108,29 +123,45 @@ class PackSampler:
             raise UsageError(
                 f"{shown(state)} is not a PackSampler's state. Pass what state_dict() returned."
             ) from None
-        if seed != self._seed:
-            self._set_seed(seed)
+        self._plan_for(seed, world_size)
         whole_number("the state's step", step, least=0, most=-(-self._packs // self._world_size))
         self._go_to(epoch, step)
 
+    @property
+    def _first_of_mine(self) -> int:
+        return self._ranks.rank - self._ranks.rank % self._sp
+
+    @property
+    def _steps(self) -> int:
+        steps, short = divmod(self._packs, self._world_size)
+        return steps + (self._first_of_mine < short and not self._drop_last)
+
+    def _follow_ranks(self, *, is_final: bool = False) -> None:
+        """Plans again if the world size has changed. Until it is known, any that could be does."""
+        self._ranks.look_up()
+        size = whole_number("world_size", self._ranks.world_size, most=MOST)
+        if not (is_final or self._ranks.is_known):
+            size = self._world_size or lcm(size, self._sp)
+        if size % self._sp:
+            raise UsageError(f"sp is {self._sp:,}, which does not divide the world size, {size:,}.")
+        if self._is_loaded and size != self._world_size:
+            raise _refused(_other_world(self._world_size, size))
+        self._plan_for(self._seed, size)
+
     def _go_to(self, epoch: int, step: int) -> None:
         self._next = self._start = self._reached = (epoch, step)
-        self._latest_pass = None
+        self._latest_pass, self._is_loaded = None, step > 0
 
-    def _set_seed(self, seed: int) -> None:
-        self._seed = seed
+    def _plan_for(self, seed: int, world_size: int) -> None:
+        if (seed, world_size) == (self._seed, self._world_size):
+            return
+        is_new_world = world_size != self._world_size
+        self._seed, self._world_size = seed, world_size
         pack_of = self._each_alone()
         plan = Plan(self._samples, self._world_size, seed, previous_packs=pack_of)
         self._planned, self._packs = _Epoch(0, plan, pack_of), len(plan)
-        digest = hashlib.blake2b(repr(self._samples.given).encode(), digest_size=8)
-        for (_, most), row in sorted(
-            zip(self._samples.capacity.items(), self._samples.sizes, strict=True),
-            key=lambda resource: resource[0],
-        ):
-            digest.update(most.to_bytes(4, "little") + row.astype("<i4").tobytes())
-        if self._samples.numbers is not None:
-            digest.update(self._samples.numbers.astype("<i8").tobytes())
-        self._digest = digest.hexdigest()
+        if is_new_world and (short := self._packs % world_size):
+            self._warn_of_short_step(short)
 
     def _plan_of(self, epoch: int) -> Plan:
         if epoch != self._planned.number:
@@ -167,16 +198,13 @@ class PackSampler:
         if (saved := {name: state[name] for name in _versions()}) != _versions():
             problem = f"by another version of the packer: {saved}, not {_versions()}"
             problem += ". Upgrade Feedmill"
-        elif state["world_size"] != self._world_size:
-            problem = (
-                f"for a world size of {shown(state['world_size'])}, and packs are balanced "
-                f"for one of {self._world_size:,} here"
-            )
+        elif self._ranks.is_known and state["world_size"] != self._world_size:
+            problem = _other_world(state["world_size"], self._world_size)
         elif state["data"] != self._digest:
             problem = "for other sizes, or another capacity or oversize"
         else:
             return
-        raise FeedmillError(f"this state was made {problem}.\n{START_AFRESH}")
+        raise _refused(problem)
 
     def _warn_of_short_step(self, short: int) -> None:
         cause = (
@@ -190,6 +218,24 @@ class PackSampler:
                 f"Pass drop_last=True to leave out {short:,} of the samples each epoch, "
                 "or train under DistributedDataParallel.join()."
             )
+
+
+def _digest(samples: Samples) -> str:
+    digest = hashlib.blake2b(repr(samples.given).encode(), digest_size=8)
+    resources = zip(samples.capacity.items(), samples.sizes, strict=True)
+    for (_, most), row in sorted(resources, key=lambda resource: resource[0]):
+        digest.update(most.to_bytes(4, "little") + row.astype("<i4").tobytes())
+    if samples.numbers is not None:
+        digest.update(samples.numbers.astype("<i8").tobytes())
+    return digest.hexdigest()
+
+
+def _other_world(saved: object, here: int) -> str:
+    return f"for a world size of {shown(saved)}, and packs are balanced for one of {here:,} here"
+
+
+def _refused(problem: str) -> FeedmillError:
+    return FeedmillError(f"this state was made {problem}.\n{START_AFRESH}")
 
 
 def _versions() -> dict[str, int]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.tensors import forms, numbers
-from feedmill.tensors.layout import WHOLE, BatchLayout, flattened
+from feedmill.tensors.layout import BatchLayout, flattened
 from feedmill.tensors.numbers import DType
 from feedmill.tensors.slabs import allocate
 
@@ -106,8 +106,7 @@ class BlockPacker:
                 found[group.key] = values.reshape(count, len(group.columns))
         for name, form in layout.forms.items():
             found[name] = form.join(buffers, count)
-        features = found[WHOLE] if layout.keys is None else {key: found[key] for key in layout.keys}
-        return features if layout.label is None else (features, found[layout.label])
+        return layout.arranged(found)
 
     def _index(self, name: str, dtype: DType) -> int:
         schema = self.layout.schema

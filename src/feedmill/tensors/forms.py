@@ -5,18 +5,20 @@ one run. Fetching rows is then the same copy of runs for every type, and `join` 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import invalid, nested
+from feedmill.columns import invalid, nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted, shown
+from feedmill.runtime import warning_counts
 from feedmill.tensors import numbers
 from feedmill.tensors.numbers import Array, DType
+from feedmill.tensors.pad import Pad
 from feedmill.tensors.ragged import Ragged
 
 Form: TypeAlias = "_Number | _Bytes | _Fixed | _List"
@@ -24,8 +26,7 @@ RaggedBuffer = tuple[Array, Offsets]
 """A flat array, and where each row's run starts in its bytes."""
 
 
-def form_of(column: str, kind: pa.DataType, pad: Any = None) -> Form:
-    """Lists are padded with `pad`, unless it is None."""
+def form_of(column: str, kind: pa.DataType, pad: Pad | None = None) -> Form:
     form = _form(column, kind, pad)
     if pad is not None and not _has_list(form):
         raise UsageError(
@@ -39,23 +40,38 @@ def split(form: Form, array: pa.Array) -> list[RaggedBuffer]:
     return list(form.split(array, np.arange(len(array) + 1, dtype=np.int64)))
 
 
-def _form(column: str, kind: pa.DataType, pad: Any) -> Form:
+def widened(form: Form, values: Any, axis: int = 1) -> Any:
+    """A batch of the column, with one more pad wherever its width may differ between batches."""
+    if isinstance(form, _Fixed):
+        return widened(form.items, values, axis + len(form.shape))
+    if not isinstance(form, _List) or form.pad is None:
+        return values
+    if form.pad.length is None:
+        edge = np.full((*values.shape[:axis], 1, *values.shape[axis + 1 :]), form.pad.value)
+        parts = (edge, values) if form.pad.side == "left" else (values, edge)
+        values = np.concatenate(parts, axis, dtype=values.dtype, casting="unsafe")
+    return widened(form.items, values, axis + 1)
+
+
+def _form(column: str, kind: pa.DataType, pad: Pad | None) -> Form:
     inner = nested.unwrapped_type(kind)
     if (dtype := numbers.dtype_of(kind)) is not None:
         if pad is not None:
-            _check_pad(column, dtype, pad)
+            _check_pad(column, dtype, pad.value)
         return _Number(column, dtype)
     if nested.is_text(inner) or nested.is_binary(inner):
         if pad is not None:
             raise UsageError(f"column {quoted(column)} holds strings. Leave it out of pad.")
         return _Bytes(column, pa.large_string() if nested.is_text(inner) else pa.large_binary())
     if nested.is_list(inner):
+        if not pa.types.is_fixed_size_list(inner):
+            # The length is the outermost list's.
+            within = pad and replace(pad, length=None, cut=None)
+            return _List(column, _form(column, inner.value_type, within), pad)
         items = _form(column, inner.value_type, pad)
         if isinstance(kind, pa.FixedShapeTensorType):
             return _Fixed(column, items, tuple(kind.shape), tuple(kind.permutation or ()))
-        if pa.types.is_fixed_size_list(inner):
-            return _Fixed(column, items, (inner.list_size,))
-        return _List(column, items, pad)
+        return _Fixed(column, items, (inner.list_size,))
     remedy = how_to_set("cast", column, "float64") if pa.types.is_decimal(inner) else "map()"
     raise UsageError(
         f"column {quoted(column)} holds {kind}, which no tensor can.\n"
@@ -170,7 +186,7 @@ class _Fixed:
 class _List:
     column: str
     items: Form
-    pad: Any
+    pad: Pad | None
 
     @property
     def buffer_count(self) -> int:
@@ -180,6 +196,8 @@ class _List:
         array = nested.unwrapped(array)
         numbers.refuse_nulls(array, self.column)
         offsets, items = nested.list_parts(array)
+        if self.pad and self.pad.length:
+            offsets, items = self._fitted(offsets, items, self.pad.length, self.pad.cut)
         yield _ragged(np.diff(offsets), rows)
         yield from _split_items(self.items, items, offsets, rows)
 
@@ -189,7 +207,32 @@ class _List:
         items = self.items.join(buffers, int(offsets[-1]))
         if self.pad is None:
             return Ragged(items, offsets)
-        longest = int(lengths.max(initial=0))
-        padded = np.full((count, longest, *items.shape[1:]), self.pad, items.dtype)
-        padded[np.arange(longest) < lengths[:, None]] = items
+        width = self.pad.length or int(lengths.max(initial=0))
+        padded = np.full((count, width, *items.shape[1:]), self.pad.value, items.dtype)
+        from_edge = np.arange(width)[:: -1 if self.pad.side == "left" else 1]
+        padded[from_edge < lengths[:, None]] = items
         return padded
+
+    def _fitted(
+        self, offsets: Offsets, items: pa.Array, most: int, cut: str | None
+    ) -> tuple[Offsets, pa.Array]:
+        """Lists are cut before the shuffle, while a row can be named, and take less of a window."""
+        lengths, column = np.diff(offsets), quoted(self.column)
+        is_long = lengths > most
+        if cut is not None:
+            message = f"column {column}: {{count}} of its lists ({{share}}) were cut to {most:,}."
+            warning_counts.add(message, int(is_long.sum()), len(lengths))
+        if not is_long.any():
+            return offsets, items
+        if cut is None:
+            row = int(is_long.argmax())
+            raise RowError(
+                row,
+                f"column {column} has a list of {lengths[row]:,} items, and Pad's length is "
+                f'{most:,}.\nRaise the length, or add cut="left" or cut="right": the end that '
+                "loses items.",
+            )
+        lengths = np.minimum(lengths, most)
+        kept = nested.offsets_of(lengths)
+        shifts = offsets[1:] - kept[1:] if cut == "left" else offsets[:-1] - kept[:-1]
+        return kept, picking.take(items, np.arange(kept[-1]) + np.repeat(shifts, lengths))

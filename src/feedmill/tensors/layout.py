@@ -1,4 +1,4 @@
-"""Which columns make up a batch, and in what shape: `label`, `stack` and `pad`, checked once."""
+"""Which columns make up a batch, and in what shape: `label`, `weight`, `stack` and `pad`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from feedmill.runtime.arguments import by_column
 from feedmill.tensors import numbers
 from feedmill.tensors.forms import Form, form_of
 from feedmill.tensors.numbers import DType
+from feedmill.tensors.pad import Pad
 
 WHOLE = ""
 """The key of the matrix that stands for all the features."""
@@ -30,6 +31,41 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Targets:
+    """The columns that come after a batch's features."""
+
+    label: str | tuple[str, ...] | None = None
+    """Several make a dict."""
+    weight: str | None = None
+
+    @classmethod
+    def of(cls, label: object, weight: object) -> "Targets":
+        if isinstance(label, list | tuple) and label:
+            label = tuple(names.flatten(label))
+        elif not isinstance(label, str | None):
+            raise UsageError(f"label takes a column's name or a list of them, not {shown(label)}.")
+        if not isinstance(weight, str | None):
+            raise UsageError(f"weight takes the name of one column, not {shown(weight)}.")
+        if weight is not None and label is None:
+            raise UsageError(
+                "weight needs a label, since a batch is then (features, label, weight).\n"
+                "Name one, or leave weight out and take its column from the features."
+            )
+        targets = cls(label, weight)
+        if repeated := names.repeated(targets.columns):
+            raise UsageError(f"{repeated} comes twice in label and weight. Name it once.")
+        return targets
+
+    @property
+    def columns(self) -> list[str]:
+        labels = self.label if isinstance(self.label, tuple) else (self.label,)
+        return [name for name in (*labels, self.weight) if name is not None]
+
+
+_NO_TARGETS = Targets()
+
+
+@dataclass(frozen=True)
 class BatchLayout:
     schema: pa.Schema
     """Of the columns, with structs flattened."""
@@ -38,25 +74,35 @@ class BatchLayout:
     """The columns that are in no group."""
     keys: Sequence[str] | None
     """Of the features' dict. None where they are one matrix."""
-    label: str | None
+    targets: Targets
+
+    def arranged(self, found: Mapping[str, Any]) -> Any:
+        """A batch, from its arrays by key."""
+        features = found[WHOLE] if self.keys is None else {key: found[key] for key in self.keys}
+        label, weight = self.targets.label, self.targets.weight
+        if label is None:
+            return features
+        labels = found[label] if isinstance(label, str) else {name: found[name] for name in label}
+        return (features, labels) if weight is None else (features, labels, found[weight])
 
 
 def lay_out(
-    schema: pa.Schema, *, label: str | None = None, stack: Any = None, pad: Any = None
+    schema: pa.Schema, *, targets: Targets = _NO_TARGETS, stack: Any = None, pad: Any = None
 ) -> BatchLayout:
     given, schema = schema, pa.schema(_flat_fields(list(schema)))
     if len(given) and not len(schema):
         raise UsageError("the columns are structs with no fields. Name one that holds values.")
     if repeated := names.repeated(schema.names):
         raise UsageError(f"a struct's field and a column are both named {repeated}. Rename one.")
-    if label is not None and label not in schema.names:
-        raise names.missing(label, schema.names)
-    features = [name for name in schema.names if name != label]
+    apart = targets.columns
+    for name in apart:
+        names.require(name, schema.names)
+    features = [name for name in schema.names if name not in apart]
     groups = _stacks(schema, features, stack)
     stacked = {name for group in groups for name in group.columns}
     loose = [name for name in features if name not in stacked]
     keys = [group.key or WHOLE for group in groups] + loose
-    if repeated := names.repeated(keys + [label] * (label is not None)):
+    if repeated := names.repeated(keys + apart):
         raise UsageError(
             f"{repeated} names both a matrix in stack and a column. Rename the matrix."
         )
@@ -64,7 +110,7 @@ def lay_out(
     pads = _pads(pad, schema.names, stacked)
     by_dtype: dict[DType, list[str]] = {}
     forms = {}
-    for name in loose + [label] * (label is not None):
+    for name in loose + apart:
         kind = schema.field(name).type
         dtype = numbers.dtype_of(kind)
         if dtype is None or dtype == np.float16 or name in pads:
@@ -73,7 +119,7 @@ def lay_out(
             by_dtype.setdefault(dtype, []).append(name)
     groups += [Group(tuple(columns), dtype) for dtype, columns in by_dtype.items()]
     is_whole = stack is not None and not isinstance(stack, Mapping)
-    return BatchLayout(schema, groups, forms, None if is_whole else keys, label)
+    return BatchLayout(schema, groups, forms, None if is_whole else keys, targets)
 
 
 def flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -136,8 +182,9 @@ def _stack(schema: pa.Schema, columns: list[str], dtype: Any, key: str) -> Group
     return Group(tuple(columns), numbers.parse_dtype(dtype), key)
 
 
-def _pads(pad: Any, columns: list[str], stacked: set[str]) -> dict[str, Any]:
-    pads = per_column("pad", {} if pad is None else pad, columns)
-    if unfit := [name for name, value in pads.items() if value is None or name in stacked]:
+def _pads(pad: Any, columns: list[str], stacked: set[str]) -> dict[str, Pad]:
+    given = per_column("pad", {} if pad is None else pad, columns)
+    pads = {name: how if isinstance(how, Pad) else Pad(how) for name, how in given.items()}
+    if unfit := [name for name, how in pads.items() if how.value is None or name in stacked]:
         raise UsageError(f"pad takes a list column and a number, and {listed(unfit)} is not that.")
     return pads

@@ -1,0 +1,182 @@
+"""A Loader as Keras 3's PyDataset. Imports keras."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedmill.errors import FeedmillError, UsageError, quoted
+from feedmill.loader.feed import Feed
+from feedmill.loader.state import Place
+from feedmill.tensors import forms
+from feedmill.tensors.layout import WHOLE
+from feedmill.tensors.ragged import Ragged
+
+try:
+    import keras
+except ImportError as error:
+    raise FeedmillError(
+        f"to_keras needs Keras 3 and a back end, which cannot be imported ({error}).\n"
+        "Install them with: pip install keras jax, and set KERAS_BACKEND=jax."
+    ) from error
+
+if TYPE_CHECKING:
+    from feedmill.loader.loader import Loader
+
+
+@dataclass
+class _Walk:
+    """One of Keras's iterators, which asks for each index once."""
+
+    start: Place
+    batches: Generator[Any, None, None]
+    left: int
+    turn: int = 0
+    """The position's, after its latest batch."""
+    asked: set[int] = field(default_factory=set)
+
+
+class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
+    """In `fit`, Keras shuffles the indices, and to follow them would decode a window for each.
+
+    So its iterators get the Loader's next batch, whichever index they name. Each starts by reading
+    `num_batches` in an epoch that has begun, and with `steps_per_epoch` it lasts for several.
+    Whoever else names an index gets that step's batch, and moves nothing.
+    """
+
+    def __init__(self, loader: "Loader") -> None:
+        super().__init__()
+        self._loader = loader
+        self._walk: _Walk | None = None
+        self._has_just_begun = False
+        self._is_new_walk = False
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        with closing(self._loader._pass(partial(_adapted, self._loader))) as batches:
+            yield from map(_for_keras, batches)
+
+    def __getitem__(self, index: int) -> Any:
+        if self._is_new_walk:
+            self._start_walk()
+        self._has_just_begun = self._is_new_walk = False
+        walk = self._walk
+        if walk is None or not walk.left or index in walk.asked:
+            return self._at(index)
+        batch = next(walk.batches)
+        walk.asked.add(index)
+        walk.left -= 1
+        walk.turn = self._loader._position.turn
+        if not walk.left:
+            walk.batches.close()
+        return _for_keras(batch)
+
+    @property
+    def num_batches(self) -> int:
+        self._is_new_walk = self._has_just_begun
+        return len(self)
+
+    def on_epoch_begin(self) -> None:
+        if self.workers > 1 or self.use_multiprocessing:
+            raise UsageError(
+                "Keras's workers would repeat a Loader's batches.\n"
+                "Leave workers and use_multiprocessing as they are: the Loader has its own threads."
+            )
+        spread = keras.distribution.distribution()
+        if (
+            getattr(spread, "auto_shard_dataset", False)
+            and getattr(spread, "num_data_shards", 1) > 1
+        ):
+            raise UsageError(
+                "Keras would share out the Loader's batches itself, and rows would be lost.\nSet "
+                "the distribution's auto_shard_dataset=False, and the Loader's rank and world_size."
+            )
+        self._has_just_begun = True
+
+    def on_epoch_end(self) -> None:
+        self._has_just_begun = self._is_new_walk = False
+
+    def _start_walk(self) -> None:
+        position, last = self._loader._position, self._walk
+        if last:
+            last.batches.close()
+            if last.turn == position.turn:
+                # Keras peeks before it trains, which must not use up a loaded place.
+                place = last.start if last.left else position.place
+                position.move(place, is_loaded=place.row > 0)
+        self._walk = _Walk(position.start, _endless(self._loader), len(self))
+
+    def _at(self, index: int) -> Any:
+        loader = self._loader
+        feed = _adapted(loader, loader._feed(Place(loader._position.place.epoch)))
+        batch = feed.batch(range(len(feed))[index])
+        if index == 1 and keras.backend.backend() == "tensorflow" and not feed.delivery.transform:
+            # Keras fixes any width in which batches 0 and 1 agree, and then refuses the others.
+            batch = _widened(batch, feed)
+        return _for_keras(batch)
+
+
+def _endless(loader: "Loader") -> Generator[Any, None, None]:
+    """Keras's epochs are all of one length, so a resumed one runs on into the Loader's next."""
+    while True:
+        yield from loader._pass(partial(_adapted, loader))
+
+
+def _adapted(loader: "Loader", feed: Feed) -> Feed:
+    how = feed.delivery
+    if how.transform is None and how.device is None:
+        how = replace(how, framework="numpy")
+    for_jax = loader._for_jax if keras.backend.backend() == "jax" else None
+    return replace(feed, delivery=how, for_jax=for_jax)
+
+
+def _widened(batch: Any, feed: Feed) -> Any:
+    layout = feed.pieces.packer.layout
+    if feed.pieces.is_packed or feed.delivery.framework != "numpy":
+        return batch
+    keys = layout.arranged(
+        {key: key for key in (WHOLE, *(layout.keys or ()), *layout.targets.columns)}
+    )
+
+    def widen(key: str, values: Any) -> Any:
+        return forms.widened(layout.forms[key], values) if key in layout.forms else values
+
+    return keras.tree.map_structure_up_to(keys, widen, keys, batch)
+
+
+def _for_keras(batch: Any) -> Any:
+    batch = _converted(batch, "")
+    return batch if isinstance(batch, dict | tuple | list) else (batch,)
+
+
+def _converted(value: Any, key: str) -> Any:
+    """Keras would take a Ragged's parts, and each string of a list, as inputs of their own."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, Mapping):
+        return {name: _converted(each, name) for name, each in value.items()}
+    if isinstance(value, Ragged):
+        tf = _tensorflow(key, "lists", f"pad={{{quoted(key)}: fm.Pad(0, length=N)}}")
+        return tf.RaggedTensor.from_row_splits(_converted(value.values, key), value.offsets)
+    if isinstance(value, list) and all(isinstance(each, str | bytes) for each in value):
+        tf = _tensorflow(key, "strings", "hash() or vocab()")
+        return tf.constant(value, tf.string)
+    if type(value) in (tuple, list):
+        return type(value)(_converted(each, key) for each in value)
+    return value
+
+
+def _tensorflow(key: str, what: str, remedy: str) -> Any:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        named = f"column {quoted(key)}" if key else "the batch"
+        raise UsageError(
+            f"{named} holds {what}, which Keras cannot take on {backend}.\n"
+            f"Use {remedy}, or leave it out with columns=."
+        )
+    return import_module("tensorflow")

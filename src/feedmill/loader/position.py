@@ -1,0 +1,91 @@
+"""Where a Loader stands, and the rules by which that moves."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+from feedmill.loader.feed import Feed
+from feedmill.loader.order import Order
+from feedmill.loader.state import Place
+from feedmill.runtime.arguments import whole_number
+from feedmill.runtime.repeats import PEEK, Starts
+
+
+class Position:
+    def __init__(self) -> None:
+        self.place = Place()
+        """After the last batch handed over."""
+        self.order: Order | None = None
+        """That of the pass which reached the place, if one did and has rows left."""
+        self.end: Place | None = None
+        """That of a pass which has handed over its last batch, and is yet to say so."""
+        self.turn = 0
+        """Only the newest pass may move the place, and none after set_epoch or a loaded state."""
+        self.is_unfinished = False
+        self.on_move: Callable[[], None] | None = None
+        self._is_loaded = False
+        self._starts = Starts()
+        self._trainers_epoch: int | None = None
+
+    @property
+    def start(self) -> Place:
+        """That of the next pass."""
+        return self.place if self._is_loaded else Place(self.place.epoch)
+
+    def move(self, place: Place, *, is_loaded: bool = False) -> None:
+        self.place, self._is_loaded = place, is_loaded
+        self.order, self.end, self.is_unfinished = None, None, False
+        self.turn += 1
+        if self.on_move:
+            self.on_move()
+
+    def restart(self) -> None:
+        """Goes back to where the next pass starts."""
+        self.move(self.start, is_loaded=self._is_loaded)
+        self.is_unfinished = True
+
+    def set_epoch(self, epoch: int) -> None:
+        keep = self._is_loaded and epoch == self.place.epoch
+        self.move(self.place if keep else Place(epoch), is_loaded=keep)
+
+    def follow_trainer(self, epoch: int) -> None:
+        """A trainer counts its own epochs, which may lag behind these."""
+        before, self._trainers_epoch = self._trainers_epoch, epoch
+        if self._is_loaded or not self.is_unfinished:
+            return
+        has_moved_on = before is not None and epoch > before and self.place.row > 0
+        if (epoch := max(epoch, self.place.epoch + has_moved_on)) > self.place.epoch:
+            self.move(Place(epoch))
+
+    def tracking(self, feed: Feed) -> Generator[Any, None, None]:
+        """The batches of a feed from `start`. The place follows them."""
+        self.restart()
+        turn, (epoch, first), steps = self.turn, (feed.start.epoch, feed.start.row), len(feed)
+        if not steps:
+            self.move(Place(epoch + 1))
+            return
+        with closing(feed.batches(range(steps))) as batches:
+            for step, batch in enumerate(batches):
+                if step == PEEK and feed.order.shuffle and not first:
+                    self._starts = self._starts.again(epoch)
+                    self._starts.warn()
+                if turn == self.turn and step == steps - 1:
+                    self.move(Place(epoch + 1))
+                    turn, self.end = self.turn, Place(epoch, feed.pieces.rows)
+                elif turn == self.turn:
+                    self.place = Place(epoch, feed.steps.places(step).stop)
+                    self.order, self._is_loaded = feed.order, False
+                yield batch
+        if turn == self.turn:
+            self.end = None
+
+
+class EpochSampler:
+    """What Lightning looks for in a loader, to tell it each epoch's number."""
+
+    def __init__(self, position: Position) -> None:
+        self._position = position
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves on from a pass that was left unfinished: never back, or off a loaded place."""
+        self._position.follow_trainer(whole_number("epoch", epoch, least=0))

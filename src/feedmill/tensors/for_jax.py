@@ -1,0 +1,81 @@
+"""Finds numbers that JAX would change, as it does in silence unless it has 64-bit types."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from feedmill.errors import warn
+from feedmill.tensors.numbers import Array
+
+_NARROWED: dict[Any, Any] = {
+    np.dtype(np.int64): np.iinfo(np.int32),
+    np.dtype(np.uint64): np.iinfo(np.uint32),
+    np.dtype(np.float64): np.finfo(np.float32),
+}
+
+
+class NarrowingCheck:
+    """Workers look at the batches, and the consumer gives one warning."""
+
+    def __init__(self) -> None:
+        self._found: str | None = None
+        self._has_warned = False
+
+    def is_needed(self) -> bool:
+        jax = sys.modules.get("jax")
+        return not self._has_warned and jax is not None and not jax.config.jax_enable_x64
+
+    def checked(self, batch: Any, transform: Callable[[Any], Any] | None) -> Any:
+        """The transform's result. It may mend the values, or itself hand them to JAX."""
+        if self._found:
+            return transform(batch) if transform else batch
+        found = _first_misfit(batch)
+        if transform:
+            batch = transform(batch)
+            has_jax = any(isinstance(leaf, sys.modules["jax"].Array) for _, leaf in _leaves(batch))
+            found = (found if has_jax else None) or _first_misfit(batch)
+        self._found = self._found or found
+        return batch
+
+    def warn_once(self) -> None:
+        if self._found and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"JAX is loaded without 64-bit types, and would change {self._found}.\n"
+                "If the batches go to JAX, make ids smaller with hash(..., buckets=N) or vocab(), "
+                'or call jax.config.update("jax_enable_x64", True).'
+            )
+
+
+def _leaves(batch: Any) -> Any:
+    return sys.modules["jax"].tree_util.tree_leaves_with_path(batch, _is_strings)
+
+
+def _is_strings(node: Any) -> bool:
+    return isinstance(node, list) and bool(node) and isinstance(node[0], str | bytes)
+
+
+def _first_misfit(batch: Any) -> str | None:
+    # Columns of one type are rows of one array, so one look at that clears them all.
+    wholes: dict[int, Array] = {}
+    fits = cache(lambda key: not len(_misfits(wholes[key])))
+    for path, leaf in _leaves(batch):
+        if not isinstance(leaf, np.ndarray) or leaf.dtype not in _NARROWED:
+            continue
+        whole = leaf.base if getattr(leaf.base, "dtype", None) is leaf.dtype else leaf
+        wholes[id(whole)] = whole
+        if not fits(id(whole)) and len(values := _misfits(leaf)):
+            place, narrow = sys.modules["jax"].tree_util.keystr(path), _NARROWED[leaf.dtype].dtype
+            return f"{values[0]} in batch{place}, which does not fit {narrow}"
+    return None
+
+
+def _misfits(values: Array) -> Array:
+    limits = _NARROWED[values.dtype]
+    if not values.size or (limits.min <= values.min() and values.max() <= limits.max):
+        return values.ravel()[:0]
+    misfits: Array = values[((values < limits.min) | (values > limits.max)) & np.isfinite(values)]
+    return misfits
