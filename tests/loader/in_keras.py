@@ -1,5 +1,6 @@
 """Run by test_keras.py, once for each back end."""
 
+import gc
 from functools import partial
 from itertools import chain
 
@@ -82,6 +83,7 @@ def test_three_epochs_take_the_loaders_own_60_steps(options):
 def test_steps_per_epoch_goes_on_where_it_stopped():
     seen = fitted(load(), epochs=5, steps_per_epoch=10)
     assert list(chain(*seen)) == list(chain(*epochs(3)))[:50]
+    gc.collect()  # TensorFlow holds the unfinished pass in a cycle.
 
 
 def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
@@ -160,7 +162,15 @@ def test_a_loop_of_ones_own_gets_real_batches():
 
 
 def test_keras_may_not_share_the_batches_out_again():
+    class TwoProcesses(keras.distribution.DataParallel):
+        num_data_shards, data_shard_id = 2, 0
+
     batches = load().to_keras()
+    if BACKEND == "jax":
+        with TwoProcesses().scope(), pytest.raises(fm.FeedmillError, match="auto_shard_dataset"):
+            model()[0].fit(batches, verbose=0)
+        with TwoProcesses(auto_shard_dataset=False).scope():
+            assert fitted(load()) == epochs(1)
     batches.workers = 2
     with pytest.raises(fm.FeedmillError, match="workers would repeat"):
         model()[0].fit(batches, verbose=0)

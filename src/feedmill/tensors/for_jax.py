@@ -65,7 +65,7 @@ def _first_misfit(batch: Any) -> str | None:
     for path, leaf in _leaves(batch):
         if not isinstance(leaf, np.ndarray) or leaf.dtype not in _NARROWED:
             continue
-        whole = leaf.base if getattr(leaf.base, "dtype", None) is leaf.dtype else leaf
+        whole: Any = leaf.base if getattr(leaf.base, "dtype", None) is leaf.dtype else leaf
         wholes[id(whole)] = whole
         if not fits(id(whole)) and len(values := _misfits(leaf)):
             place, narrow = sys.modules["jax"].tree_util.keystr(path), _NARROWED[leaf.dtype].dtype
