@@ -18,6 +18,13 @@ TABLE = pa.table({"x": IDS, "y": IDS % 2, "z": IDS, "w": IDS % 3})
 load = partial(fm.Loader, TABLE, 4, columns="x", label="y", stack="float32", shuffle=True)
 
 
+@pytest.fixture(autouse=True)
+def _collected():
+    """Keras holds an unfinished pass, and so its threads, in a cycle."""
+    yield
+    gc.collect()
+
+
 class Record(keras.metrics.Metric):
     """The step at which the model itself saw each row, and how often it has."""
 
@@ -83,7 +90,6 @@ def test_three_epochs_take_the_loaders_own_60_steps(options):
 def test_steps_per_epoch_goes_on_where_it_stopped():
     seen = fitted(load(), epochs=5, steps_per_epoch=10)
     assert list(chain(*seen)) == list(chain(*epochs(3)))[:50]
-    gc.collect()  # TensorFlow holds the unfinished pass in a cycle.
 
 
 def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
@@ -174,6 +180,12 @@ def test_keras_may_not_share_the_batches_out_again():
     batches.workers = 2
     with pytest.raises(fm.FeedmillError, match="workers would repeat"):
         model()[0].fit(batches, verbose=0)
+
+
+def test_an_old_keras_is_refused(monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.3.3")
+    with pytest.raises(fm.FeedmillError, match="Keras 3.8 or later, and this is 3.3.3"):
+        load().to_keras()
 
 
 def test_hashes_are_warned_of_on_jax_alone(recwarn):

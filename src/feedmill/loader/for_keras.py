@@ -18,6 +18,7 @@ from feedmill.tensors.ragged import Ragged
 
 try:
     import keras
+    from keras.utils import PyDataset
 except ImportError as error:
     raise FeedmillError(
         f"to_keras needs Keras 3 and a back end, which cannot be imported ({error}).\n"
@@ -40,7 +41,7 @@ class _Walk:
     asked: set[int] = field(default_factory=set)
 
 
-class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
+class KerasBatches(PyDataset):  # type: ignore[misc]
     """In `fit`, Keras shuffles the indices, and to follow them would decode a window for each.
 
     So its iterators get the Loader's next batch, whichever index they name. Each starts by reading
@@ -49,6 +50,12 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     """
 
     def __init__(self, loader: "Loader") -> None:
+        # Earlier ones do not say when an epoch begins, or lose their place with steps_per_epoch.
+        if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 8):
+            raise FeedmillError(
+                f"to_keras needs Keras 3.8 or later, and this is {keras.__version__}.\n"
+                "Upgrade it with: pip install --upgrade keras"
+            )
         super().__init__()
         self._loader = loader
         self._walk: _Walk | None = None
