@@ -83,11 +83,18 @@ def test_an_odd_file_is_passed_over(container, version, limit):
         pytest.param("/pod/a:b \udcff", "/", 4, id="an odd name"),
         pytest.param("/docker/abc", "/docker/abc", 8, id="only its own is mounted"),
         pytest.param("/docker/abc/pod", "/docker/abc", 4, id="and it is below that"),
-        pytest.param("/", "/../..", 8, id="mounted before its namespace was made"),
+        pytest.param("/", "/../..", 2, id="mounted before its namespace was made"),
+        pytest.param("/one", "/..", 2, id="and it is below the namespace's top"),
+        pytest.param("/", "/docker/abc", 8, id="spelled from another place"),
         pytest.param("/../pod", "/", 96, id="outside its namespace"),
     ],
 )
-def test_the_lowest_quota_above_the_process_counts(container, version, group, root, cores):
+def test_the_lowest_quota_above_the_process_counts(
+    container, tmp_path, version, group, root, cores
+):
+    for name, process in [("one", os.getpid()), ("two", f"1{os.getpid()}")]:
+        (folder := tmp_path / "c group/pod" / name).mkdir(parents=True)
+        (folder / "cgroup.procs").write_text(f"1\n{process}\n")
     quotas = {"": 8, "pod": 4, "pod/one": 2, "pod/two": 6, "other": 1, "set": 1}
     limits = {name: f"{quota}00000 100000" for name, quota in quotas.items()}
     assert container(version, limits, group, root) == cores
@@ -129,9 +136,10 @@ def foreign():
     return len(os.listdir("/proc/self/task"))
 
 reader._LARGE_ROW_GROUP = 100
-table = pa.table({f"c{i}": [{"flag": True}] * 5_000 for i in range(20)})
+table = pa.table({f"c{i}": [{"flag": True}] * 2_000 for i in range(60)})
 pq.write_table(table, "large.parquet")
 pa.set_cpu_count(96)
+pa.set_io_thread_count(1)
 before = foreign()
 fm.read("large.parquet").write("out", format="arrow", compression="zstd")
 assert fm.read("out").to_arrow().equals(table)
@@ -140,8 +148,9 @@ assert fm.read("out").to_arrow().equals(table)
 print([foreign() - before, pa.cpu_count()])
 """
     started, allowed = json.loads(run_in(tmp_path, code))
-    # One of our own may be listed still, just after its end.
-    assert (started <= 2, allowed) == (True, 96)
+    # Arrow's one for I/O, and our four, which may be listed still just after their end.
+    assert started <= 5
+    assert allowed == 96
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ A quota hides no core, so Python's own counts miss it. joblib and Ray look only 
 /sys/fs/cgroup, and so miss the quota of a systemd unit, or of any container without a namespace.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -35,13 +36,25 @@ def _limit_files() -> Iterator[list[Path]]:
     for root, mount, kind, options in _MOUNT.findall(_text(_PROCESS / "mountinfo")):
         if kind not in groups or (kind == "cgroup" and "cpu" not in options.split(",")):
             continue
-        group, top = groups[kind], _unescaped(root)
-        # In a cgroup namespace the two may be spelled from different places.
-        below = group.relative_to(top) if group.is_relative_to(top) else PurePosixPath()
+        top = Path(_unescaped(mount))
+        below = _place(groups[kind], PurePosixPath(_unescaped(root)), top)
         # A group that is outside the mounted ones is bound by none of them.
         if ".." not in below.parts:
             for folder in (below, *below.parents):
-                yield [Path(_unescaped(mount), folder, name) for name in _FILES[kind]]
+                yield [top / folder / name for name in _FILES[kind]]
+
+
+def _place(group: PurePosixPath, root: PurePosixPath, top: Path) -> PurePosixPath:
+    """Where `group` is below `top`, at which the group `root` is mounted."""
+    if group.is_relative_to(root):
+        return group.relative_to(root)
+    # A cgroup namespace spells what is above it as "..", so the names between must be searched for.
+    if levels := root.parts.count(".."):
+        for above in glob.iglob("*/" * levels, root_dir=top):
+            found = PurePosixPath(above, *group.parts[1:])
+            if str(os.getpid()) in _text(top / found / "cgroup.procs").split():
+                return found
+    return PurePosixPath()
 
 
 def _unescaped(path: str) -> str:
