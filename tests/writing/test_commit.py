@@ -201,6 +201,22 @@ def test_a_resumed_write_first_frees_the_room_of_half_written_files(source, tmp_
     assert list(staging.glob("0-0-*.shard"))
 
 
+def test_on_a_full_disk_another_write_takes_the_room_of_an_unfinished_one(
+    source, tmp_path, monkeypatch
+):
+    def mkdir(path, *mode):
+        if staged.exists() and not os.path.exists(path):
+            raise OSError(errno.ENOSPC, "")
+        real(path, *mode)
+
+    Interrupted().start(fm.read(source), tmp_path / "out", shards=3)
+    real, (staged,) = os.mkdir, tmp_path.glob("out/_staging/*")
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    with pytest.warns(fm.FeedmillWarning, match="starting over"):
+        (shard,) = fm.read(OLD).write(tmp_path / "out").shards
+    assert sorted(os.listdir(tmp_path / "out")) == ["_manifest.json", shard.name]
+
+
 def test_a_staged_shard_that_was_damaged_is_made_again(source, tmp_path):
     mapped = Interrupted().start(fm.read(source), tmp_path / "out", shards=3)
     (staged,) = tmp_path.glob("out/_staging/*/0-0-*.shard")

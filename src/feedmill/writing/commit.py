@@ -8,7 +8,7 @@ up, and needs to delete nothing else.
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from feedmill.engines import receipts
@@ -68,7 +68,7 @@ class Destination:
                 f"{self.name} is a file, and a dataset is a folder.\nChoose another destination."
             )
         self.storage.make_folder(self.path)
-        with ExitStack() as stack:
+        with ExitStack() as afterwards, ExitStack() as stack:
             try:
                 guarded = stack.enter_context(self.storage.lock(self._at(LOCK)))
             except BlockingIOError:
@@ -76,6 +76,7 @@ class Destination:
                     f"another write to {self.name} is running.\n"
                     "Wait for it to end, or choose another destination."
                 ) from None
+            afterwards.callback(self._keep_room_for_lock)
             stack.callback(setattr, self, "storage", self.storage)
             self.storage = guarded
             yield
@@ -150,6 +151,12 @@ class Destination:
 
     def _at(self, name: str) -> str:
         return f"{self.path}/{name}"
+
+    def _keep_room_for_lock(self) -> None:
+        """On a full disk, the next write must lock the folder before it can free any room."""
+        with suppress(OSError):
+            if self.storage.is_local and self.storage.info(self._at(MARKER)).is_file:
+                self.storage.make_folder(self._at(LOCK + CLAIMS))
 
     def _existing(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
         """The manifest in the folder, and its dataset's files."""
