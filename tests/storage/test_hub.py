@@ -70,6 +70,7 @@ def hub(monkeypatch, tmp_path):
         yield hub
     # Another test's hub may get this port.
     address._store_for_hub.cache_clear()
+    HfFileSystem.clear_instance_cache()
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ _PATTERNS = {
     Kind.SILENT: r"curlCode: 28,(?!.*Details: (Connection|Failed to connect|Resolving))"
     r"|CURL error \[28\]",
     Kind.UNREACHABLE: r"curlCode: (5|6|7|28|35|60),|CURL error \[(5|6|7|35|60)\]"
-    r"|^Could not connect to the endpoint",
+    r"|^Could not connect to the endpoint|Caused by (NewConnection|NameResolution)Error",
     Kind.TRANSIENT: r"ExceptionName: (RequestTimeout|NoSuchUpload|IncompleteBody|BadDigest"
     r"|XAmzContentSHA256Mismatch)|HTTP status 4(08|29)",
     Kind.PERMANENT: rf"HTTP status [34]\d\d|{_CODE}(INVALID_|FAILED_PRECONDITION|UNIMPLEMENTED)",
