@@ -177,9 +177,9 @@ def test_keras_may_not_share_the_batches_out_again():
             model()[0].fit(batches, verbose=0)
         with TwoProcesses(auto_shard_dataset=False).scope():
             assert fitted(load()) == epochs(1)
-    batches.workers = 2
-    with pytest.raises(fm.FeedmillError, match="workers would repeat"):
-        model()[0].fit(batches, verbose=0)
+    for name, value in ("workers", 2), ("use_multiprocessing", True):
+        with pytest.raises(fm.FeedmillError, match="workers would repeat"):
+            setattr(batches, name, value)
 
 
 def test_an_old_keras_is_refused(monkeypatch):

@@ -62,6 +62,14 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         self._has_just_begun = False
         self._is_new_walk = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (name == "workers" and value > 1) or (name == "use_multiprocessing" and value):
+            raise UsageError(
+                "Keras's workers would repeat a Loader's batches.\n"
+                f"Leave {name} as it is: the Loader has threads of its own."
+            )
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         return len(self._loader)
 
@@ -90,11 +98,6 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         return len(self)
 
     def on_epoch_begin(self) -> None:
-        if self.workers > 1 or self.use_multiprocessing:
-            raise UsageError(
-                "Keras's workers would repeat a Loader's batches.\n"
-                "Leave workers and use_multiprocessing as they are: the Loader has its own threads."
-            )
         spread = keras.distribution.distribution()
         if (
             getattr(spread, "auto_shard_dataset", False)
