@@ -39,8 +39,9 @@ def cluster():
     os.environ.update({name: value for name, value in keys.items() if "ENDPOINT" not in name})
     unwatched = {"no_monitor": True, "include_log_monitor": False}
     cluster = Cluster(True, head_node_args=offline.NODE | unwatched)
-    cluster.add_node(**offline.NODE)
+    # Before the second node, since the driver may attach to any, and a test kills that one.
     ray.init(cluster.address, log_to_driver=False)
+    cluster.add_node(**offline.NODE)
     cluster.wait_for_nodes()
     yield cluster
     ray.shutdown()
