@@ -16,7 +16,7 @@ _ABSENT = re.compile(
 
 
 def pinned(requirement):
-    if not (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(;.*)?", requirement)):
+    if not (found := re.fullmatch(r"([\w-]+)>=([\d.]+)(?:,<[\d.]+)?(;.*)?", requirement)):
         sys.exit(f"pyproject.toml: {requirement!r} needs a floor, in the form name>=version.")
     return "{}=={}{}".format(*found.groups(""))
 

@@ -36,7 +36,8 @@ def texts(count, seed=0):
 def made(splits=(), *, use_regex=True, add_prefix_space=False):
     """Every two bytes merge, so a split in the wrong place changes the ids."""
     letters = sorted(ByteLevel.alphabet())
-    used = sorted({*ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str("".join(BITS))[0][0]})
+    whole = ByteLevel(add_prefix_space=False, use_regex=False)
+    used = sorted({*whole.pre_tokenize_str("".join(BITS))[0][0]})
     merges = [(a, b) for a in used for b in used]
     random.Random(0).shuffle(merges)
     vocabulary = {token: id for id, token in enumerate([*letters, *map("".join, merges)])}

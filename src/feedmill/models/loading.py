@@ -130,8 +130,7 @@ def _quiet() -> Iterator[None]:
     logging: Any = transformers.utils.logging
     level = logging.get_verbosity()
     logging.set_verbosity_error()
-    # Older versions have no hook, and show their bar.
-    set_hook = getattr(logging, "set_tqdm_hook", lambda _: None)
+    set_hook = logging.set_tqdm_hook
     hook = set_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
     try:
         yield
