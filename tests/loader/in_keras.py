@@ -15,7 +15,9 @@ BACKEND = keras.backend.backend()
 ROWS = 78
 IDS = np.arange(ROWS, dtype=np.float32)
 TABLE = pa.table({"x": IDS, "y": IDS % 2, "z": IDS, "w": IDS % 3})
-load = partial(fm.Loader, TABLE, 4, columns="x", label="y", stack="float32", shuffle=True)
+load = partial(
+    fm.Loader, TABLE, batch_size=4, columns="x", label="y", stack="float32", shuffle=True
+)
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +94,24 @@ def test_steps_per_epoch_goes_on_where_it_stopped():
     assert list(chain(*seen)) == list(chain(*epochs(3)))[:50]
 
 
+def test_a_state_in_the_middle_of_a_pass_is_exact_or_warned_of():
+    fitted(loader := load(batch_size=1), steps_per_epoch=2)
+    if BACKEND != "tensorflow":
+        assert loader.state_dict()["row"] == 2
+        return
+    with pytest.warns(fm.FeedmillWarning, match="Keras has read ahead"):
+        loader.state_dict()
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit types by default, and is warned of")
+def test_64_bit_ids_reach_the_model_whole():
+    ids = keras.Input((), dtype="int64", name="id")
+    made = keras.Model({"id": ids}, keras.layers.Identity()(ids))
+    hashed = fm.read(pa.table({"id": ["a", "b", "c"]})).hash("id")
+    found = made.predict(fm.Loader(hashed, 2).to_keras(), verbose=0)
+    assert found.tolist() == hashed.to_arrow()["id"].to_pylist()
+
+
 def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
     loader = load(shuffle=False)
     loader.load_state_dict(loader.state_dict() | {"row": 20})
@@ -109,6 +129,8 @@ def test_evaluate_and_predict_give_every_row_once_however_often():
         rows = IDS[: steps and 4 * steps]
         assert logs["loss"] == pytest.approx(np.mean((rows - rows % 2) ** 2))
         assert made.predict(batches, steps=steps, verbose=0)[:, 0].tolist() == rows.tolist()
+    made.predict(batches, steps=2, verbose=0)
+    assert batches[15][0][:, 0].tolist() == [60, 61, 62, 63]
     bare = load(label=None, shuffle=False, transform=lambda x: x + 1).to_keras()
     assert made.predict(bare, verbose=0)[:, 0].tolist() == (IDS + 1).tolist()
 

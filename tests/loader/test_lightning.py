@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader
 
 import feedmill as fm
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*does not have many workers")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::lightning")]
 
-load = partial(fm.Loader, pa.table({"id": range(23)}), 4, shuffle=True)
+load = partial(fm.Loader, pa.table({"id": range(23)}), batch_size=4, shuffle=True)
 trainer = partial(
     lightning.Trainer,
     accelerator="cpu",
@@ -33,11 +33,16 @@ class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(()))
-        self.seen = []
+        self.seen, self.evaluated = [], []
 
     def training_step(self, batch):
         self.seen.append(batch["id"].tolist())
         return (self.weight * batch["id"]).mean()
+
+    def validation_step(self, batch):
+        self.evaluated += [] if self.trainer.sanity_checking else batch["id"].tolist()
+
+    test_step = predict_step = validation_step
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.01)
@@ -58,6 +63,31 @@ def test_a_run_resumes_from_the_next_batch(tmp_path, limit, stop):
     limited(max_steps=stop, callbacks=[save], enable_checkpointing=True).fit(model, load())
     limited().fit(model, load(), ckpt_path=tmp_path / "last.ckpt")
     assert model.seen == epochs(3, limit)
+
+
+@pytest.mark.parametrize("shown", [lambda loader: loader, fm.Loader.to_iterable])
+def test_a_checkpoint_at_an_epochs_last_step_loses_no_epoch(tmp_path, shown):
+    model = Model()
+    save = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "last", every_n_train_steps=6)
+    trainer(max_epochs=1, callbacks=[save], enable_checkpointing=True).fit(model, shown(load()))
+    trainer().fit(model, shown(load()), ckpt_path=tmp_path / "last.ckpt")
+    assert model.seen == epochs(3)
+
+
+@pytest.mark.parametrize("limit", [2, None])
+def test_the_default_checkpoint_goes_on_with_the_next_epoch(tmp_path, limit):
+    model, limited = Model(), partial(trainer, limit_train_batches=limit)
+    limited(max_epochs=1, default_root_dir=tmp_path, enable_checkpointing=True).fit(model, load())
+    limited().fit(model, load(), ckpt_path=next(tmp_path.rglob("*.ckpt")))
+    assert model.seen == epochs(3, limit)
+
+
+def test_validation_testing_and_prediction_get_every_row():
+    model, rows = Model(), load(shuffle=False)
+    trainer().fit(model, load(), rows)
+    for run in trainer().validate, trainer().test, trainer().predict:
+        run(model, rows)
+    assert (model.seen, model.evaluated) == (epochs(3), list(range(23)) * 6)
 
 
 @pytest.mark.parametrize("limit", [1, 2, None])
@@ -99,7 +129,9 @@ class OnEachRank(Model):
         self.trainer.train_dataloader["workers"].dataset.set_epoch(self.current_epoch + 1)
 
     def on_train_end(self):
-        Path(self.folder, f"{self.global_rank}.json").write_text(json.dumps(self.seen))
+        Path(self.folder, f"{self.global_rank}.json").write_text(
+            json.dumps([self.seen, self.evaluated])
+        )
 
 
 def fit_on_two_ranks(how, folder):
@@ -116,7 +148,7 @@ def fit_on_two_ranks(how, folder):
         "packs": DataLoader([{"id": row} for row in range(23)], batch_sampler=packs),
     }
     run = trainer(devices=2, strategy=how.replace("srun", "ddp"), use_distributed_sampler=False)
-    run.fit(OnEachRank(folder), loaders)
+    run.fit(OnEachRank(folder), loaders, load(batch_size=1, shuffle=False, even=False))
 
 
 @pytest.mark.parametrize("how", ["srun", "ddp_spawn", "ddp"])
@@ -126,7 +158,9 @@ def test_loaders_that_are_made_before_the_process_group_share_the_rows(forked, t
     ranks = 2 if how == "srun" else 1
     statuses, _ = forked(Path(__file__), how, tmp_path, ranks=ranks, **address)
     assert statuses == {0}
-    seen = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    saved = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    seen, evaluated = zip(*saved, strict=True)
+    assert evaluated == (list(range(12)) * 3, list(range(12, 23)) * 3)
     for name in "loader", "workers", "packs":
         by_epoch = [
             list(chain(*(step[name] for steps in seen for step in steps[first : first + 3])))

@@ -1,5 +1,6 @@
 """How a trainer's epochs move a Loader, and the warning where nothing does."""
 
+import copy
 from functools import partial
 from itertools import islice
 
@@ -46,6 +47,24 @@ def test_the_sampler_never_moves_off_a_loaded_place():
     for epoch in 0, 1, 2:
         loader.sampler.set_epoch(epoch)
         assert place(loader) == (1, 8)
+
+
+def test_a_copy_has_a_place_of_its_own():
+    loader = load()
+    loader.sampler.set_epoch(0)
+    other = copy.copy(loader)
+    list(islice(other, 2))
+    other.sampler.set_epoch(3)
+    assert (place(loader), place(other)) == ((0, 0), (3, 0))
+
+
+def test_a_subclass_may_have_a_sampler_of_its_own():
+    class Mine(fm.Loader):
+        def __init__(self):
+            self.sampler = "mine"
+            super().__init__(*load.args, **load.keywords)
+
+    assert (Mine().sampler, len(list(Mine()))) == ("mine", 10)
 
 
 def test_a_third_start_of_one_shuffled_epoch_is_warned_of_once():

@@ -86,7 +86,7 @@ def test_another_batch_size_resumes_without_workers_and_is_refused_with_them(ids
     seen = ids(islice(running, 3))
     resumed.load_state_dict(saved(running))
     if workers:
-        with pytest.raises(fm.FeedmillError, match="'batch_size': 8.*'batch_size': 5"):
+        with pytest.raises(fm.FeedmillError, match="batch_size=8, .* with 5"):
             ids(resumed)
     else:
         assert sorted(chain(*seen, *ids(resumed))) == list(range(64))

@@ -1,5 +1,6 @@
 import re
 from decimal import Decimal
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -193,6 +194,14 @@ def test_workers_without_set_epoch_warn_that_rows_will_repeat(root):
     # The worker inherits the test run's filter, which makes the warning an error.
     with pytest.raises(FeedmillWarning, match="set_epoch"):
         one_pass(dataset_from_parquet(root, 4), num_workers=1, multiprocessing_context="fork")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_last_index_that_is_never_read_is_warned_of(root, workers):
+    options = {"num_workers": workers, "multiprocessing_context": "fork" if workers else None}
+    batches = DataLoader(dataset_from_parquet(root, 5), 2, drop_last=True, **options)
+    with pytest.raises(FeedmillWarning, match="(?s)repeat.*set_epoch"):
+        list(chain(batches, batches))
 
 
 def test_shuffle_files_follows_numpys_global_generator(root):

@@ -1,3 +1,4 @@
+from dataclasses import make_dataclass
 from functools import partial
 
 import numpy as np
@@ -53,6 +54,12 @@ def test_a_transform_may_mend_the_values_but_not_hand_them_to_jax(jax):
     list(load(HASHED, transform=lambda batch: (batch["user"] % 1000, batch["small"])))
     with pytest.warns(fm.FeedmillWarning, match="'user'"):
         list(load(HASHED, transform=jax.device_put))
+
+
+def test_whatever_a_transform_returns_is_looked_into():
+    kind = make_dataclass("Batch", ["ids"])
+    with pytest.warns(fm.FeedmillWarning, match=r"batch\[0\]\['ids'\]"):
+        list(load(HASHED, transform=lambda batch: {"a": None, 0: kind(batch["user"])}))
 
 
 def test_64_bit_types_and_torch_need_no_warning(jax):

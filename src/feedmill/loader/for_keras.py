@@ -1,5 +1,6 @@
 """A Loader as Keras 3's PyDataset. Imports keras."""
 
+import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -61,6 +62,8 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         self._walk: _Walk | None = None
         self._has_just_begun = False
         self._is_new_walk = False
+        self._ended_by: threading.Thread | None = None
+        """Between epochs, the user's thread. TensorFlow's own may still be reading ahead."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (name == "workers" and value > 1) or (name == "use_multiprocessing" and value):
@@ -82,18 +85,21 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
             self._start_walk()
         self._has_just_begun = self._is_new_walk = False
         walk = self._walk
-        if walk is None or not walk.left or index in walk.asked:
+        is_by_user = self._ended_by is threading.current_thread()
+        if walk is None or not walk.left or index in walk.asked or is_by_user:
             return self._at(index)
         batch = next(walk.batches)
         walk.asked.add(index)
         walk.left -= 1
-        walk.turn = self._loader._position.turn
+        position = self._loader._position
+        walk.turn, position.is_read_ahead = position.turn, walk.left > 0 and _reads_ahead()
         if not walk.left:
             walk.batches.close()
         return _for_keras(batch)
 
     @property
     def num_batches(self) -> int:
+        # Just after `on_epoch_begin`, this is the one sign that a new iterator has started.
         self._is_new_walk = self._has_just_begun
         return len(self)
 
@@ -107,9 +113,10 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
                 "Keras would share out the Loader's batches itself, and rows would be lost.\nSet "
                 "the distribution's auto_shard_dataset=False, and the Loader's rank and world_size."
             )
-        self._has_just_begun = True
+        self._has_just_begun, self._ended_by = True, None
 
     def on_epoch_end(self) -> None:
+        self._ended_by = threading.current_thread()
         self._has_just_begun = self._is_new_walk = False
 
     def _start_walk(self) -> None:
@@ -130,6 +137,12 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
             # Keras fixes any width in which batches 0 and 1 agree, and then refuses the others.
             batch = _widened(batch, feed)
         return _for_keras(batch)
+
+
+def _reads_ahead() -> bool:
+    if keras.backend.backend() == "jax":
+        return bool(import_module("jax").default_backend() != "cpu")
+    return bool(keras.backend.backend() == "tensorflow")
 
 
 def _endless(loader: "Loader") -> Generator[Any, None, None]:
@@ -168,7 +181,9 @@ def _for_keras(batch: Any) -> Any:
 def _converted(value: Any, key: str) -> Any:
     """Keras would take a Ragged's parts, and each string of a list, as inputs of their own."""
     if isinstance(value, np.ndarray):
-        return value
+        # On torch, Keras would cut numpy's 64-bit integers to 32 bits, and leaves a tensor's alone.
+        is_cut = value.dtype in (np.int64, np.uint64) and keras.backend.backend() == "torch"
+        return import_module("torch").tensor(value) if is_cut else value
     if isinstance(value, Mapping):
         return {name: _converted(each, name) for name, each in value.items()}
     if isinstance(value, Ragged):

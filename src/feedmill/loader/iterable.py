@@ -1,11 +1,13 @@
 """A Loader as torch's IterableDataset, right with any number of workers. Imports torch."""
 
+import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
-from feedmill.errors import START_AFRESH, UsageError
+from feedmill.errors import START_AFRESH, UsageError, warn
 from feedmill.loader import state
 from feedmill.loader.feed import Feed
 from feedmill.loader.settings import Ordering
@@ -33,6 +35,35 @@ class _Share:
     """Its next, from the start."""
 
 
+class _OwnPass(Iterator[Any]):
+    """A pass with no workers.
+
+    After its last batch, the Loader's state is at the next epoch. torchdata expects to resume this
+    pass and find it empty, and saves an iterator's state beside its dataset's.
+    """
+
+    def __init__(self, loader: "Loader") -> None:
+        # A state that is taken before the first batch must not be that of an earlier pass.
+        loader._position.restart()
+        self._position = loader._position
+        self._batches = iter(loader)
+        self._is_over = False
+
+    def __next__(self) -> Any:
+        if self._is_over:
+            raise StopIteration
+        epoch = self._position.place.epoch
+        batch = next(self._batches)
+        self._is_over = self._position.place.epoch > epoch
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"is_over": self._is_over}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._is_over = state_dict["is_over"]
+
+
 class Batches(torch.utils.data.IterableDataset[Any]):
     """Workers take the steps in turn, as DataLoader takes from them, so the order is the same."""
 
@@ -49,13 +80,17 @@ class Batches(torch.utils.data.IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         loader, worker = self._loader, torch.utils.data.get_worker_info()
+        loader._ranks.look_up()
+        if loader._ranks.world_size > 1 and _is_called_by_accelerate():
+            warn(
+                "Accelerate shards these batches again, though they are this rank's already, so "
+                "rows are lost.\nIterate the Loader itself, and do not prepare it. For "
+                "transformers' Trainer, use Dataset.to_torch()."
+            )
         if worker is None:
-            # A state that is taken before the first batch must not be that of an earlier pass.
-            loader._position.restart()
-            return iter(loader)
+            return _OwnPass(loader)
         self._passes += 1
         pass_id = worker.seed - worker.id + self._passes
-        loader._ranks.look_up()
         # Taken at once, since torchdata may load a state for a pass that it then never reads.
         posted = _Share(*self._shared.take(loader._ranks.rank, pass_id), step=worker.id)
         self._share, self._loaded = self._loaded or posted, None
@@ -65,14 +100,10 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         self._loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The Loader's state, but a pass lasts until it has said so, as torchdata expects.
-
-        In a worker, it is the pass's start and that worker's own way from there.
-        """
+        """The Loader's. In a worker, the pass's start and that worker's own way from there."""
         loader = self._loader
         if self._share is None:
-            end = loader._position.end
-            return loader.state_dict() | (vars(end) if end else {})
+            return loader.state_dict()
         order = loader._order(self._share.ordering)
         saved = state.save(self._share.start, order, loader._fingerprint)
         return saved | {"worker": {"step": self._share.step, "of": self._sharing()}}
@@ -82,13 +113,14 @@ class Batches(torch.utils.data.IterableDataset[Any]):
             self._loader.load_state_dict(state_dict)
             return
         start, ordering = self._loader._checked(state_dict)
-        own = state_dict.get("worker", {})
-        if own.get("of") != self._sharing():
-            raise UsageError(
-                f"this state was made by a DataLoader's worker with {own.get('of')}, and this has "
-                f"{self._sharing()}.\nPass the same. A state from num_workers=0, or from the "
-                f"Loader itself, goes on with any batch size and ranks. {START_AFRESH}"
-            )
+        own = state_dict.get("worker", {"of": {"num_workers": 0}})
+        for name, value in self._sharing().items():
+            if (saved := own["of"].get(name)) != value:
+                raise UsageError(
+                    f"this state was made with {name}={saved}, and a DataLoader's workers cannot "
+                    f"go on with {value}.\nPass the same. Only a state from num_workers=0 goes on "
+                    f"with any batch size and ranks. {START_AFRESH}"
+                )
         self._loaded = _Share(start, ordering, whole_number("the state's step", own["step"], 0))
 
     def _sharing(self) -> dict[str, Any]:
@@ -114,6 +146,12 @@ class Batches(torch.utils.data.IterableDataset[Any]):
                     self._shared.count_start(feed.rank, share.start.epoch).warn()
                 share.step = step + workers
                 yield batch
+
+
+def _is_called_by_accelerate() -> bool:
+    """Its wrappers leave no other sign on a dataset."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe()))
+    return "accelerate.data_loader" in modules
 
 
 def _for_worker(feed: Feed, workers: int) -> Feed:

@@ -1,7 +1,9 @@
 """The Loader, which keeps the place that a training loop has reached."""
 
+import copy
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 from feedmill.columns.names import Names
 from feedmill.errors import UsageError, counted, warn
@@ -32,6 +34,9 @@ class Loader:
     Every row comes once an epoch across the ranks, every rank takes `len(loader)` steps, and a
     saved state goes on from the next row. docs/loading.md describes the arguments.
     """
+
+    batch_sampler: Any = None
+    """Lightning reads this of any loader that has a `sampler`."""
 
     def __init__(
         self,
@@ -95,6 +100,15 @@ class Loader:
         self._warned = False
         self._shared: SharedStart | None = None
 
+    def __copy__(self) -> Self:
+        """It shares the data, and has a place of its own."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _shared=None)
+        vars(other).pop("sampler", None)
+        other._ranks, other._position = copy.copy(self._ranks), copy.copy(self._position)
+        other._position.on_move = None
+        return other
+
     def __len__(self) -> int:
         """This rank's steps of a whole epoch. Unless `even` is False, every rank has as many."""
         self._ranks.look_up()
@@ -110,7 +124,7 @@ class Loader:
         """For each column of ids that it serves, the rows that its embedding table needs."""
         return self._pieces.vocab_sizes()
 
-    @property
+    @cached_property
     def sampler(self) -> EpochSampler:
         """Through its `set_epoch`, Lightning moves on from an epoch that it has cut short."""
         return EpochSampler(self._position)
@@ -139,6 +153,12 @@ class Loader:
                 "set_epoch.\nTo resume within an epoch, iterate the Loader itself, or use "
                 "torchdata's StatefulDataLoader. Between epochs, call set_epoch with the next one "
                 "before state_dict."
+            )
+        if self._position.is_read_ahead:
+            warn(
+                "this state also counts the batches that Keras has read ahead, so a resume would "
+                "skip them.\nTake it when Keras has had a whole pass: at an epoch's end, with no "
+                "steps_per_epoch."
             )
         self._ranks.look_up()
         order = self._position.order or self._order(self._ordering)

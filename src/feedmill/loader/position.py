@@ -17,11 +17,12 @@ class Position:
         """After the last batch handed over."""
         self.order: Order | None = None
         """That of the pass which reached the place, if one did and has rows left."""
-        self.end: Place | None = None
-        """That of a pass which has handed over its last batch, and is yet to say so."""
         self.turn = 0
         """Only the newest pass may move the place, and none after set_epoch or a loaded state."""
         self.is_unfinished = False
+        """Whether a pass has been asked for, and has yet to hand over its last batch."""
+        self.is_read_ahead = False
+        """Whether the loop may not have had all that was handed over."""
         self.on_move: Callable[[], None] | None = None
         self._is_loaded = False
         self._starts = Starts()
@@ -34,7 +35,7 @@ class Position:
 
     def move(self, place: Place, *, is_loaded: bool = False) -> None:
         self.place, self._is_loaded = place, is_loaded
-        self.order, self.end, self.is_unfinished = None, None, False
+        self.order, self.is_unfinished, self.is_read_ahead = None, False, False
         self.turn += 1
         if self.on_move:
             self.on_move()
@@ -53,9 +54,10 @@ class Position:
         before, self._trainers_epoch = self._trainers_epoch, epoch
         if self._is_loaded or not self.is_unfinished:
             return
-        has_moved_on = before is not None and epoch > before and self.place.row > 0
-        if (epoch := max(epoch, self.place.epoch + has_moved_on)) > self.place.epoch:
+        if epoch > self.place.epoch:
             self.move(Place(epoch))
+        elif before is not None and epoch > before and self.place.row:
+            self.move(Place(self.place.epoch + 1))
 
     def tracking(self, feed: Feed) -> Generator[Any, None, None]:
         """The batches of a feed from `start`. The place follows them."""
@@ -71,13 +73,10 @@ class Position:
                     self._starts.warn()
                 if turn == self.turn and step == steps - 1:
                     self.move(Place(epoch + 1))
-                    turn, self.end = self.turn, Place(epoch, feed.pieces.rows)
                 elif turn == self.turn:
                     self.place = Place(epoch, feed.steps.places(step).stop)
                     self.order, self._is_loaded = feed.order, False
                 yield batch
-        if turn == self.turn:
-            self.end = None
 
 
 class EpochSampler:

@@ -71,7 +71,8 @@ class PackSampler:
         self._ranks.start_pass()
         self._follow_ranks(is_final=True)
         self._ranks.note_length(steps := self._steps, is_taken=False)
-        world_size, first_of_mine, self._is_loaded = self._world_size, self._first_of_mine, False
+        world_size, first_of_mine = self._world_size, self._first_of_mine
+        self._is_loaded = False
         this_pass = self._latest_pass = object()
         epoch, first = self._start = self._reached = self._next
         self._next = (epoch, 0)

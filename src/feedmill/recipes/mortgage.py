@@ -78,6 +78,7 @@ class MortgageParquetDataset(torch.utils.data.Dataset[Tensors]):
         self.parquet_files = order
         self.num_samples = len(self._rows) if most is None else min(most, len(self._rows))
         self._reads_in_pass = 0
+        self._has_warned_in_worker = False
         # The pass, and whether set_epoch chose it. Shared, so that persistent workers see it.
         self._pass = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
 
@@ -93,9 +94,8 @@ class MortgageParquetDataset(torch.utils.data.Dataset[Tensors]):
         rows = checked_indices(indices, length := len(self))
         if len(rows) and length < len(self._rows):
             number, chosen = self._pass.tolist()
-            self._reads_in_pass += len(rows)
-            if not chosen and rows.max() == length - 1:
-                self._end_pass()
+            if not chosen:
+                self._count(len(rows), is_last=rows.max() == length - 1)
             rows = (rows + number * length % len(self._rows)) % len(self._rows)
         return list(zip(*_as_tuple(self._rows.gather(rows)), strict=True))
 
@@ -103,22 +103,33 @@ class MortgageParquetDataset(torch.utils.data.Dataset[Tensors]):
         """Picks the pass. From then on, nothing else moves it."""
         self._pass[0], self._pass[1] = whole_number("epoch", epoch, least=0), 1
 
-    def _end_pass(self) -> None:
+    def _count(self, reads: int, *, is_last: bool) -> None:
+        """Ends the pass at its last index, and warns where that goes wrong."""
+        before, length = self._reads_in_pass, len(self)
+        self._reads_in_pass += reads
+        problem = None
         if torch.utils.data.get_worker_info() is not None:
             # Other workers may still be reading this pass.
-            warn(
-                "a DataLoader's worker cannot end a pass, so the next will repeat these rows.\n"
-                "Call the dataset's set_epoch before each pass."
+            if not self._has_warned_in_worker:
+                self._has_warned_in_worker = True
+                problem = (
+                    "a DataLoader's worker cannot end a pass, so the next will repeat these rows"
+                )
+        elif is_last:
+            self._pass[0] += 1
+            self._reads_in_pass = 0
+            if before + reads < length:
+                problem = (
+                    f"the last index ends a pass, and was read before all its {length:,} rows "
+                    "were, as by a shuffled sampler. So some will be missed, and others repeated"
+                )
+        elif before <= length < before + reads:
+            problem = (
+                f"a pass of {length:,} rows has been read past its length without its last index, "
+                "as with drop_last or a DistributedSampler. So its rows are being repeated"
             )
-            return
-        self._pass[0] += 1
-        reads, self._reads_in_pass = self._reads_in_pass, 0
-        if reads < len(self):
-            warn(
-                f"the last index ends a pass, and was read before all its {len(self):,} rows were, "
-                "as by a shuffled sampler. So some rows will be missed, and others repeated.\n"
-                "Call the dataset's set_epoch before each pass."
-            )
+        if problem:
+            warn(f"{problem}.\nCall the dataset's set_epoch before each pass.")
 
 
 def dataset_from_parquet(

@@ -1,7 +1,8 @@
 """Finds numbers that JAX would change, as it does in silence unless it has 64-bit types."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from feedmill.errors import warn
 from feedmill.tensors.numbers import Array
+
+# A transform's result may refer to itself.
+_DEEPEST = 6
 
 _NARROWED: dict[Any, Any] = {
     np.dtype(np.int64): np.iinfo(np.int32),
@@ -50,12 +54,18 @@ class NarrowingCheck:
             )
 
 
-def _leaves(batch: Any) -> Any:
-    return sys.modules["jax"].tree_util.tree_leaves_with_path(batch, _is_strings)
-
-
-def _is_strings(node: Any) -> bool:
-    return isinstance(node, list) and bool(node) and isinstance(node[0], str | bytes)
+def _leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Not JAX's own walk, which refuses a dict whose keys it cannot sort."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
+    if not isinstance(value, Mapping | list | tuple) or len(path) == _DEEPEST:
+        yield path, value
+        return
+    for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        if isinstance(item, np.ndarray):
+            yield (*path, key), item
+        elif not isinstance(item, str | bytes):
+            yield from _leaves(item, (*path, key))
 
 
 def _first_misfit(batch: Any) -> str | None:
@@ -68,7 +78,7 @@ def _first_misfit(batch: Any) -> str | None:
         whole: Any = leaf.base if getattr(leaf.base, "dtype", None) is leaf.dtype else leaf
         wholes[id(whole)] = whole
         if not fits(id(whole)) and len(values := _misfits(leaf)):
-            place, narrow = sys.modules["jax"].tree_util.keystr(path), _NARROWED[leaf.dtype].dtype
+            place, narrow = "".join(f"[{key!r}]" for key in path), _NARROWED[leaf.dtype].dtype
             return f"{values[0]} in batch{place}, which does not fit {narrow}"
     return None
 
