@@ -30,12 +30,14 @@ _MOST_SECONDS = 300
 
 @contextmanager
 def server():
-    """Gives `_run`. The server ends with its stdin."""
+    """Gives `_run`."""
     # -P, or this folder's modules would hide others.
     command = [sys.executable, "-P", __file__]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | _SETTINGS, text=True, **pipes) as process:
         yield partial(_run, process)
+        # It ends with its stdin too, but a DataLoader's forked worker may still hold that open.
+        process.terminate()
 
 
 def _run(process, program, *arguments, ranks=1, **variables):

@@ -103,15 +103,6 @@ def test_a_state_in_the_middle_of_a_pass_is_exact_or_warned_of():
         loader.state_dict()
 
 
-@pytest.mark.skipif(BACKEND == "jax", reason="JAX has no 64-bit types by default, and is warned of")
-def test_64_bit_ids_reach_the_model_whole():
-    ids = keras.Input((), dtype="int64", name="id")
-    made = keras.Model({"id": ids}, keras.layers.Identity()(ids))
-    hashed = fm.read(pa.table({"id": ["a", "b", "c"]})).hash("id")
-    found = made.predict(fm.Loader(hashed, 2).to_keras(), verbose=0)
-    assert found.tolist() == hashed.to_arrow()["id"].to_pylist()
-
-
 def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
     loader = load(shuffle=False)
     loader.load_state_dict(loader.state_dict() | {"row": 20})
@@ -210,6 +201,16 @@ def test_an_old_keras_is_refused(monkeypatch):
         load().to_keras()
 
 
-def test_hashes_are_warned_of_on_jax_alone(recwarn):
-    list(fm.Loader(fm.read(pa.table({"x": ["a"]})).hash("x"), 1).to_keras())
-    assert sum("JAX is loaded" in str(each.message) for each in recwarn) == (BACKEND == "jax")
+@pytest.mark.parametrize("transform", [None, dict])
+@pytest.mark.parametrize("mode", [None, "explicit_x64"])
+def test_hashes_reach_the_model_whole_or_are_warned_of(request, recwarn, mode, transform):
+    if mode:
+        request.addfinalizer(partial(keras.config.set_x64_mode, keras.config.x64_mode()))
+        keras.config.set_x64_mode(mode)
+    ids = keras.Input((), dtype="int64", name="id")
+    made = keras.Model({"id": ids}, keras.layers.Identity()(ids))
+    hashed = fm.read(pa.table({"id": ["a", "b", "c"]})).hash("id")
+    found = made.predict(fm.Loader(hashed, 2, transform=transform).to_keras(), verbose=0)
+    is_whole = found.tolist() == hashed.to_arrow()["id"].to_pylist()
+    assert is_whole == (bool(mode) or BACKEND == "tensorflow")
+    assert sum("without 64-bit types" in str(each.message) for each in recwarn) == (not is_whole)

@@ -20,7 +20,7 @@ from feedmill.loader.whole_steps import EpochOfSteps
 from feedmill.loader.window import Lane, Picking
 from feedmill.runtime import parallel, randomness, ranks
 from feedmill.runtime.repeats import PEEK
-from feedmill.tensors.for_jax import NarrowingCheck
+from feedmill.tensors.narrowing import NarrowingCheck
 
 if TYPE_CHECKING:
     from feedmill.loader.device import Transfer
@@ -55,8 +55,8 @@ class Feed:
     rank: int
     world_size: int
     delivery: Delivery
-    for_jax: NarrowingCheck | None
-    """Is given where the batches may go to JAX."""
+    narrowing: NarrowingCheck | None
+    """Is given where the batches may go to JAX or Keras."""
 
     @cached_property
     def steps(self) -> Steps:
@@ -91,7 +91,7 @@ class Feed:
             from feedmill.loader.device import Transfer
 
             transfer = Transfer(how.device)
-        check = self.for_jax if self.for_jax and self.for_jax.is_needed() else None
+        check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         fitting = _JOB_BYTES // (how.batch_size * self.pieces.row_bytes)
         together = 1 if how.transform else max(1, min(_MOST_BATCHES_A_JOB, fitting))
         planned = self._planned(steps)

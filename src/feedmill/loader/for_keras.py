@@ -1,7 +1,7 @@
 """A Loader as Keras 3's PyDataset. Imports keras."""
 
 import threading
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +15,7 @@ from feedmill.loader.feed import Feed
 from feedmill.loader.state import Place
 from feedmill.tensors import forms
 from feedmill.tensors.layout import WHOLE
+from feedmill.tensors.narrowing import NarrowingCheck
 from feedmill.tensors.ragged import Ragged
 
 try:
@@ -28,6 +29,14 @@ except ImportError as error:
 
 if TYPE_CHECKING:
     from feedmill.loader.loader import Loader
+
+
+class _KerasCheck(NarrowingCheck):
+    framework = "Keras"
+    remedy = 'keras.config.set_x64_mode("explicit_x64")'
+
+    def narrows(self) -> bool:
+        return bool(keras.config.x64_mode() == "off")
 
 
 @dataclass
@@ -59,6 +68,7 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
             )
         super().__init__()
         self._loader = loader
+        self._adapt = partial(_adapted, _narrowing_check())
         self._walk: _Walk | None = None
         self._has_just_begun = False
         self._is_new_walk = False
@@ -77,7 +87,7 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        with closing(self._loader._pass(partial(_adapted, self._loader))) as batches:
+        with closing(self._loader._pass(self._adapt)) as batches:
             yield from map(_for_keras, batches)
 
     def __getitem__(self, index: int) -> Any:
@@ -127,11 +137,11 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
                 # Keras peeks before it trains, which must not use up a loaded place.
                 place = last.start if last.left else position.place
                 position.move(place, is_loaded=place.row > 0)
-        self._walk = _Walk(position.start, _endless(self._loader), len(self))
+        self._walk = _Walk(position.start, _endless(self._loader, self._adapt), len(self))
 
     def _at(self, index: int) -> Any:
         loader = self._loader
-        feed = _adapted(loader, loader._feed(Place(loader._position.place.epoch)))
+        feed = self._adapt(loader._feed(Place(loader._position.place.epoch)))
         batch = feed.batch(range(len(feed))[index])
         if index == 1 and keras.backend.backend() == "tensorflow" and not feed.delivery.transform:
             # Keras fixes any width in which batches 0 and 1 agree, and then refuses the others.
@@ -145,18 +155,24 @@ def _reads_ahead() -> bool:
     return bool(keras.backend.backend() == "tensorflow")
 
 
-def _endless(loader: "Loader") -> Generator[Any, None, None]:
+def _endless(loader: "Loader", adapt: Callable[[Feed], Feed]) -> Generator[Any, None, None]:
     """Keras's epochs are all of one length, so a resumed one runs on into the Loader's next."""
     while True:
-        yield from loader._pass(partial(_adapted, loader))
+        yield from loader._pass(adapt)
 
 
-def _adapted(loader: "Loader", feed: Feed) -> Feed:
+def _narrowing_check() -> NarrowingCheck | None:
+    if hasattr(keras.config, "x64_mode"):
+        return _KerasCheck()
+    # A Keras without that setting leaves 64-bit types to its back end.
+    return NarrowingCheck() if keras.backend.backend() == "jax" else None
+
+
+def _adapted(narrowing: NarrowingCheck | None, feed: Feed) -> Feed:
     how = feed.delivery
     if how.transform is None and how.device is None:
         how = replace(how, framework="numpy")
-    for_jax = loader._for_jax if keras.backend.backend() == "jax" else None
-    return replace(feed, delivery=how, for_jax=for_jax)
+    return replace(feed, delivery=how, narrowing=narrowing)
 
 
 def _widened(batch: Any, feed: Feed) -> Any:
@@ -181,9 +197,7 @@ def _for_keras(batch: Any) -> Any:
 def _converted(value: Any, key: str) -> Any:
     """Keras would take a Ragged's parts, and each string of a list, as inputs of their own."""
     if isinstance(value, np.ndarray):
-        # On torch, Keras would cut numpy's 64-bit integers to 32 bits, and leaves a tensor's alone.
-        is_cut = value.dtype in (np.int64, np.uint64) and keras.backend.backend() == "torch"
-        return import_module("torch").tensor(value) if is_cut else value
+        return value
     if isinstance(value, Mapping):
         return {name: _converted(each, name) for name, each in value.items()}
     if isinstance(value, Ragged):

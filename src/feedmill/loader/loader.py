@@ -20,8 +20,8 @@ from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
 from feedmill.runtime.ranks import Ranks
 from feedmill.tensors.blocks import BlockPacker
-from feedmill.tensors.for_jax import NarrowingCheck
 from feedmill.tensors.layout import Targets, lay_out
+from feedmill.tensors.narrowing import NarrowingCheck
 
 if TYPE_CHECKING:
     from feedmill.loader.iterable import Batches
@@ -96,7 +96,7 @@ class Loader:
         self._length()  # Refuses rows that cannot be shared evenly.
 
         self._position = Position()
-        self._for_jax = NarrowingCheck()
+        self._narrowing = NarrowingCheck()
         self._warned = False
         self._shared: SharedStart | None = None
 
@@ -213,8 +213,8 @@ class Loader:
         ranks.start_pass()
         ranks.note_length(self._length(), is_taken=False)
         order = self._order(ordering or self._ordering)
-        for_jax = self._for_jax if how.framework == "numpy" else None
-        return Feed(self._pieces, order, start, ranks.rank, ranks.world_size, how, for_jax)
+        narrowing = self._narrowing if how.framework == "numpy" else None
+        return Feed(self._pieces, order, start, ranks.rank, ranks.world_size, how, narrowing)
 
     def _pass(self, adapt: Callable[[Feed], Feed] | None = None) -> Generator[Any, None, None]:
         feed = self._feed(self._position.start)

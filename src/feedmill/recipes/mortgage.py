@@ -123,7 +123,7 @@ class MortgageParquetDataset(torch.utils.data.Dataset[Tensors]):
                     f"the last index ends a pass, and was read before all its {length:,} rows "
                     "were, as by a shuffled sampler. So some will be missed, and others repeated"
                 )
-        elif before <= length < before + reads:
+        elif before <= length < before + reads and not self._pass[0]:
             problem = (
                 f"a pass of {length:,} rows has been read past its length without its last index, "
                 "as with drop_last or a DistributedSampler. So its rows are being repeated"

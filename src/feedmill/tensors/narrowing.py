@@ -1,4 +1,4 @@
-"""Finds numbers that JAX would change, as it does in silence unless it has 64-bit types."""
+"""Finds numbers that JAX or Keras would change, as they do in silence without 64-bit types."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -24,13 +24,19 @@ _NARROWED: dict[Any, Any] = {
 class NarrowingCheck:
     """Workers look at the batches, and the consumer gives one warning."""
 
+    framework = "JAX"
+    remedy = 'jax.config.update("jax_enable_x64", True)'
+
     def __init__(self) -> None:
         self._found: str | None = None
         self._has_warned = False
 
     def is_needed(self) -> bool:
+        return not self._has_warned and self.narrows()
+
+    def narrows(self) -> bool:
         jax = sys.modules.get("jax")
-        return not self._has_warned and jax is not None and not jax.config.jax_enable_x64
+        return jax is not None and not jax.config.jax_enable_x64
 
     def checked(self, batch: Any, transform: Callable[[Any], Any] | None) -> Any:
         """The transform's result. It may mend the values, or itself hand them to JAX."""
@@ -39,7 +45,7 @@ class NarrowingCheck:
         found = _first_misfit(batch)
         if transform:
             batch = transform(batch)
-            has_jax = any(isinstance(leaf, sys.modules["jax"].Array) for _, leaf in _leaves(batch))
+            has_jax = any(_is_a(leaf, "jax", "Array") for _, leaf in _leaves(batch))
             found = (found if has_jax else None) or _first_misfit(batch)
         self._found = self._found or found
         return batch
@@ -48,9 +54,9 @@ class NarrowingCheck:
         if self._found and not self._has_warned:
             self._has_warned = True
             warn(
-                f"JAX is loaded without 64-bit types, and would change {self._found}.\n"
-                "If the batches go to JAX, make ids smaller with hash(..., buckets=N) or vocab(), "
-                'or call jax.config.update("jax_enable_x64", True).'
+                f"{self.framework} is loaded without 64-bit types, and would change {self._found}."
+                "\nIf it gets the batches, make ids smaller with hash(..., buckets=N) or vocab(), "
+                f"or call {self.remedy}."
             )
 
 
@@ -68,11 +74,19 @@ def _leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any,
             yield from _leaves(item, (*path, key))
 
 
+def _is_a(value: Any, module: str, kind: str) -> bool:
+    return not isinstance(value, np.ndarray) and isinstance(
+        value, getattr(sys.modules.get(module), kind, ())
+    )
+
+
 def _first_misfit(batch: Any) -> str | None:
     # Columns of one type are rows of one array, so one look at that clears them all.
     wholes: dict[int, Array] = {}
     fits = cache(lambda key: not len(_misfits(wholes[key])))
     for path, leaf in _leaves(batch):
+        if _is_a(leaf, "torch", "Tensor") and leaf.is_cpu and str(leaf.dtype) == "torch.int64":
+            leaf = leaf.to_dense().numpy()
         if not isinstance(leaf, np.ndarray) or leaf.dtype not in _NARROWED:
             continue
         whole: Any = leaf.base if getattr(leaf.base, "dtype", None) is leaf.dtype else leaf
