@@ -214,10 +214,7 @@ class Store:
         def checked(client: Client) -> R:
             if self._claim and not self.info(self._claim).is_file:
                 folder = posixpath.dirname(posixpath.dirname(self._claim))
-                raise StoreError(
-                    f"another write took {self.resolve(folder)} over while this one was stalled.\n"
-                    "Wait for it to end, or choose another destination."
-                )
+                raise lease.taken_over(self.resolve(folder))
             return send(client)
 
         return self._retries.request(path, checked, limits)
