@@ -1,7 +1,7 @@
 """A source and its steps, with nothing run yet, and the one walk that runs them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
@@ -149,10 +149,21 @@ class Plan:
             if step.needs_files:
                 # A shuffle names the same files, and would spill every row for nothing.
                 unordered = paths._prefixes()[paths._last(lambda each: each.changes != "order")]
+                if workspace:
+                    column = step.inputs_for(step.schema.names[-1:])
+                    workspace = replace(workspace, checkpoints=unordered._runs_model_for(column))
                 with warning_counts.collected():
                     rows = unordered.prepare(workspace, "head").pipeline
                     files.append(step.digest_of_files(rows, engine))
         return [source, steps, files]
+
+    def _runs_model_for(self, wanted: list[str]) -> bool:
+        for step in reversed(self.steps):
+            if step.needs_model and not set(wanted) <= set(step.input_schema.names):
+                return True
+            spills = step.needs_scratch or step.needs_files
+            wanted = step.input_schema.names if spills else step.inputs_for(wanted)
+        return False
 
     def _prefixes(self) -> list["Plan"]:
         """The plans of its first 0, 1, 2... steps. The last is itself."""

@@ -18,8 +18,8 @@ def _temporary() -> Scratch:
 class Workspace:
     engine: Engine = THREADS
     scratch: Callable[[], Scratch] = _temporary
-    resumes: bool = False
-    """Whether the same call, after a kill, finds that scratch folder again."""
+    checkpoints: bool = False
+    """Whether a model runs in tasks of its own, which save its results and may ask for a GPU."""
     name: str = "step"
     """Starts the name of each file, so that the steps of one plan keep apart."""
 

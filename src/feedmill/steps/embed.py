@@ -65,7 +65,7 @@ class Embed(AddingStep):
         self.checkpoint_rows = self._encoder.checkpoint_rows
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
-        if not workspace.resumes:
+        if not workspace.checkpoints:
             return rows.then(self)
         step = self if workspace.engine is THREADS else self._for_cluster()
         return checkpointed(rows, step, workspace, self.checkpoint_rows, self.heavy)

@@ -146,6 +146,9 @@ class Split(Step):
     def needs_count(self) -> bool:
         return bool(self.by) and self.shared.last is None
 
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return list(dict.fromkeys(wanted + self.by))
+
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         divided = self.shared.divided(rows, self._rule, workspace.engine)
         part = list(self.shares).index(self.part)

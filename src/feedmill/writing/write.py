@@ -63,7 +63,7 @@ def write(
                     return _already_written(manifest)
                 runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
                 staging = destination.begin(write_id, overwrite=overwrite)
-                prepared = plan.prepare(Workspace(runner, lambda: staging, resumes=True))
+                prepared = plan.prepare(Workspace(runner, lambda: staging, checkpoints=True))
                 finished = _run(runner, prepared.pipeline, writer, options, staging)
                 meanings = meaning.confirmed(plan.meanings(prepared), warnings)
                 saved, moves = vocabularies.stage(prepared.steps, meanings, staging, write_id)

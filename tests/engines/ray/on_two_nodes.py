@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -403,6 +404,37 @@ def test_embed_loads_the_model_once_for_each_worker(source, tmp_path, monkeypatc
     assert 1 <= len(loaded) == len({pid for pid, _ in loaded}) <= 2
     found = encoders.matrix(fm.read(tmp_path / "out").to_arrow()["embedding"])
     encoders.assert_same_vectors(found, encoders.encoded(texts, model))
+
+
+def test_a_model_that_runs_to_find_a_writes_files_gets_its_gpu(cluster, tmp_path):
+    from tests import encoders
+
+    def note_gpus(batch):
+        import ray
+
+        with open(tmp_path / "log", "a") as file:
+            file.writelines(f"{len(ray.get_gpu_ids())}\n" for _ in range(len(batch)))
+        return batch
+
+    (tmp_path / "blob").write_bytes(b"blob")
+    model = encoders.save_encoder(tmp_path / "model")
+    table = pa.table({"text": encoders.texts(10, longest=10), "path": ["blob"] * 10})
+    vectors = mapped(fm.read(table), note_gpus).embed("text", model)
+    # Only the first must run the model to find its paths.
+    plans = {
+        vectors.shuffle().drop("text"): {"1": 20},
+        vectors.split({"all": 1.0})["all"].drop("text"): {"0": 10, "1": 10},
+    }
+    node = cluster.add_node(**offline.NODE | {"num_gpus": 1})
+    try:
+        for number, (paths, rows_by_gpus) in enumerate(plans.items()):
+            blobs = paths.read_files("path", root=tmp_path)
+            manifest = blobs.write(tmp_path / str(number), engine="ray")
+            assert Counter((tmp_path / "log").read_text().split()) == rows_by_gpus
+            assert manifest.rows == 10
+            (tmp_path / "log").unlink()
+    finally:
+        cluster.remove_node(node)
 
 
 def test_a_shuffle_goes_from_a_store_to_a_store(source, bucket):
