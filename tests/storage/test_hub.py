@@ -115,6 +115,21 @@ def test_a_list_of_files_costs_the_calls_of_their_folder(hub):
     assert hub.taken()[0] == {"api": 2, "resolve": 2 * 40}
 
 
+@pytest.mark.parametrize(("pattern", "wanted"), [("*", range(40)), ("1[0-2]", range(10, 13))])
+def test_a_pattern_lists_all_at_once_only_if_it_enters_most_folders(hub, pattern, wanted):
+    parts = itertools.product(range(40), ["train", "test"])
+    hub.push({f"all/{n}/{part}/0.csv": f"x,part\n{n},{part}\n".encode() for n, part in parts})
+    rows = fm.read(hub / f"all/{pattern}/train/*.csv").to_arrow().sort_by("x").to_pydict()
+    assert rows == {"x": list(wanted), "part": ["train"] * len(wanted)}
+    assert hub.taken()[0]["api"] == (5 if pattern == "*" else 4 + 2 * len(wanted))
+
+
+def test_a_refusal_by_the_cdn_names_its_host(hub):
+    hub.fault = lambda each: (403, {}) if each.kind == "cdn" else None
+    with pytest.raises(fm.FeedmillError, match=r"127\.0\.0\.1, which serves its files, refused"):
+        fm.read(hub / "data")
+
+
 @pytest.mark.parametrize("format", ["parquet", "tfrecord", "csv"])
 def test_a_dataset_that_was_pushed_keeps_its_manifest_and_vocabularies(hub, tmp_path, format):
     fm.read(TABLE).vocab("text").write(tmp_path / "out", format=format, shards=2)

@@ -115,7 +115,9 @@ class Folders:
             children = self.children(store, folder)
             paths = [(info.path, (*parts, info.base_name)) for info in filter(is_folder, children)]
             entered = [each for each in paths if fits(each[1], pattern, partly=True)]
-            if not entered or not (fits(parts, pattern) or "**" in pattern[: len(parts) + 1]):
+            is_whole = fits(parts, pattern) or "**" in pattern[: len(parts) + 1]
+            is_most = store.is_rationed and len(entered) > max(2, len(paths) / 2)
+            if not entered or not (is_whole or is_most):
                 return entered
             self._fetch_tree(store, folder)
             return []

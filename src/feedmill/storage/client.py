@@ -35,6 +35,8 @@ class Client(Protocol):
     """Whether a folder can be listed without its subfolders' contents."""
     is_fixed: bool = False
     """Whether a path always stands for the same bytes."""
+    is_rationed: bool = False
+    """Whether it allows so few requests that one long listing is better than many short ones."""
     most_bytes: int | None = None
     """The size of the largest file that it can write."""
 

@@ -52,7 +52,7 @@ class _Answers:
 
 class HubClient(Client):
     scheme = "hf"
-    is_fixed = True
+    is_fixed = is_rationed = True
 
     def __init__(self, requests: HubRequests, answers: _Answers | None = None) -> None:
         self._requests, self._answers = requests, answers or _Answers()

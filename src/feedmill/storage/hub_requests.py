@@ -44,6 +44,11 @@ class HubRequests:
             raise FileNotFoundError(about.path)
         if self._is_hub(str(answer.url)) and (problem := self._problem(status, code, about)):
             raise StoreError(f"hf://{about.root}{problem}")
+        if status in (401, 403):
+            raise StoreError(
+                f"hf://{about.root}: {urlsplit(str(answer.url)).hostname}, which serves its files, "
+                "refused a download.\nCheck that no proxy or firewall blocks that host."
+            )
         if status == 429 and (seconds := _seconds_to_wait(answer.headers)) is not None:
             raise Throttled(seconds)
         raise OSError(f"HTTP status {status} {answer.headers.get('X-Error-Message', '')}")

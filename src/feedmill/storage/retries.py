@@ -158,8 +158,8 @@ class _Tries:
         if self._throttled > THROTTLED_SECONDS:
             return False
         if seconds > _UNANNOUNCED_SECONDS:
-            store = name.partition("//")[0]
-            warn(f"{store}// is limiting the rate of requests, so reading waits for a few minutes.")
+            store, most = name.partition("//")[0], f"{THROTTLED_SECONDS / 60:.0f} minutes"
+            warn(f"{store}// is limiting the rate of requests, so reading waits, for up to {most}.")
         _pause(seconds)
         return True
 
