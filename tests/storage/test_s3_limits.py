@@ -9,7 +9,7 @@ import pyarrow.fs as pafs
 import pytest
 
 import feedmill as fm
-from feedmill.storage import arrow_client, client, locate, retries
+from feedmill.storage import arrow_client, client, lease, locate, retries
 from tests.storage import servers
 from tests.storage.bucket import s3_filesystem
 from tests.storage.proxy import Proxy
@@ -82,6 +82,29 @@ def test_once_a_write_has_given_up_it_tidies_up_with_one_try_each(bucket, monkey
         fm.read(TABLE).write(bucket / "out")
     after = bucket.proxy.requests[bucket.proxy.requests.index(copies[0]) :]
     assert sum(each.kind == "LIST" and "_lock" in each.query for each in after) == 1
+
+
+@pytest.mark.parametrize("fault", [None, 503])
+def test_after_ctrl_c_the_lock_is_released_with_one_try(bucket, monkeypatch, fault):
+    def interrupt():
+        bucket.proxy.taken()
+        bucket.proxy.fault = lambda request: fault
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 1000)
+    store, path = locate(bucket / "out/_lock")
+    with pytest.raises(KeyboardInterrupt), store.lock(path):
+        interrupt()
+    assert kinds(bucket) == {"LIST": 1} if fault else not bucket.sizes("out")
+
+
+def test_an_outage_under_the_lock_names_the_file_and_not_the_lock(bucket, monkeypatch):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)
+    store, top = locate(bucket / "out")
+    with store.lock(f"{top}/_lock") as guarded:
+        bucket.proxy.fault = lambda request: 503
+        with pytest.raises(fm.FeedmillError, match="out/shard: the store keeps failing"):
+            guarded.put(f"{top}/shard", b"rows")
 
 
 @pytest.mark.parametrize("size", [0, 10**6, 256 * 10**6, 2**30 - 1])

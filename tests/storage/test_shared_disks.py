@@ -158,6 +158,16 @@ def test_with_no_flock_a_killed_write_resumes(tmp_path, monkeypatch, elsewhere):
     assert (what_a_reader_sees(dest), len(os.listdir(dest))) == ("new", 4)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows that a process is a zombie")
+def test_a_killed_write_that_its_parent_has_not_waited_for_counts_as_dead(tmp_path):
+    source, dest = write_parquet(tmp_path / "in.parquet", NEW, 30), tmp_path / "out"
+    with subprocess.Popen([sys.executable, "-c", KILLED, source, dest]) as killed:
+        os.waitid(os.P_PID, killed.pid, os.WEXITED | os.WNOWAIT)
+        names = os.listdir(dest / "_lock.claims")
+        assert {lease._has_surely_ended(name) for name in names} == {True}
+    assert not lease._has_surely_ended(f"{lease._machine()}-{os.getppid()}-0badf00d")
+
+
 @pytest.mark.parametrize("store_first", [False, True])
 def test_writes_to_a_store_and_to_its_mount_notice_each_other(tmp_path, store_first):
     def pause(batch):
@@ -168,6 +178,17 @@ def test_writes_to_a_store_and_to_its_mount_notice_each_other(tmp_path, store_fi
     as_store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
     ways = {"dest": tmp_path / "out"}, {"dest": "out", "filesystem": as_store}
     fm.read(NEW).map(pause, schema=NEW.schema).write(**ways[store_first])
+    assert what_a_reader_sees(tmp_path / "out") == "new"
+
+
+def test_a_write_to_a_store_notices_one_to_its_mount_that_has_lost_its_lock_file(tmp_path):
+    def try_too():
+        (tmp_path / "out/_lock").unlink()  # As a writer does that was taken over, and wakes.
+        with pytest.raises(fm.FeedmillError, match="another write to .* is running"):
+            fm.read(OLD).write("out", filesystem=as_store, overwrite=True)
+
+    as_store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
+    write_with_pause(tmp_path / "out", try_too)
     assert what_a_reader_sees(tmp_path / "out") == "new"
 
 

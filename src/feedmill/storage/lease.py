@@ -37,19 +37,22 @@ _OURS: set[str] = set()
 @contextmanager
 def held(storage: Storage, folder: str, guard: Callable[[str], Storage]) -> Iterator[Storage]:
     """`guard` gives the storage that makes changes only while a claim is there."""
-    if not storage.is_local and storage.info(folder).is_file:
+    if not storage.is_local:
         _clear_disk_lock(storage, folder)
     name = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
     _OURS.add(name)
     try:
         _acquire(storage, folder, name)
-        guarded = guard(f"{folder}/{name}")
+        guarded, is_interrupted = guard(f"{folder}/{name}"), False
         try:
             with _heartbeat(guarded, f"{folder}/{name}"):
                 yield guarded
+        except (KeyboardInterrupt, SystemExit):
+            is_interrupted = True
+            raise
         finally:
             # Files that are left behind delay the next writer, and do no other harm.
-            with suppress(StoreError, OSError):
+            with _if_it_can(hurry=lambda: is_interrupted):
                 _release(storage, guarded, folder, name)
     finally:
         _OURS.discard(name)
@@ -63,16 +66,26 @@ def taken_over(folder: str) -> StoreError:
 
 
 @contextmanager
+def _if_it_can(hurry: Callable[[], bool]) -> Iterator[None]:
+    """For requests whose failure does not matter. Once `hurry` holds, none is tried again."""
+    before, pool.this.is_cancelled = pool.this.is_cancelled, hurry
+    try:
+        with suppress(StoreError, OSError, pool.Cancelled):
+            yield
+    finally:
+        pool.this.is_cancelled = before
+
+
+@contextmanager
 def _heartbeat(guarded: Storage, claim: str) -> Iterator[None]:
     """On a thread of its own: as a job it might wait behind others, or get no thread at all."""
     stop = threading.Event()
 
     def beat() -> None:
-        pool.this.is_cancelled = stop.is_set
         for number in count(1):
             if stop.wait(BEAT_SECONDS):
                 return
-            with suppress(StoreError, OSError, pool.Cancelled), threads.delaying_exit():
+            with _if_it_can(hurry=stop.is_set), threads.delaying_exit():
                 _beat(guarded, claim, number)
 
     if (thread := threads.start(beat, "feedmill-lock")) is None:
@@ -120,9 +133,13 @@ def _acquire(storage: Storage, folder: str, name: str) -> None:
 
 def _clear_disk_lock(storage: Storage, path: str) -> None:
     """Of a write that had this store mounted. Raises BlockingIOError if it still runs."""
-    _clear_dead_claims(storage, path + CLAIMS)
-    storage.delete_folder(path + CLAIMS)
-    storage.delete(path)
+    has_file = storage.info(path).is_file
+    # The file may be gone while a write runs: its last holder deletes it, however late.
+    if has_file or _lock_files(storage, path + CLAIMS):
+        _clear_dead_claims(storage, path + CLAIMS)
+        storage.delete_folder(path + CLAIMS)
+    if has_file:
+        storage.delete(path)
 
 
 def _clear_dead_claims(storage: Storage, folder: str) -> None:
@@ -163,6 +180,9 @@ def _has_surely_ended(name: str) -> bool:
         os.kill(int(process), 0)
     except (OSError, OverflowError) as error:
         return isinstance(error, ProcessLookupError)
+    # Until its parent asks how it ended, a dead process still takes signals.
+    with suppress(OSError), open(f"/proc/{process}/status", "rb") as status:
+        return {b"State:\tZ (zombie)\n", b"Threads:\t1\n"} <= set(status)
     return False
 
 

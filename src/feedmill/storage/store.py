@@ -57,8 +57,12 @@ class Store:
     def is_fixed(self) -> bool:
         return self._client.is_fixed
 
+    @property
+    def is_rationed(self) -> bool:
+        return self._client.is_rationed
+
     def ask(self, path: str, send: Callable[[Any], R]) -> R:
-        """A request that only one kind of client knows. `send` is given the client."""
+        """Any request, whose errors name `path`. `send` is given the client."""
         return self._retries.request(path, send)
 
     def children(self, folder: str) -> list[pafs.FileInfo]:
@@ -212,8 +216,9 @@ class Store:
         """Under a lock, checks before every try that it is still held: an outage may outlast it."""
 
         def checked(client: Client) -> R:
-            if self._claim and not self.info(self._claim).is_file:
-                folder = posixpath.dirname(posixpath.dirname(self._claim))
+            claim = self._claim
+            if claim and not self.ask(path, lambda each: each.info(claim)).is_file:
+                folder = posixpath.dirname(posixpath.dirname(claim))
                 raise lease.taken_over(self.resolve(folder))
             return send(client)
 
