@@ -14,12 +14,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
-from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
+from fsspec.implementations.dirfs import DirFileSystem
 
 import feedmill as fm
 from feedmill.recipes.tfrecords import to_tfrecords
-from feedmill.storage import LOCAL, lease
+from feedmill.storage import LOCAL, lease, locate
 from tests.damage import failing
 from tests.tables import contents, write_parquet
 from tests.writing.test_commit import NEW, OLD, what_a_reader_sees
@@ -34,6 +35,14 @@ FLOCKS = {
 @pytest.fixture(autouse=True)
 def quick_beats(monkeypatch):
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
+
+
+@pytest.fixture
+def as_store(tmp_path):
+    """`tmp_path`, as the store that it would be a mount of."""
+    filesystem = DirFileSystem(str(tmp_path), fsspec.filesystem("file"))
+    assert not locate("out", filesystem)[0].is_local
+    return filesystem
 
 
 def write_with_pause(dest, meanwhile):
@@ -169,25 +178,23 @@ def test_a_killed_write_that_its_parent_has_not_waited_for_counts_as_dead(tmp_pa
 
 
 @pytest.mark.parametrize("store_first", [False, True])
-def test_writes_to_a_store_and_to_its_mount_notice_each_other(tmp_path, store_first):
+def test_writes_to_a_store_and_to_its_mount_notice_each_other(tmp_path, as_store, store_first):
     def pause(batch):
         with pytest.raises(fm.FeedmillError, match="another write to .* is running"):
             fm.read(OLD).write(**ways[not store_first])
         return batch
 
-    as_store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
     ways = {"dest": tmp_path / "out"}, {"dest": "out", "filesystem": as_store}
     fm.read(NEW).map(pause, schema=NEW.schema).write(**ways[store_first])
     assert what_a_reader_sees(tmp_path / "out") == "new"
 
 
-def test_a_write_to_a_store_notices_one_to_its_mount_that_has_lost_its_lock_file(tmp_path):
+def test_a_write_to_a_store_notices_one_to_its_mount_that_lost_its_lock_file(tmp_path, as_store):
     def try_too():
         (tmp_path / "out/_lock").unlink()  # As a writer does that was taken over, and wakes.
         with pytest.raises(fm.FeedmillError, match="another write to .* is running"):
             fm.read(OLD).write("out", filesystem=as_store, overwrite=True)
 
-    as_store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
     write_with_pause(tmp_path / "out", try_too)
     assert what_a_reader_sees(tmp_path / "out") == "new"
 
