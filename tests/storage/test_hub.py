@@ -4,6 +4,7 @@ import io
 import itertools
 import pickle
 import socket
+import ssl
 import time
 from email.utils import formatdate
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub import HfFileSystem, constants
+from huggingface_hub import HfFileSystem, constants, file_download
 
 import feedmill as fm
 from feedmill.storage import address, retries
@@ -42,6 +43,11 @@ def only_loopback(host, *rest, real=socket.getaddrinfo, **options):
     return real(host, *rest, **options)
 
 
+def no_tls(connection, *_):
+    """A connection that an earlier test left open needs no look-up. The mock has no TLS."""
+    pytest.fail(f"a request was about to go to {connection.server_hostname}")
+
+
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """Nothing leads anywhere else, in this process or in those that it starts."""
@@ -57,9 +63,12 @@ def hub(monkeypatch, tmp_path):
         }.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+        monkeypatch.setattr(ssl.SSLSocket, "send", no_tls)
         # The library has read the environment already, and made other addresses from it.
         downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.endpoint)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+        # Its oldest versions keep a copy.
+        monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", downloads, raising=False)
         monkeypatch.setattr(constants, "ENDPOINT", hub.endpoint)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -77,6 +86,15 @@ def hub(monkeypatch, tmp_path):
 def pauses(monkeypatch):
     monkeypatch.setattr(retries, "_pause", (asked := []).append)
     return asked
+
+
+def test_these_tests_send_nothing_on_a_connection_that_is_open_already(hub):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with (
+        tls.wrap_socket(socket.socket(), server_hostname="elsewhere") as connection,
+        pytest.raises(pytest.fail.Exception, match="about to go to elsewhere"),
+    ):
+        connection.send(b"GET /")
 
 
 def test_the_hubs_own_client_reads_the_mock_as_feedmill_does(hub):
