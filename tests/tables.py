@@ -26,6 +26,11 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+def repeatable(format):
+    """Options under which a format gives the same bytes twice. The default gzip may not."""
+    return {"compression_level": 1} if format in ("hdf5", "tfrecord.gz") else {}
+
+
 def every_type():
     """Three rows of each type that TFRecord stores exactly. The middle row is null."""
 

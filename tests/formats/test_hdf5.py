@@ -12,7 +12,7 @@ import pytest
 import feedmill as fm
 from feedmill.columns import sizes
 from feedmill.formats.hdf5.values import write_chunk
-from tests.tables import contents, every_type, numbered
+from tests.tables import contents, every_type, numbered, repeatable
 
 
 def saved(path, datasets, **options):
@@ -124,10 +124,11 @@ def test_chunks_hold_whole_rows_and_h5py_reads_them(tmp_path):
         "image", pa.FixedShapeTensorArray.from_numpy_ndarray(images)
     )
     for workers in (1, 5):
-        (shard,) = fm.read(table).write(tmp_path / f"{workers}.hdf5", workers=workers).shards
+        fm.read(table).write(tmp_path / f"{workers}.hdf5", workers=workers, **repeatable("hdf5"))
     assert contents(tmp_path / "1.hdf5") == contents(tmp_path / "5.hdf5")
+    (shard,) = fm.read(table).write(tmp_path / "default.hdf5", workers=5).shards
     assert shard.bytes < images.nbytes / 2
-    with h5py.File(tmp_path / "5.hdf5" / shard.name) as file:
+    with h5py.File(tmp_path / "default.hdf5" / shard.name) as file:
         assert (file["image"].chunks, file["image"].compression) == ((4, 40, 30, 3), "gzip")
         assert np.array_equal(file["image"], images)
         assert file["text"].asstr()[1000] == "row 1000"

@@ -16,7 +16,7 @@ import feedmill as fm
 from feedmill.engines import tasks
 from feedmill.recipes.tfrecords import to_tfrecords
 from feedmill.storage import arrow_client, locate
-from tests.tables import contents, numbered, write_parquet
+from tests.tables import contents, numbered, repeatable, write_parquet
 from tests.writing.test_commit import NEW, OLD, Interrupted
 
 
@@ -40,8 +40,9 @@ def what_a_reader_sees(bucket, key):
 @pytest.mark.parametrize("format", ["parquet", "tfrecord", "hdf5"])
 def test_a_store_gets_the_same_bytes_as_a_disk(bucket, source, tmp_path, format):
     dataset = fm.read(source).vocab("text").shuffle(seed=1)
-    on_disk = dataset.write(tmp_path / "out", format=format, shards=3)
-    assert dataset.write(bucket / "out", format=format, shards=3) == on_disk
+    options = {"format": format, "shards": 3, **repeatable(format)}
+    on_disk = dataset.write(tmp_path / "out", **options)
+    assert dataset.write(bucket / "out", **options) == on_disk
     assert bucket.contents("out") == contents(tmp_path / "out")
 
 

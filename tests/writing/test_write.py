@@ -12,7 +12,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.engines import tasks
-from tests.tables import contents, numbered, write_parquet
+from tests.tables import contents, numbered, repeatable, write_parquet
 
 FORMATS = ["tfrecord", "parquet", "csv", "jsonl", "arrow"]
 
@@ -104,6 +104,7 @@ def large_source(tmp_path_factory):
 @pytest.mark.parametrize("options", [{"shards": 1}, {"shards": 5}, {"shard_size": "1MB"}])
 def test_bytes_do_not_depend_on_the_workers(large_source, tmp_path, monkeypatch, format, options):
     monkeypatch.setattr(tasks, "_LEAST_TASK_BYTES", 1)
+    options = options | repeatable(format)
     for workers in (1, 7):
         fm.read(large_source).write(tmp_path / f"{workers}.{format}", workers=workers, **options)
     assert contents(tmp_path / f"1.{format}") == contents(tmp_path / f"7.{format}")

@@ -23,7 +23,7 @@ from feedmill.writing import write
 from feedmill.writing.staging import recover
 from tests.engines.ray import offline
 from tests.storage import servers
-from tests.tables import contents, numbered, write_parquet
+from tests.tables import contents, numbered, repeatable, write_parquet
 
 ROWS = 8_000
 TABLE = numbered(ROWS).append_column("tokens", pa.array([[i] * (i % 9 + 1) for i in range(ROWS)]))
@@ -92,11 +92,12 @@ def same_on_both(dataset, folder, **options):
 def test_every_format_has_the_local_engines_bytes(source, tmp_path):
     dataset = fm.read(source).drop("tokens").hash("text")
     for name in ("tfrecord", "parquet", "csv", "jsonl", "arrow", "hdf5"):
-        same_on_both(dataset, tmp_path / name, format=name, shards=3)
+        same_on_both(dataset, tmp_path / name, format=name, shards=3, **repeatable(name))
         same_on_both(fm.read(tmp_path / name / "ray"), tmp_path / f"{name}2", shard_size="10kB")
     (part, *_) = (tmp_path / "csv/ray").glob("part-*")
     same_on_both(fm.read(part.rename(tmp_path / "plain.csv")), tmp_path / "scanned")
-    same_on_both(fm.read(TABLE), tmp_path / "memory", format="tfrecord", compression="gzip")
+    gzipped = {"format": "tfrecord", "compression": "gzip", **repeatable("tfrecord.gz")}
+    same_on_both(fm.read(TABLE), tmp_path / "memory", **gzipped)
 
 
 def test_every_step_runs_on_the_workers_and_no_row_on_the_driver(source, tmp_path):
