@@ -24,6 +24,8 @@ class Meaning:
     """The rows that an embedding table needs."""
     voided_by: tuple[str, ...] = field(default=(), compare=False)
     """Keys of warning counts. A `map` counts one if it changes ids that it seemed to hand on."""
+    pad_id: int | None = field(default=None, compare=False)
+    """A tokenizer's pad token, or else its end token."""
 
     def is_same(self, other: "Meaning") -> bool:
         """As far as can be told."""
@@ -41,11 +43,13 @@ class Meaning:
         return replace(self, digests=frozenset(map(_digest, pairs)))
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "digests": sorted(self.digests)}
+        padding = {} if self.pad_id is None else {"pad_id": self.pad_id}
+        return {"kind": self.kind, "digests": sorted(self.digests), **padding}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any], size: int | None = None) -> Self:
-        return cls(str(entry["kind"]), frozenset(map(str, entry["digests"])), size)
+        digests = frozenset(map(str, entry["digests"]))
+        return cls(str(entry["kind"]), digests, size, pad_id=entry.get("pad_id"))
 
 
 Meanings = Mapping[str, Meaning]
@@ -94,7 +98,9 @@ def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
     if is_mixture:
         named = [frozenset({_digest(sorted(frozenset().union(*named)))})]
     digests = frozenset.intersection(*named) if named else frozenset()
-    return Meaning(kind, digests, max(sizes) if has_size else None)
+    pads = {each.pad_id for each in known} - {None}
+    pad_id = pads.pop() if len(pads) == 1 and not is_mixture else None
+    return Meaning(kind, digests, max(sizes) if has_size else None, pad_id=pad_id)
 
 
 def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]:

@@ -38,6 +38,12 @@ class SavedTokenizer:
         content = {key: value for key, value in vars(self).items() if key != "name"}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
+    def id_of(self, tokenizer: Any, *roles: str) -> int | None:
+        """That of the first of these special tokens that it has, or else the model's end token."""
+        tokens = filter(None, map(self.special_tokens.get, roles))
+        ids = (id for id in map(tokenizer.token_to_id, tokens) if id is not None)
+        return next(ids, self.model_eos)
+
     def build(self) -> Any:
         tokenizers = import_extra("tokenizers", "text")
         try:

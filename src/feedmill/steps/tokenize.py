@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -52,7 +52,10 @@ class Tokenize(Step):
         if self._is_chat and "strftime_now" in (self._saved.chat_template or ""):
             self.today = self._today.isoformat()
         self._eos = self._find_eos() if self.eos else None
-        self._meaning = _meaning_of(self._tokenizer.get_vocab(), self.tokenizer)
+        self._meaning = replace(
+            _meaning_of(self._tokenizer.get_vocab(), self.tokenizer),
+            pad_id=self._saved.id_of(self._tokenizer, "pad_token", "eos_token"),
+        )
         if self._is_chat:
             self._template  # noqa: B018 (a fault in it shows now, and not in the first row)
 
