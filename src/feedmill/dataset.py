@@ -293,6 +293,12 @@ class Dataset:
 
         return RowDataset(self._pipeline)
 
+    def to_hf(self) -> Any:
+        """A `datasets.Dataset` of the rows, which are written once to a memory-mapped file."""
+        from feedmill.writing.for_hf import to_hf
+
+        return to_hf(self._plan)
+
     def head(self, n: int = 5) -> pa.Table:
         """The first rows, at once. Where no schema is stored, their types come from a sample."""
         return self._plan.head(whole_number("n", n, least=0))
