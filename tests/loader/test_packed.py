@@ -54,7 +54,12 @@ def test_a_column_that_does_not_fit_the_tokens_names_its_file_and_row(tmp_path, 
         ({"input_ids": [[1]], "labels": [1]}, {}, "lists of integers"),
         ({"input_ids": [[1]], "y": [1]}, {"label": "y"}, "Leave out label"),
         ({"input_ids": [[1]]}, {"pad": {"input_ids": 0}}, "no padding"),
-        ({"input_ids": [[1]], "attention_mask": [[1]]}, {"columns": "*"}, "attention_mask"),
+        ({"input_ids": [[1]], "position_ids": [[0]]}, {"columns": "*"}, "position_ids"),
+        ({"input_ids": [[1]], "position_ids": [[0]]}, {"per_token": "pos*"}, "out of per_token"),
+        ({"input_ids": [[1]], "loss_mask": ["[1]"]}, {}, "a mask is a list of numbers"),
+        ({"input_ids": [[1]], "w": [0.5]}, {"per_token": "w"}, "per_token takes lists of numbers"),
+        ({"input_ids": [[1]], "weights": [[1]]}, {"per_token": "weight"}, 'mean "weights"'),
+        ({"input_ids": [[1]]}, {"pad_id": 0}, "pad_id needs padded"),
     ],
 )
 def test_what_cannot_be_packed_fails_at_once(columns, options, message):

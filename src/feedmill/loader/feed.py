@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from feedmill.errors import listed
-from feedmill.loader import packed
 from feedmill.loader.order import Epoch, Order, Steps, shares
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.settings import Delivery
@@ -125,7 +124,8 @@ class Feed:
             yield _Planned(places.start, count, pickings)
 
     def _converters(self) -> list[Callable[[Any], Any]]:
-        converters: list[Callable[[Any], Any]] = [packed.collate] if self.pieces.is_packed else []
+        tokens = self.pieces.tokens
+        converters: list[Callable[[Any], Any]] = [tokens.collate] if tokens else []
         if self.delivery.framework == "torch":
             from feedmill.tensors.for_torch import as_tensors
 

@@ -13,6 +13,7 @@ import numpy as np
 from feedmill.errors import FeedmillError, UsageError, quoted
 from feedmill.loader.feed import Feed
 from feedmill.loader.state import Place
+from feedmill.packing.collate import ATTENTION_MASK
 from feedmill.tensors import forms
 from feedmill.tensors.layout import WHOLE
 from feedmill.tensors.narrowing import NarrowingCheck
@@ -176,14 +177,17 @@ def _adapted(narrowing: NarrowingCheck | None, feed: Feed) -> Feed:
 
 
 def _widened(batch: Any, feed: Feed) -> Any:
-    layout = feed.pieces.packer.layout
-    if feed.pieces.is_packed or feed.delivery.framework != "numpy":
+    layout, tokens = feed.pieces.packer.layout, feed.pieces.tokens
+    if (tokens and not tokens.options.padded) or feed.delivery.framework != "numpy":
         return batch
     keys = layout.arranged(
         {key: key for key in (WHOLE, *(layout.keys or ()), *layout.targets.columns)}
     )
+    if tokens:
+        (keys[0] if isinstance(keys, tuple) else keys)[ATTENTION_MASK] = ATTENTION_MASK
 
     def widen(key: str, values: Any) -> Any:
+        values = tokens.widened(key, values) if tokens else values
         return forms.widened(layout.forms[key], values) if key in layout.forms else values
 
     return keras.tree.map_structure_up_to(keys, widen, keys, batch)

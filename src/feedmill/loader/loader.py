@@ -5,16 +5,16 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from feedmill.columns.names import Names
+from feedmill.columns.names import Names, flatten
 from feedmill.errors import UsageError, counted, warn
 from feedmill.loader import settings, state
 from feedmill.loader.feed import Feed
 from feedmill.loader.order import MOST_LANES, Order
-from feedmill.loader.packed import check_arguments
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.position import EpochSampler, Position
 from feedmill.loader.settings import Delivery, Ordering, optional_count
 from feedmill.loader.state import Place
+from feedmill.loader.tokens import TokenBatches, TokenOptions
 from feedmill.loader.transform import Transform
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
@@ -49,6 +49,9 @@ class Loader:
         stack: Any = None,
         pad: Mapping[str, Any] | None = None,
         packed: bool = False,
+        padded: str | None = None,
+        pad_id: int | None = None,
+        per_token: Names | None = None,
         transform: Callable[..., Any] | None = None,
         shuffle: bool = False,
         seed: int = 0,
@@ -80,19 +83,21 @@ class Loader:
             window=optional_count("window", window),
         )
         targets = Targets.of(label, weight)
-        packed, cache = flag("packed", packed), flag("cache", cache)
+        as_tokens, cache = TokenOptions.of(packed, padded, pad_id, per_token), flag("cache", cache)
+        named = None if columns is None else flatten([columns])
 
-        plan = settings.open_plan(source, columns, targets, packed)
+        plan = settings.open_plan(source, named, targets, as_tokens)
         pipeline = (prepared := plan.prepare()).pipeline
-        layout = lay_out(pipeline.schema, targets=targets, stack=stack, pad=pad)
-        if packed:
-            check_arguments(pipeline.schema, layout, pad)
+        meanings = plan.meanings(prepared)
+        tokens = as_tokens and TokenBatches(as_tokens, pipeline.schema, named or (), meanings)
+        schema = tokens.schema if tokens else pipeline.schema
+        layout = lay_out(schema, targets=targets, stack=stack, pad=pad)
+        if tokens:
+            tokens.check(layout, pad)
         settings.check_lanes(self._ordering.lanes, pipeline.ranks)
         settings.announce_count(pipeline)
-        packer = BlockPacker(pipeline.schema, layout)
-        self._pieces = Pieces(
-            pipeline, packer, plan.meanings(prepared), cache=cache, is_packed=packed
-        )
+        packer = BlockPacker(schema, layout)
+        self._pieces = Pieces(pipeline, packer, meanings, cache=cache, tokens=tokens)
         self._length()  # Refuses rows that cannot be shared evenly.
 
         self._position = Position()

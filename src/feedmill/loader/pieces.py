@@ -10,8 +10,8 @@ import pyarrow as pa
 from feedmill.columns import meaning
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import listed, warn
-from feedmill.loader import packed
 from feedmill.loader.dealing import Part
+from feedmill.loader.tokens import TokenBatches
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
@@ -33,11 +33,11 @@ class Pieces:
         meanings: Meanings,
         *,
         cache: bool,
-        is_packed: bool,
+        tokens: TokenBatches | None,
     ) -> None:
         self.pipeline = pipeline
         self.packer = packer
-        self.is_packed = is_packed
+        self.tokens = tokens
         # The rows that were balanced as one step, where the rows are packs.
         self.together = pipeline.ranks or 1
         self.counts = list(pipeline.counts())
@@ -132,10 +132,7 @@ class Pieces:
             raise self.pipeline.miscounted(piece)
 
     def _pack(self, batch: pa.RecordBatch) -> Run:
-        run = self.packer.pack(batch)
-        if self.is_packed:
-            packed.check_rows(batch)
-        return run
+        return self.packer.pack(self.tokens.prepare(batch) if self.tokens else batch)
 
 
 class LaneDecoder:

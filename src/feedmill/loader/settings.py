@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from feedmill.columns import names
 from feedmill.dataset import Dataset, read
-from feedmill.errors import FeedmillError, UsageError, nearest, quoted, shown, warn
-from feedmill.loader import packed
+from feedmill.errors import FeedmillError, UsageError, nearest, shown, warn
 from feedmill.loader.order import Order, Steps
 from feedmill.loader.pieces import Pieces
+from feedmill.loader.tokens import TokenOptions
 from feedmill.loader.transform import Transform
-from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
+from feedmill.packing.collate import INPUT_IDS, USED
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.runtime import randomness
@@ -81,11 +81,12 @@ def optional_count(option: str, value: object, most: int | None = None) -> int |
     return None if value is None else whole_number(option, value, most=most)
 
 
-def open_plan(source: Any, columns: names.Names | None, targets: Targets, is_packed: bool) -> Plan:
+def open_plan(
+    source: Any, columns: list[str] | None, targets: Targets, tokens: TokenOptions | None
+) -> Plan:
     """Reads just the columns that a batch needs."""
     # A label may be a struct's field, in which case `columns` has to name the struct.
-    implied = [*targets.columns, *(packed.COLUMNS if is_packed else ())]
-    columns = None if columns is None else names.flatten([columns])
+    implied = [*targets.columns, *((*USED, *tokens.per_token) if tokens else ())]
     dataset = source if isinstance(source, Dataset) else _read(source, columns, implied)
     for step in dataset._plan.steps:
         if step.needs_scratch:
@@ -95,15 +96,12 @@ def open_plan(source: Any, columns: names.Names | None, targets: Targets, is_pac
             )
         if step.needs_count:
             warn(_COUNTING.format(f"the {step.name}"))
-    steps = [step["step"] for step in dataset._plan.records]
-    if is_packed and "pack" in steps and SEQ_LENS not in dataset.schema.names:
-        raise UsageError(
-            f"these rows are packs, and without {quoted(SEQ_LENS)} their samples would attend to "
-            "each other.\nKeep that column, under that name."
-        )
+    if tokens:
+        is_packs = any(step["step"] == "pack" for step in dataset._plan.records)
+        tokens.check_packs(is_packs, dataset.schema.names)
     known = [name for name in dataset.schema.names if name in implied]
-    if columns is not None or (is_packed and INPUT_IDS in known):
-        dataset = dataset.select([] if columns is None else columns, known)
+    if columns is not None or (tokens and INPUT_IDS in known):
+        dataset = dataset.select(columns or [], known, tokens.per_token if tokens else [])
     return dataset._plan
 
 

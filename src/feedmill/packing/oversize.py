@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, quoted
+from feedmill.packing import per_token
 from feedmill.packing.rows import PackLayout, lengths_of
 from feedmill.packing.samples import excess, too_large
 from feedmill.runtime import warning_counts
@@ -29,8 +30,9 @@ def fitted(
     batch: pa.RecordBatch, layout: PackLayout, oversize: str
 ) -> tuple[pa.RecordBatch, Offsets]:
     """The samples to pack, and the row that each came from. It counts what it drops or cuts."""
-    over = too_large(layout.sizes(batch), layout.capacity)
     layout.check_alignment(batch)
+    batch = layout.without_padding(batch)
+    over = too_large(layout.sizes(batch), layout.capacity)
     rows = np.arange(len(batch))
     if oversize == "drop":
         warning_counts.add(
@@ -107,4 +109,19 @@ def _cut(
             if name in layout.summed:
                 array = pc.if_else(skipped > 0, pa.scalar(0, array.type), array)
         arrays.append(array)
-    return pa.RecordBatch.from_arrays(arrays, schema=batch.schema), rows
+    cut = pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
+    if per_token.label_columns(batch.schema):
+        _count_unlabelled(batch, cut, rows, layout.measured, keeps_all)
+    return cut, rows
+
+
+def _count_unlabelled(
+    whole: pa.RecordBatch, cut: pa.RecordBatch, rows: Offsets, tokens: str, keeps_all: bool
+) -> None:
+    emptied = per_token.unlabelled(cut, tokens) & ~per_token.unlabelled(whole, tokens)[rows]
+    what = "{count} of the parts have" if keeps_all else "That left {count} samples with"
+    warning_counts.add(
+        f"{what} no label, and a batch of those alone has a loss of NaN. "
+        'Raise the capacity, or set oversize (--oversize) to "drop".',
+        int(emptied.sum()),
+    )

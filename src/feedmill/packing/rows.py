@@ -11,21 +11,14 @@ import pyarrow.compute as pc
 from feedmill.columns import names, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted
-from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
+from feedmill.packing import per_token
+from feedmill.packing.collate import ATTENTION_MASK, INPUT_IDS, LABELS, MASKS, SEQ_LENS
 from feedmill.packing.samples import Sizes, whole_sizes
 
 SOURCE_ROWS = "source_rows"
 
 # What transformers and TRL hold for each token. Other lists may have any length.
-_PER_TOKEN = (
-    "labels",
-    "attention_mask",
-    "token_type_ids",
-    "special_tokens_mask",
-    "loss_mask",
-    "completion_mask",
-    "assistant_masks",
-)
+_PER_TOKEN = (LABELS, ATTENTION_MASK, "token_type_ids", "special_tokens_mask", *MASKS)
 
 
 @dataclass(frozen=True)
@@ -69,6 +62,15 @@ class PackLayout:
         summed = [name for name in capacity if name not in lists]
         fields = [(name, pa.list_(kind)) for name, kind in packed.items()]
         return cls(capacity, summed, joined, measured, pa.schema(fields))
+
+    @property
+    def drops_padding(self) -> bool:
+        is_joined = self.measured in self.joined and ATTENTION_MASK in self.joined
+        return is_joined and per_token.has_padding_mask(self.schema)
+
+    def without_padding(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Takes a `plain` batch."""
+        return per_token.without_padding(batch, self.joined) if self.drops_padding else batch
 
     def plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With dictionaries decoded, and one type of list for all that are joined."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedmill.errors import import_extra
-from feedmill.packing.collate import BOUNDARIES, INPUT_IDS, SEQ_LENS
+from feedmill.packing.collate import BESIDE, INPUT_IDS, LABELS
 from feedmill.plan.pipeline import Pipeline
 from feedmill.tensors.layout import lay_out
 from feedmill.tensors.mapped import MappedRows, checked_indices
@@ -48,10 +48,17 @@ class RowDataset(torch.utils.data.Dataset[dict[str, Any]]):
         batch = as_tensors(self._rows.gather(rows))
         columns = map(_each_row, batch.values())
         found = [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
-        for row in found if SEQ_LENS in batch else ():
-            if isinstance(ids := row.get(INPUT_IDS), torch.Tensor):
-                setattr(ids, BOUNDARIES, row[SEQ_LENS])
+        # The Trainer keeps the labels, so a row that has lost them is meant to.
+        beside = [
+            name for name in batch if name not in (INPUT_IDS, LABELS) and _is_list(found[0][name])
+        ]
+        for row in found if beside and _is_list(found[0].get(INPUT_IDS)) else ():
+            setattr(row[INPUT_IDS], BESIDE, {name: row[name] for name in beside})
         return found
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
 def _each_row(column: Any) -> Any:

@@ -1,0 +1,244 @@
+"""`packed` and `padded`: a batch's rows of tokens as a transformers model's arguments."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.columns import names, nested
+from feedmill.columns.meaning import Meanings
+from feedmill.errors import RowError, UsageError, listed, nearest, quoted
+from feedmill.packing import collate, per_token
+from feedmill.packing.collate import ATTENTION_MASK, IGNORED, INPUT_IDS, LABELS, MASKS, SEQ_LENS
+from feedmill.runtime.arguments import flag, one_of, whole_number
+from feedmill.tensors import numbers
+from feedmill.tensors.layout import BatchLayout, flattened
+from feedmill.tensors.numbers import Array
+
+
+@dataclass(frozen=True)
+class TokenOptions:
+    padded: str | None
+    """The side. With None, the rows are packed."""
+    pad_id: int | None
+    per_token: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, packed: object, padded: Any, pad_id: object, per_token: names.Names | None
+    ) -> "TokenOptions | None":
+        """None where the rows are not taken as tokens."""
+        is_packed = flag("packed", packed)
+        if padded is not None:
+            one_of("padded", padded, ["right", "left"])
+            if is_packed:
+                raise UsageError("packed=True gives no padding. Leave out packed or padded.")
+        elif pad_id is not None:
+            raise UsageError('pad_id needs padded="right" or "left". Add that, or leave it out.')
+        elif not is_packed:
+            if per_token is not None:
+                raise UsageError(
+                    "per_token needs packed or padded. Add one, or name it in columns."
+                )
+            return None
+        return cls(
+            padded,
+            None if pad_id is None else whole_number("pad_id", pad_id, least=0, most=2**63 - 1),
+            () if per_token is None else tuple(names.flatten([per_token])),
+        )
+
+    def __str__(self) -> str:
+        return f"padded={quoted(self.padded)}" if self.padded else "packed=True"
+
+    def check_packs(self, is_packs: bool, columns: Sequence[str]) -> None:
+        if self.padded and (is_packs or SEQ_LENS in columns):
+            raise UsageError(
+                f"these rows are packs, and with {self} their samples would attend to each other."
+                "\nUse packed=True, or load the rows as they were before pack()."
+            )
+        if is_packs and SEQ_LENS not in columns:
+            raise UsageError(
+                f"these rows are packs, and without {quoted(SEQ_LENS)} their samples would attend "
+                "to each other.\nKeep that column, under that name."
+            )
+
+
+class TokenBatches:
+    """`prepare` makes the labels and takes out padding before the shuffle, and `collate` follows.
+
+    `named` are the names and patterns in `columns=`. Of the masks, only those stay in the batch.
+    """
+
+    def __init__(
+        self, options: TokenOptions, schema: pa.Schema, named: Sequence[str], meanings: Meanings
+    ) -> None:
+        self.options = options
+        if INPUT_IDS not in schema.names:
+            raise UsageError(
+                f"{options} needs a column {quoted(INPUT_IDS)}. {nearest(INPUT_IDS, schema.names)}"
+                "\nMake it with tokenize(), or rename() the column of tokens."
+            )
+        flat = flattened(nested.empty_batch(schema)).schema
+        self._has_structs = flat.names != schema.names
+        self._extras = names.match(options.per_token, flat.names)
+        collate.check_per_token(self._extras, () if options.padded else collate.MADE)
+        used = [name for name in collate.USED if name in schema.names]
+        # A classifier's labels are not the tokens', and no mask applies to them.
+        self._is_classified = bool(
+            options.padded and LABELS in used and LABELS not in per_token.label_columns(schema)
+        )
+        unused = (LABELS, *MASKS) if self._is_classified else ()
+        self._used = [name for name in used if name not in unused]
+        self._masks = [name for name in self._used if name in MASKS]
+        for name in self._used:
+            self._check_type(schema.field(name))
+        for name in self._extras:
+            self._check_type(flat.field(name))
+        asked = [*self._extras, *names.matching(named, MASKS)]
+        self._spent = [name for name in (ATTENTION_MASK, *MASKS) if name not in asked]
+
+        has_labels = bool(self._masks) or LABELS in self._used
+        self._fills = {INPUT_IDS: self._pad_id(meanings)} | (
+            {LABELS: IGNORED} if has_labels else {}
+        )
+        self._fills |= dict.fromkeys(self._extras, 0)
+        """The columns that come in line with the tokens, each with the value of its padding."""
+        self.schema: pa.Schema = self.prepare(nested.empty_batch(schema)).schema
+
+    def check(self, layout: BatchLayout, pad: Any) -> None:
+        keys, options = layout.keys, self.options
+        if options.padded:
+            padded = names.matching(pad or (), list(self._fills))
+            if taken := [
+                name for name in self._fills if name in padded or name not in (keys or ())
+            ]:
+                raise UsageError(
+                    f"{options} pads {listed(taken)} itself, and gives it among the features.\n"
+                    "Leave it out of label, weight and pad."
+                )
+        elif layout.targets.columns or keys is None or pad:
+            raise UsageError(
+                "packed=True gives one dict of a model's arguments, with no padding.\n"
+                "Leave out label, pad, and a stack of all the columns."
+            )
+        elif taken := [name for name in keys if name in collate.MADE]:
+            raise UsageError(f"packed=True sets {listed(taken)} itself. Leave it out of columns.")
+
+    def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Raises RowError, while a row can still be named."""
+        if self._has_structs:
+            batch = flattened(batch)
+        self._check_rows(batch)
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if self._masks:
+            columns[LABELS] = per_token.masked_labels(batch, self._masks)
+        elif self._is_classified and pa.types.is_integer(columns[LABELS].type):
+            # torch's losses take classes in no other type.
+            columns[LABELS] = columns[LABELS].cast(pa.int64(), safe=False)
+        own = [name for name in (*self._fills, SEQ_LENS) if name in columns]
+        columns |= {name: _varying(columns[name]) for name in own}
+        batch = pa.record_batch(columns)
+        if ATTENTION_MASK in columns:
+            # In a packed batch, the values of any other list may be read in line with the tokens.
+            lists = own if self.options.padded else filter(partial(_varies, batch), columns)
+            batch = per_token.without_padding(batch, set(lists).difference(self._spent))
+        return batch.select([name for name in columns if name not in self._spent])
+
+    def collate(self, batch: Any) -> Any:
+        """Any other columns that were asked for stay as they are."""
+        if isinstance(batch, tuple):
+            return (self.collate(batch[0]), *batch[1:])
+        tokens = {name: batch[name].values for name in self._fills}
+        others = {name: each for name, each in batch.items() if name not in (*tokens, SEQ_LENS)}
+        lengths = batch[SEQ_LENS].values if SEQ_LENS in batch else np.diff(batch[INPUT_IDS].offsets)
+        make = self._padded if self.options.padded else collate.model_arguments
+        return others | make(tokens, lengths)
+
+    def widened(self, name: str, values: Any) -> Any:
+        """A key of a padded batch, with one more pad if it has any."""
+        if (fill := {ATTENTION_MASK: 0, **self._fills}.get(name)) is None:
+            return values
+        edges = [(0, 0)] * values.ndim
+        edges[1] = (1, 0) if self.options.padded == "left" else (0, 1)
+        return np.pad(values, edges, constant_values=fill)
+
+    def _padded(self, tokens: dict[str, Array], lengths: Array) -> dict[str, Array]:
+        is_left, width = self.options.padded == "left", int(lengths.max(initial=0))
+        real = np.arange(width)[:: -1 if is_left else 1] < lengths[:, None]
+        found = {}
+        for name, values in tokens.items():
+            dtype = np.int64 if name in (INPUT_IDS, LABELS) else values.dtype
+            found[name] = np.full((*real.shape, *values.shape[1:]), self._fills[name], dtype)
+            found[name][real] = values
+        if is_left and LABELS in found:
+            # Models shift the labels by one, so a row's first would be predicted from padding.
+            rows = np.flatnonzero(lengths)
+            found[LABELS][rows, width - lengths[rows]] = IGNORED
+        return {INPUT_IDS: found[INPUT_IDS], ATTENTION_MASK: real.astype(np.int64)} | found
+
+    def _pad_id(self, meanings: Meanings) -> int:
+        known = meanings[INPUT_IDS].pad_id if INPUT_IDS in meanings else None
+        pad_id = known if self.options.pad_id is None else self.options.pad_id
+        if pad_id is None and self.options.padded:
+            raise UsageError(
+                f"{self.options} needs pad_id, as no pad or end token is known for "
+                f"{quoted(INPUT_IDS)}.\nPass pad_id=tokenizer.pad_token_id: classifiers find a "
+                "row's last token by it."
+            )
+        return pad_id or 0
+
+    def _check_type(self, field: pa.Field) -> None:
+        kind = nested.unwrapped_type(field.type)
+        if field.name in (INPUT_IDS, LABELS, SEQ_LENS):
+            fits, what = per_token.is_integers(kind), f"{self.options} takes lists of integers"
+        elif field.name in collate.USED:
+            fits, what = per_token.is_numbers(kind), "a mask is a list of numbers, one a token"
+        else:
+            fits = nested.is_list(kind) and _is_dense(kind.value_type)
+            what = "per_token takes lists of numbers, or of fixed-size lists of them"
+        if not fits:
+            raise UsageError(
+                f"column {quoted(field.name)} is {kind}, and {what}.\nCast it, or drop it."
+            )
+
+    def _check_rows(self, batch: pa.RecordBatch) -> None:
+        tokens = np.diff(per_token.parts(batch, INPUT_IDS)[0])
+        for name in (*self._used, *self._extras):
+            lists = nested.unwrapped(batch.column(name))
+            numbers.refuse_nulls(lists, name)
+            offsets, items = nested.list_parts(lists)
+            if items.null_count and name in collate.USED:
+                nested.convert_items(lists, partial(numbers.refuse_nulls, column=name))
+            found, negative = np.diff(offsets), np.zeros(len(batch), bool)
+            if name == SEQ_LENS:
+                lengths = items.to_numpy().astype(np.int64)
+                negative = collate.counts_within(lengths < 0, found) > 0
+                found = np.diff(nested.offsets_of(lengths)[offsets])
+            if (wrong := (found != tokens) | negative).any():
+                row = int(wrong.argmax())
+                problem = collate.mismatch(name, int(found[row]), int(tokens[row]))
+                raise RowError(row, f"column {problem}")
+
+
+def _is_dense(kind: pa.DataType) -> bool:
+    """Whether each value is a number, or an array of one shape."""
+    kind = nested.unwrapped_type(kind)
+    if pa.types.is_fixed_size_list(kind):
+        return _is_dense(kind.value_type)
+    return numbers.dtype_of(kind) is not None
+
+
+def _varies(batch: pa.RecordBatch, name: str) -> bool:
+    kind = batch.schema.field(name).type
+    return nested.is_list(kind) and not pa.types.is_fixed_size_list(kind)
+
+
+def _varying(lists: pa.Array) -> pa.Array:
+    """Rows that were padded to one length are often stored as lists of a fixed size."""
+    lists = nested.unwrapped(lists)
+    if not pa.types.is_fixed_size_list(lists.type):
+        return lists
+    return nested.lists_of(pa.large_list(lists.type.value_type), lists, *nested.list_parts(lists))

@@ -1,0 +1,128 @@
+"""Arrow's lists that have a value for each token: their padding, masks and labels."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedmill.columns import nested, picking
+from feedmill.columns.nested import Offsets
+from feedmill.packing.collate import (
+    ATTENTION_MASK,
+    IGNORED,
+    INPUT_IDS,
+    LABELS,
+    MASKS,
+    SEQ_LENS,
+    counts_within,
+)
+
+Chosen = npt.NDArray[np.bool_]
+
+
+def is_integers(kind: pa.DataType) -> bool:
+    kind = nested.unwrapped_type(kind)
+    return nested.is_list(kind) and bool(pa.types.is_integer(kind.value_type))
+
+
+def is_numbers(kind: pa.DataType) -> bool:
+    """Whether it is a list that can serve as a mask."""
+    kind = nested.unwrapped_type(kind)
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+    return nested.is_list(kind) and any(test(kind.value_type) for test in tests)
+
+
+def parts(batch: pa.RecordBatch, name: str) -> tuple[Offsets, pa.Array]:
+    return nested.list_parts(nested.unwrapped(batch.column(name)))
+
+
+def label_columns(schema: pa.Schema) -> list[str]:
+    """Those that say which tokens have a label."""
+    tests = {LABELS: is_integers} | dict.fromkeys(MASKS, is_numbers)
+    return [
+        name
+        for name, test in tests.items()
+        if name in schema.names and test(schema.field(name).type)
+    ]
+
+
+def has_padding_mask(schema: pa.Schema) -> bool:
+    return ATTENTION_MASK in schema.names and is_numbers(schema.field(ATTENTION_MASK).type)
+
+
+def masked_labels(batch: pa.RecordBatch, masks: Iterable[str]) -> pa.Array:
+    """The labels, or else the ids, with IGNORED where a mask is 0. All must be as long."""
+    offsets, labels = parts(batch, LABELS if LABELS in batch.schema.names else INPUT_IDS)
+    if not pa.types.is_signed_integer(labels.type):
+        labels = labels.cast(pa.int64(), safe=False)
+    for name in masks:
+        is_kept = _other_than(0, parts(batch, name)[1])
+        labels = pc.if_else(is_kept, labels, pa.scalar(IGNORED, labels.type))
+    return nested.lists_of(pa.large_list(labels.type), batch.column(INPUT_IDS), offsets, labels)
+
+
+def without_padding(batch: pa.RecordBatch, lists: Iterable[str]) -> pa.RecordBatch:
+    """Less the tokens whose `attention_mask` is 0, in `seq_lens` too.
+
+    Of `lists`, which vary in length, only those that are as long as the mask in every row that
+    they fill lose items: one row alone may be as long by chance.
+    """
+    offsets, mask = parts(batch, ATTENTION_MASK)
+    if (real := _other_than(0, mask)).all():
+        return batch
+    tokens, columns = np.diff(offsets), dict(zip(batch.schema.names, batch.columns, strict=True))
+    kept = counts_within(real, tokens)
+    for name in lists:
+        array = columns[name]
+        offsets, items = nested.list_parts(array)
+        own = np.diff(offsets)
+        if name == SEQ_LENS:
+            counts = counts_within(real, items.to_numpy().astype(np.int64))
+            items = nested.array_of(counts).cast(items.type)
+        elif ((own == tokens) | (own == 0)).all():
+            items = picking.where(items, real[np.repeat(own > 0, tokens)])
+            offsets = nested.offsets_of(kept * (own > 0))
+        columns[name] = nested.lists_of(array.type, array, offsets, items)
+    return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema)
+
+
+def unlabelled(batch: pa.RecordBatch, tokens: str = INPUT_IDS) -> Chosen:
+    """For each sample, of a pack too, whether it has no label past its first token.
+
+    The first is never predicted. A row whose lists do not line up counts as one labelled sample.
+    """
+    schema, own = batch.schema, np.diff(parts(batch, tokens)[0])
+    deciding = label_columns(schema)
+    padding = [ATTENTION_MASK] * has_padding_mask(schema)
+    found = {name: parts(batch, name) for name in deciding + padding}
+    fits = np.logical_and.reduce([np.diff(offsets) == own for offsets, _ in found.values()])
+    samples, lengths = np.ones(len(batch), np.int64), own
+    if SEQ_LENS in schema.names and is_integers(schema.field(SEQ_LENS).type):
+        offsets, items = parts(batch, SEQ_LENS)
+        samples, lengths = np.diff(offsets), items.fill_null(0).to_numpy().astype(np.int64)
+        fits &= np.diff(nested.offsets_of(lengths)[offsets]) == own
+        fits &= counts_within(lengths < 0, samples) == 0
+    if not fits.all():
+        result = np.zeros(int(np.where(fits, samples, 1).sum()), np.bool_)
+        result[np.repeat(fits, np.where(fits, samples, 1))] = unlabelled(
+            picking.where(batch, fits), tokens
+        )
+        return result
+
+    labelled = np.logical_and.reduce(
+        [_other_than(IGNORED if name == LABELS else 0, found[name][1]) for name in deciding]
+    )
+    if padding:
+        real = _other_than(0, found[ATTENTION_MASK][1])
+        labelled, lengths = labelled[real], counts_within(real, lengths)
+    labelled[nested.offsets_of(lengths)[:-1][lengths > 0]] = False
+    none: Chosen = counts_within(labelled, lengths) == 0
+    return none
+
+
+def _other_than(value: int, items: pa.Array) -> Chosen:
+    """A null is other."""
+    other: Chosen = items.to_numpy(zero_copy_only=False) != value
+    return other
