@@ -15,6 +15,8 @@ from tests import forking
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 # Idle OpenMP threads must not spin on a core that another test needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Nor must numpy's BLAS threads, which spin at the start of every interpreter.

@@ -1,6 +1,8 @@
 import os
 import pickle
 import resource
+import subprocess
+import sys
 import tempfile
 
 import pyarrow as pa
@@ -56,3 +58,30 @@ def test_a_full_disk_names_tmpdir_and_is_emptied_again(tmp_path, use):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert kept.traceback
     assert not list(tmp_path.glob("feedmill-*"))
+
+
+def test_folders_kept_until_exit_go_then_or_after_a_kill_and_never_while_in_use(tmp_path):
+    program = (
+        "from feedmill.storage.temporary import TemporaryFolder\n"
+        "print(TemporaryFolder(until_exit=True).path, flush=True)\n"
+        "input()"
+    )
+
+    def started():
+        process = subprocess.Popen(
+            [sys.executable, "-c", program],
+            env=os.environ | {"TMPDIR": str(tmp_path)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        return process, process.stdout.readline().strip()
+
+    (alive, in_use), (killed, stranded) = started(), started()
+    killed.kill()
+    killed.communicate()
+    assert os.path.isdir(stranded)
+    started()[0].communicate("\n")
+    assert (os.path.isdir(in_use), os.path.isdir(stranded)) == (True, False)
+    alive.communicate("\n")
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,8 @@
-"""What the ids in a column stand for: a vocabulary's values, a hash's buckets, or tokens."""
+"""What a column's values stand for: a vocabulary's values, a hash's buckets, tokens, or what a
+Hugging Face feature says."""
 
 import hashlib
+import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,7 +14,7 @@ from feedmill import _native
 from feedmill.runtime import warning_counts
 
 VOCABULARY, HASH, TOKENIZER = "vocabulary", "hash", "tokenizer"
-UNKNOWN = "unknown"
+FEATURE, UNKNOWN = "feature", "unknown"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Meaning:
     """Keys of warning counts. A `map` counts one if it changes ids that it seemed to hand on."""
     pad_id: int | None = field(default=None, compare=False)
     """A tokenizer's pad token, or else its end token."""
+    feature: str | None = field(default=None, compare=False)
+    """Of the kind FEATURE: Hugging Face's own JSON. It holds for just these values in this type."""
 
     def is_same(self, other: "Meaning") -> bool:
         """As far as can be told."""
@@ -37,19 +41,21 @@ class Meaning:
 
     def applied_to(self, earlier: "Meaning | None") -> Self:
         """Ids that were made from other ids also depend on what those meant."""
-        if earlier is None:
+        if earlier is None or earlier.feature:
             return self
         pairs = ((own, other) for own in self.digests for other in earlier.digests)
-        return replace(self, digests=frozenset(map(_digest, pairs)))
+        return replace(self, digests=frozenset(map(digest, pairs)))
 
     def to_json(self) -> dict[str, Any]:
         padding = {} if self.pad_id is None else {"pad_id": self.pad_id}
-        return {"kind": self.kind, "digests": sorted(self.digests), **padding}
+        feature = {"feature": json.loads(self.feature)} if self.feature else {}
+        return {"kind": self.kind, "digests": sorted(self.digests), **padding, **feature}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any], size: int | None = None) -> Self:
         digests = frozenset(map(str, entry["digests"]))
-        return cls(str(entry["kind"]), digests, size, pad_id=entry.get("pad_id"))
+        feature = json.dumps(entry["feature"]) if "feature" in entry else None
+        return cls(str(entry["kind"]), digests, size, pad_id=entry.get("pad_id"), feature=feature)
 
 
 Meanings = Mapping[str, Meaning]
@@ -96,11 +102,16 @@ def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
     is_mixture = len(known) < len(meanings) or disagree(known)
     has_size = len(sizes) == len(meanings) and not (is_mixture and len(set(sizes)) > 1)
     if is_mixture:
-        named = [frozenset({_digest(sorted(frozenset().union(*named)))})]
+        named = [frozenset({digest(sorted(frozenset().union(*named)))})]
     digests = frozenset.intersection(*named) if named else frozenset()
     pads = {each.pad_id for each in known} - {None}
     pad_id = pads.pop() if len(pads) == 1 and not is_mixture else None
     return Meaning(kind, digests, max(sizes) if has_size else None, pad_id=pad_id)
+
+
+def without_features(meanings: Meanings, changed: Container[str]) -> dict[str, Meaning]:
+    """Ids outlast a cast, a fill or a pack of their column, and a feature does not."""
+    return {name: each for name, each in meanings.items() if not (each.feature and name in changed)}
 
 
 def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]:
@@ -115,7 +126,7 @@ def confirmed(meanings: Meanings, counted: Container[str]) -> dict[str, Meaning]
 def in_first_rows(meanings: Meanings, make_rows: Callable[[], object]) -> Meanings:
     """Less those whose ids a `map` changes there. It makes no rows where none could."""
     with warning_counts.collected() as counted:
-        if any(each.voided_by for each in meanings.values()):
+        if any(each.voided_by and not each.feature for each in meanings.values()):
             make_rows()
     return confirmed(meanings, counted)
 
@@ -124,5 +135,5 @@ def vocab_sizes(meanings: Meanings) -> dict[str, int]:
     return {name: meaning.size for name, meaning in meanings.items() if meaning.size is not None}
 
 
-def _digest(parts: Sequence[str]) -> str:
+def digest(parts: Sequence[str]) -> str:
     return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()

@@ -10,6 +10,7 @@ from feedmill.errors import FeedmillError, listed, quoted, warn
 from feedmill.formats import detect, notes, placeholders
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
+from feedmill.sources import hf_folders
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
 from feedmill.sources.table_formats import check_tables
@@ -90,6 +91,10 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
     for walk, files in zip(walks, found, strict=True):
         data += (kept := _without_notes(files, given))
         _report_left_out(walk, has_files=bool(kept))
+        if not is_lenient and len(kept) > 1:
+            start = len(posixpath.join(walk.root.name, ""))
+            foreign = [each.file.name[start:] for each in kept if not each.shard]
+            hf_folders.warn_of_mixed_splits(walk.root.name, foreign)
         if not kept and len(walk.problems or ()) == noted:
             raise _nothing_found(walk.root)
     return data

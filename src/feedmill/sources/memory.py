@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from feedmill.columns import sizes
+from feedmill.columns import features, sizes
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
@@ -19,19 +19,30 @@ NAME = "the table"
 
 
 class MemorySource(BaseSource):
-    def __init__(self, table: pa.Table, options: ReadOptions, *, may_widen: bool = True) -> None:
+    def __init__(
+        self,
+        table: pa.Table,
+        options: ReadOptions,
+        *,
+        may_widen: bool = True,
+        pieces: Sequence[Piece] | None = None,
+    ) -> None:
+        """`pieces` give the rows, where those are not just the table's in its order."""
         stored = without_unnamed_index(table.schema)
         sightings = sightings_in([(NAME, stored)])
         self.schema = merged_schema(
             sightings, options, lambda name: may_widen and _outgrows(table.select([name]))
         )
         conformer = Conformer(self.schema, stored.names)
-        self.pieces = [conformer.piece(piece) for piece in table_pieces(table, NAME)]
+        pieces = table_pieces(table, NAME) if pieces is None else pieces
+        self.pieces = [conformer.piece(piece) for piece in pieces]
+        self.meanings = features.common(self.schema, [(NAME, stored, features.in_schema(stored))])
 
     def identity(self) -> object:
         # Afresh for each write: a table may share its memory with an array that has since changed.
         digests = parallel.ordered(self._digest, self.pieces)
-        return [self.schema.serialize().hex().decode(), *digests]
+        schema = features.with_features(self.schema, self.meanings)
+        return [schema.serialize().hex().decode(), *digests]
 
     def _digest(self, piece: Piece) -> str:
         sink = _Digest()
@@ -60,18 +71,23 @@ class _Digest:
         self.write = self.hash.update
 
 
-def table_pieces(table: pa.Table, name: str) -> list[Piece]:
+def cut(table: pa.Table, rows: int) -> list[tuple[int, int, int]]:
+    """The first row, rows and bytes of each piece, for so many rows like the table's."""
     width = max(1, sizes.nbytes(table) // max(1, len(table)))
     step = max(1, sizes.PIECE_BYTES // width)
-    counts = {start: min(step, len(table) - start) for start in range(0, len(table), step)}
+    counts = {start: min(step, rows - start) for start in range(0, rows, step)}
+    return [(start, count, count * width) for start, count in counts.items()]
+
+
+def table_pieces(table: pa.Table, name: str) -> list[Piece]:
     # Sliced when read, since a pickled slice carries all of the table's buffers.
     return [
-        Piece(name, start, rows, rows * width, partial(_read, table, start, rows))
-        for start, rows in counts.items()
+        Piece(name, start, rows, nbytes, partial(read_slice, table, start, rows))
+        for start, rows, nbytes in cut(table, len(table))
     ]
 
 
-def _read(
+def read_slice(
     table: pa.Table, start: int, rows: int, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     table = table.slice(start, rows).select(columns)

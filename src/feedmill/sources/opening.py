@@ -12,7 +12,7 @@ from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.sources import listing
+from feedmill.sources import hf_dataset, listing
 from feedmill.sources.files import FileSource
 from feedmill.sources.frames import pandas_table, polars_table
 from feedmill.sources.heads import identified
@@ -30,8 +30,8 @@ def open_source(
     filesystem: object = None,
     cluster: Callable[[], Engine] | None = None,
 ) -> InputSource:
-    in_memory = _as_table(source)
-    if in_memory is None and not hasattr(source, "__arrow_c_stream__"):
+    in_memory, is_hf = _as_table(source), hf_dataset.is_dataset(source)
+    if in_memory is None and not is_hf and not hasattr(source, "__arrow_c_stream__"):
         given = None if format_name is None else table.named(format_name)
         salvage = options.on_error == "skip"
         roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
@@ -41,6 +41,8 @@ def open_source(
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)
     if unfit := unfit + [name for name, value in for_files.items() if value is not None]:
         raise UsageError(f"{listed(unfit)} applies to files, not to data in memory. Leave it out.")
+    if is_hf:
+        return hf_dataset.open_dataset(source, options)
     if in_memory is not None:
         return MemorySource(in_memory, options)
     try:
@@ -103,5 +105,5 @@ def _locations(source: Any) -> list[str]:
 def _unreadable(source: object) -> UsageError:
     return UsageError(
         f"cannot read a {type(source).__name__} here. Pass a path, a pattern or a list of them, "
-        "or one pandas or polars frame, Arrow table or Arrow stream."
+        "or one pandas or polars frame, Hugging Face Dataset, Arrow table or Arrow stream."
     )

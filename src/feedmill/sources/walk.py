@@ -15,6 +15,7 @@ from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
 from feedmill.formats.placeholders import DVC_SUFFIX
 from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard
+from feedmill.sources import hf_folders
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import fits
 from feedmill.storage import File, Storage, is_folder
@@ -114,6 +115,14 @@ class Walk:
             children = {base: info for base, info in children.items() if base not in taken}
 
         start = posixpath.join(name, "")
+        if whole and (saved := hf_folders.saved_shards(storage, children, name)) is not None:
+            yield from self._saved(saved, children, name)
+            return
+        if whole and self.problems is None:
+            hf_folders.refuse_splits(storage, children, name)
+        elif not whole:
+            hf_folders.warn_of_leftovers(storage, children, name, fitting)
+
         for base in sorted(children, key=detect.natural_order):
             info, child = children[base], start + base
             is_file = info.is_file
@@ -134,6 +143,28 @@ class Walk:
                     placeholders.why_absent(storage, info.path, child)
                     or f"{child} is a broken link, a pipe or a device.\nMend it, or move it."
                 )
+
+    def _saved(
+        self, shards: Sequence[str], children: Mapping[str, pafs.FileInfo], name: str
+    ) -> Iterator[Listed]:
+        """Of a folder that Hugging Face's `save_to_disk` made."""
+        storage, start = self.root.storage, posixpath.join(name, "")
+        if not shards:
+            self.fail(f"{name or '.'} was saved with no rows, and so no files.\nLeave it out.")
+        for base in shards:
+            if (info := children.get(base)) is not None and info.is_file:
+                yield Listed(File.listed(storage, info, start + base))
+            else:
+                self.fail(
+                    (info and placeholders.why_absent(storage, info.path, start + base))
+                    or f"{start + base} is missing, though {hf_folders.STATE} names it.\n"
+                    "Copy or save the dataset again."
+                )
+        others = sorted(children.keys() - set(shards))
+        if extra := [each for each in others if not hf_folders.is_leftover(each)]:
+            warn(
+                f"{name or '.'}: left out {listed(extra)}, which {hf_folders.STATE} does not name."
+            )
 
     def _manifest(self, folder: str, name: str, *, whole: bool) -> Manifest | None:
         storage = self.root.storage

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import as_json, casting
+from feedmill.columns import as_json, casting, meaning
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
@@ -33,4 +33,6 @@ class Cast(ColumnStep):
         self.convert({n: partial(casting.cast, target=types[n], column=n) for n in types}, types)
 
     def meanings(self, before: Meanings) -> Meanings:
-        return before
+        old, new = self.input_schema.field, self.schema.field
+        changed = [name for name in self.columns if old(name).type != new(name).type]
+        return meaning.without_features(before, changed)

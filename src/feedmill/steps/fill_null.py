@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import as_json, casting, hidden, nested, picking
+from feedmill.columns import as_json, casting, hidden, meaning, nested, picking
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
@@ -52,8 +52,8 @@ class FillNull(ColumnStep):
 
     def meanings(self, before: Meanings) -> Meanings:
         """An id past the end, such as one kept for nulls, makes the table longer."""
-        after = dict(before)
-        for name in before.keys() & self.columns.keys():
+        after = meaning.without_features(before, self._converters)
+        for name in after.keys() & self.columns.keys():
             value, size = self.columns[name], before[name].size
             ids = value if isinstance(value, list) else [value]
             if size is not None and all(isinstance(each, int) and each >= 0 for each in ids):

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill.columns import nested, sizes
+from feedmill.columns import meaning, nested, sizes
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Offsets
 from feedmill.packing import plan
@@ -60,7 +60,8 @@ class Pack(Step):
         self._packer = _Packer(layout, self.ranks, self.seed, self.oversize, run_bytes)
 
     def meanings(self, before: Meanings) -> Meanings:
-        return {name: each for name, each in before.items() if name not in self.summed}
+        ids = meaning.without_features(before, before.keys())
+        return {name: each for name, each in ids.items() if name not in self.summed}
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         packer = self._packer

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import repeat
 
-from feedmill.columns import meaning
+from feedmill.columns import features, meaning
 from feedmill.engines import engine, scanning, tasks
 from feedmill.engines.engine import Engine, Scratch
 from feedmill.engines.tasks import Task
@@ -117,7 +117,9 @@ def make_writer(plan: Plan, options: WriteOptions) -> Writer:
     assert make is not None
     if not len(plan.schema) and plan.source.pieces:
         raise UsageError("there are no columns to write. Keep at least one.")
-    return make(plan.schema, options)
+    # For other tools. A map may yet turn out to change a column, so only the manifest has those.
+    sure = {name: each for name, each in plan.meanings().items() if not each.voided_by}
+    return make(features.with_features(plan.schema, sure), options)
 
 
 def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill.columns import sizes
+from feedmill.columns import features, sizes
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import Piece, Scan, Stored
@@ -175,6 +175,7 @@ class _StoredSchema(NamedTuple):
     schema: pa.Schema
     int96_leaves: list[int]
     has_index: bool
+    features: bytes | None
 
 
 class _Scanner:
@@ -195,7 +196,8 @@ class _Scanner:
             file.footer.keep(metadata)
         if layout.has_index:
             found = with_named_index(found.schema, found.pieces)
-        if not (schema := self._schema).equals(found.schema):
+        schema = self._schema
+        if not schema.equals(found.schema) or features.stated(schema) != layout.features:
             schema = self._schema = found.schema
         leaves = layout.int96_leaves if file.repairs is None else []
         survey = int96.survey(file.input.name, leaves, file.read_int96) if leaves else None
@@ -210,7 +212,8 @@ class _Scanner:
             leaves = last.int96_leaves if last and last.tree == tree else _int96_leaves(stored)
             schema = reader.schema_arrow
             has_index = b"pandas" in (schema.metadata or {})
-            last = self._layout = _StoredSchema(tree, notes, schema, leaves, has_index)
+            stated = features.stated(schema)
+            last = self._layout = _StoredSchema(tree, notes, schema, leaves, has_index, stated)
         return last
 
 
