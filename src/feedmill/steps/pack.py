@@ -46,6 +46,8 @@ class Pack(Step):
     oversize: str
     version: int = field(init=False)
     generator: int = field(init=False)
+    drops_padding: bool = field(init=False, default=False)
+    """Recorded, so that packs which were written with their padding are not taken as up to date."""
 
     def __post_init__(self) -> None:
         self.capacity = check_capacity(self.capacity)
@@ -55,6 +57,7 @@ class Pack(Step):
         self.seed = whole_number("seed", self.seed, least=0)
         self.schema, self.summed, self.seq_lens = layout.schema, layout.summed, layout.measured
         self.version, self.generator = plan.VERSION, randomness.VERSION
+        self.drops_padding = layout.drops_padding
         wanted = self.ranks * max(self.capacity.values()) * _RUN_BYTES_A_TOKEN
         run_bytes = min(max(_LEAST_RUN_BYTES, wanted), _MOST_RUN_BYTES)
         self._packer = _Packer(layout, self.ranks, self.seed, self.oversize, run_bytes)
