@@ -41,11 +41,12 @@ nb::tuple survey(nb::handle data, nb::handle layout, bool is_utf8) {
 }
 
 nb::bytes tidy(nb::handle data, nb::handle layout,
-               const std::vector<std::pair<Strings, int>>& text_paths) {
+               const std::vector<std::pair<Strings, int>>& text_paths, const Strings& json_keys) {
   const Buffer buffer(data);
   const JsonRules rules = rules_of(layout);
   std::vector<JsonPath> paths;
-  for (const auto& [keys, depth] : text_paths) paths.push_back({keys, depth});
+  for (const auto& [keys, depth] : text_paths) paths.push_back({keys, depth, false});
+  for (const std::string& key : json_keys) paths.push_back({{key}, 0, true});
   return bytes_of(unlocked([&] { return tidy_json(text_of(buffer), rules, paths); }));
 }
 

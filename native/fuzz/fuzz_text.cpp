@@ -26,7 +26,7 @@ void as_json(std::string_view text, uint8_t choice, bool is_utf8) {
   const int64_t rows = survey_json(text, rules, is_utf8).rows;
   require(whole_json_rows(text) <= text.size(), "whole objects lie within the text");
   std::vector<JsonPath> paths;
-  if (choice & 8) paths = {{{"a"}, choice >> 4 & 1}, {{"b", "c"}, 0}};
+  if (choice & 8) paths = {{{"a"}, choice >> 4 & 1, bool(choice & 32)}, {{"b", "c"}, 0, false}};
   const JsonSurvey tidied =
       survey_json(tidy_json(text, rules, paths), {true, false, rules.opaque}, true);
   require(tidied.rows == rows && !tidied.faults, "tidy JSON has the rows that were counted");

@@ -63,6 +63,7 @@ void each_row(string_view text, const JsonRules& rules, bool is_utf8, JsonShape&
 
 struct TextPaths {
   int depth = -1;  // of the lists around the text, if a path ends here
+  bool as_json = false;
   std::map<std::string, TextPaths, std::less<>> below;
 };
 
@@ -76,7 +77,7 @@ class RowRewriter {
     while (is_space(*at_)) ++at_;
     const bool is_text = paths && paths->depth == lists;
     if (!paths || is_text || (*at_ != '{' && *at_ != '[')) {
-      return copy(is_text && *at_ != '"' && *at_ != 'n');
+      return copy(is_text && (*at_ != '"' || paths->as_json) && *at_ != 'n');
     }
     const bool is_object = *at_ == '{';
     for (out_ += *at_++; *at_ != '}' && *at_ != ']';) {
@@ -112,7 +113,12 @@ class RowRewriter {
         out_.append(token);
         continue;
       }
-      for (const char c : token) (c == '"' || c == '\\' ? out_ += '\\' : out_) += c;
+      for (const char* run = token.data(); run < at_;) {
+        const char* const special = find_special(run, at_, '"', '\\', ' ');
+        out_.append(run, special);
+        if (special < at_) (out_ += '\\') += *special;
+        run = special < at_ ? special + 1 : at_;
+      }
     }
     if (as_string) out_ += '"';
   }
@@ -144,6 +150,7 @@ std::string tidy_json(string_view text, const JsonRules& rules,
     TextPaths* node = &root;
     for (const std::string& key : path.keys) node = &node->below[key];
     node->depth = path.depth;
+    node->as_json = path.as_json;
   }
   std::string out;
   out.reserve(text.size() + text.size() / 4);

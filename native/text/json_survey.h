@@ -46,10 +46,11 @@ JsonSurvey survey_json(std::string_view text, const JsonRules& rules, bool is_ut
 
 // The rows that the survey counts, one a line. A value at one of `text_paths` that is not a string
 // becomes a string of its JSON. A path holds keys alone, and so reaches through lists; `depth`
-// counts the lists at its end.
+// counts the lists at its end. With `as_json`, a string becomes a string of its JSON too.
 struct JsonPath {
   std::vector<std::string> keys;
   int depth;
+  bool as_json;
 };
 std::string tidy_json(std::string_view text, const JsonRules& rules,
                       const std::vector<JsonPath>& text_paths);

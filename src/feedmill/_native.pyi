@@ -45,7 +45,11 @@ def survey_json(
     """JsonSurvey's rows, plain, faults, first fault, closed and shape."""
 
 def tidy_json(
-    text: Buffer, layout: object, text_paths: list[tuple[tuple[str, ...], int]], /
+    text: Buffer,
+    layout: object,
+    text_paths: list[tuple[tuple[str, ...], int]],
+    json_keys: list[str],
+    /,
 ) -> bytes: ...
 
 class DecodeFault(Exception):

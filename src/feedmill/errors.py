@@ -105,6 +105,11 @@ def how_to_drop(column: str) -> str:
     return f"drop({quoted(column)}) or --drop {shlex.quote(column)}"
 
 
+def how_to_read_as(column: str, kind: str) -> str:
+    flag = shlex.quote(f"{column}={kind}")
+    return f"types={{{quoted(column)}: {quoted(kind)}}} or --types {flag}"
+
+
 def how_to_set(step: str, column: str, value: str) -> str:
     """Both spellings of a step that takes a value by column, such as `cast`."""
     in_python = value if value.isupper() else quoted(value)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from feedmill.columns import exact, nested
+from feedmill.columns import exact, json_values, nested
 from feedmill.columns.buffers import validity
 from feedmill.errors import RowError, UsageError, quoted, shown
 
@@ -69,6 +69,10 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         indices, entries = nested.encoded(_cast(nested.unwrapped(array), target.value_type))
         indices = indices.cast(target.index_type)
         return pa.DictionaryArray.from_arrays(indices, entries, ordered=target.ordered)
+    if json_values.is_json(target) and nested.unwrapped_type(source).num_fields:
+        if not json_values.can_spell(source):
+            raise TypeError("JSON has no such values")
+        source = (array := json_values.from_python(json_values.to_python(array, ""))).type
     if isinstance(target, pa.BaseExtensionType):
         if _has_other_axes(source, target):
             raise TypeError("the cast would move a tensor's values")

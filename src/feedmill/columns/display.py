@@ -88,6 +88,8 @@ def type_name(kind: pa.DataType) -> str:
         return f"{type_name(kind.value_type)}{list(kind.shape)}"
     if nested.is_list(kind):
         return f"list<{type_name(kind.value_type)}>"
+    if isinstance(kind, pa.JsonType):
+        return "json"
     if pa.types.is_dictionary(kind):
         return f"category<{type_name(kind.value_type)}>"
     return f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)

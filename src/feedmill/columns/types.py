@@ -39,7 +39,7 @@ def parse_type(spelling: TypeLike) -> pa.DataType:
     except (ValueError, TypeError, pa.ArrowException):
         raise UsageError(
             f"{shown(spelling)} is not a type. Some that are: int64, float32, bool, string, "
-            "binary, date, timestamp[ms], decimal(10,2), category, list<int32>."
+            "binary, date, timestamp[ms], decimal(10,2), category, json, list<int32>."
         ) from None
 
 
@@ -53,6 +53,8 @@ def _parse(text: str) -> pa.DataType:
         return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
     if found := re.fullmatch(r"timestamp\[(\w+), *(?:tz=)?(.+)\]", text):
         return pa.timestamp(found[1], found[2])
+    if text.lower() == "json":
+        return pa.json_()
     if text in ("category", "dictionary"):
         return pa.dictionary(pa.int32(), pa.string())
     return pa.type_for_alias(_ALIASES.get(text.lower(), text))

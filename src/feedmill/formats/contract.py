@@ -53,6 +53,8 @@ class Scan:
 
     schema: pa.Schema
     pieces: Sequence[Piece]
+    has_json_text: bool = False
+    """Whether the pieces can also give each column's hidden `json_text`."""
 
 
 class Stored(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import nested, picking
+from feedmill.columns import json_text, nested, picking
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
 from feedmill.loader.order import MOST_LANES, Order
@@ -51,7 +51,7 @@ class Fingerprint:
             if step.changes == "rows"
         ]
         counts = [rows for rows in pieces.counts if rows]
-        names = sorted(source.schema.names)
+        names = sorted(json_text.visible(source.schema).names)
         columns = names[:: -(-len(names) // _COLUMNS_SAMPLED)]
         sampled = (source.pieces[piece] for piece in pieces.sampled())
         samples = list(parallel.ordered(partial(_sample, columns), sampled))

@@ -1,13 +1,13 @@
 """A source and its steps, with nothing run yet, and the one walk that runs them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from feedmill.columns import meaning, nested
+from feedmill.columns import json_text, meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats.options import ReadOptions
@@ -38,6 +38,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     before: "Plan | None" = None
     """The plan less its last step, so that plans with a common start share its passes."""
+    _with_json_text: "dict[str, tuple[Plan, str] | None]" = field(default_factory=dict)
 
     def then(self, step: Step) -> "Plan":
         return Plan(self.source, (*self.steps, step), self)
@@ -45,6 +46,25 @@ class Plan:
     @property
     def schema(self) -> pa.Schema:
         return self.steps[-1].schema if self.steps else self.source.schema
+
+    def with_json_text(self, column: str) -> "tuple[Plan, str] | None":
+        """This plan with a hidden column more, and its name: `column` as the JSON file wrote it.
+
+        None unless the column comes from such a file, and no step changes it.
+        """
+        if column not in self._with_json_text:
+            self._with_json_text[column] = self._carrying_json_text(column)
+        return self._with_json_text[column]
+
+    def _carrying_json_text(self, column: str) -> "tuple[Plan, str] | None":
+        if self.before is None:
+            source = self.source.with_json_text(column)
+            return (Plan(source), json_text.field_for(column).name) if source else None
+        origin = (step := self.steps[-1]).origin(column)
+        if not (found := None if origin is None else self.before.with_json_text(origin)):
+            return None
+        before, name = found
+        return before.then(step.carrying(before.schema.field(name), column)), name
 
     @property
     def records(self) -> list[Record]:
@@ -150,7 +170,7 @@ class Plan:
                 # A shuffle names the same files, and would spill every row for nothing.
                 unordered = paths._prefixes()[paths._last(lambda each: each.changes != "order")]
                 if workspace:
-                    column = step.inputs_for(step.schema.names[-1:])
+                    column = step.inputs_for(json_text.visible(step.schema).names[-1:])
                     workspace = replace(workspace, checkpoints=unordered._runs_model_for(column))
                 with warning_counts.collected():
                     rows = unordered.prepare(workspace, "head").pipeline

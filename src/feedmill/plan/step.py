@@ -1,12 +1,13 @@
 """The contract that every step keeps. docs/architecture.md says how to add one."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import pyarrow as pa
 
-from feedmill.columns import names, nested
+from feedmill.columns import json_text, names, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Convert
 from feedmill.engines.engine import Engine
@@ -82,6 +83,17 @@ class Step:
         """What the columns' ids mean after it. New values mean nothing unless it says so."""
         return {} if self.changes == "values" else before
 
+    def origin(self, column: str) -> str | None:
+        """The input column that it hands on under this name, if any, with no value changed."""
+        return None if self.changes == "values" else column
+
+    def carrying(self, text: pa.Field, column: str) -> Self:
+        """A copy that also hands on `text`, the hidden JSON text of its output's `column`."""
+        step = copy(self)
+        step.input_schema = json_text.added(self.input_schema, text)
+        step.schema = json_text.added(self.schema, text)
+        return step
+
     def fit(self, rows: "Pipeline", meanings: Meanings, runner: Engine) -> Self:
         """If it `needs_fit`: a copy that has `fitted`. `meanings` are those of `rows`."""
         raise NotImplementedError
@@ -129,6 +141,9 @@ class ColumnStep(Step):
     def meanings(self, before: Meanings) -> Meanings:
         return {name: each for name, each in before.items() if name not in self._converters}
 
+    def origin(self, column: str) -> str | None:
+        return None if column in self._converters else column
+
     def inputs_for(self, wanted: list[str]) -> list[str]:
         return wanted
 
@@ -167,6 +182,9 @@ class AddingStep(Step):
 
     def meanings(self, before: Meanings) -> Meanings:
         return before
+
+    def origin(self, column: str) -> str | None:
+        return None if column == self.into else column
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
         return list(dict.fromkeys(self.column if name == self.into else name for name in wanted))

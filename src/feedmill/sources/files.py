@@ -1,13 +1,14 @@
 """A source of files."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import meaning
+from feedmill.columns import json_text, meaning
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
@@ -58,6 +59,9 @@ class FileSource:
         if given is None and self.format.warn_of_guess:
             self.format.warn_of_guess(self._entries[0].input, options)
         self._opened: Opened | None = None
+        self._scanned: list[Scan | Manifest] = []
+        self._spelled: list[str] = []
+        """The columns whose hidden JSON text it gives too."""
         if self.format.sample is None or all(map(self._uses_manifest, self._entries)):
             self._open()
 
@@ -106,6 +110,18 @@ class FileSource:
 
     def count_rows(self) -> None:
         self._open()
+
+    def with_json_text(self, column: str) -> Self | None:
+        self._open()
+        if not any(map(_has_json_text, self._scanned)):
+            return None
+        # Our own shards, beside other tools' files, hold nothing but structs.
+        if any(column in scan.schema.names and not _has_json_text(scan) for scan in self._scanned):
+            return None
+        source = copy(self)
+        source._spelled = list(dict.fromkeys([*self._spelled, column]))
+        source._opened = source._conformed(self._scanned)
+        return source
 
     def peek(self, rows: int) -> Opened | None:
         sample = self.format.sample
@@ -197,7 +213,8 @@ class FileSource:
     def _open(self) -> Opened:
         if self._opened is None:
             with scanning.on(self._cluster):
-                self._opened = self._conformed(self._scans())
+                self._scanned = self._scans()
+                self._opened = self._conformed(self._scanned)
         return self._opened
 
     def _scans(self) -> list[Scan | Manifest]:
@@ -242,13 +259,22 @@ class FileSource:
         pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
         is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
         schema = merged_schema(sightings, self.options, lambda _: is_mixed)
-        _warn_of_meanings(self._meanings_by_write(), schema)
+        if self._spelled:
+            schema = pa.schema([*schema, *map(json_text.field_for, self._spelled)])
+        else:
+            _warn_of_meanings(self._meanings_by_write(), schema)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
         names = {at: each.names for at, each in schemas.items()}
+        for own in names.values():
+            own += [json_text.field_for(name).name for name in self._spelled if name in own]
         conformers: list[Conformer] = []
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
         return Opened(schema, FilePieces(stored_pieces, conformers))
+
+
+def _has_json_text(scan: Scan | Manifest) -> bool:
+    return isinstance(scan, Scan) and scan.has_json_text
 
 
 def _stored(entry: Entry) -> Stored:

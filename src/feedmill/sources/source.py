@@ -52,6 +52,9 @@ class BaseSource:
     def check_destination(self, path: str, name: str) -> None:
         pass
 
+    def with_json_text(self, column: str) -> None:
+        return None
+
 
 class InputSource(Source, Protocol):
     """One that the user named, and not a pass's output."""
@@ -68,3 +71,6 @@ class InputSource(Source, Protocol):
         """JSON that differs whenever the rows might. None where that cannot be told."""
 
     def check_destination(self, path: str, name: str) -> None: ...
+
+    def with_json_text(self, column: str) -> "InputSource | None":
+        """A copy that also gives the column's hidden `json_text`, if it is read from JSON."""

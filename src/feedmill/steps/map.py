@@ -1,15 +1,16 @@
 """map: the user's own function from batch to batch."""
 
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from feedmill.columns import as_json, casting, names, nested, picking, sizes
+from feedmill.columns import as_json, casting, json_text, json_values, names, nested, picking, sizes
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import RowError, UsageError, listed, quoted, shown
+from feedmill.errors import RowError, UsageError, how_to_read_as, listed, quoted, shown
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, Step
 from feedmill.runtime import parallel, warning_counts
@@ -55,13 +56,15 @@ class Map(Step):
     def __post_init__(self) -> None:
         self.function = getattr(self.fn, "__qualname__", type(self.fn).__qualname__)
         self._columns: list[str] = self.input_schema.names
+        self._texts: dict[str, str] = {}
+        """The hidden columns that go round the function, each with the column that it spells."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_output": self._output, "first_rows": None}
 
     @property
     def schema(self) -> pa.Schema:
-        return self._output.schema
+        return pa.schema([*self._output.schema, *map(self.input_schema.field, self._texts)])
 
     @property
     def is_repeatable(self) -> bool:
@@ -75,6 +78,19 @@ class Map(Step):
             if old in before
         }
 
+    def origin(self, column: str) -> str | None:
+        """It may yet change some rows, which `apply` then spells anew."""
+        is_kept = column in self._columns and (
+            self.input_schema.field(column).type == self.schema.field(column).type
+        )
+        return column if is_kept else None
+
+    def carrying(self, text: pa.Field, column: str) -> Self:
+        step = copy(self)
+        step.input_schema = json_text.added(self.input_schema, text)
+        step._texts = {**self._texts, text.name: column}
+        return step
+
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         result, (schema, handed_on) = self._call(batch.select(self._columns)), self._output
         if sorted(result.schema.names) != sorted(schema.names):
@@ -87,7 +103,10 @@ class Map(Step):
                 # With a count of 0 it is passed on, and never shown.
                 warning_counts.add(self._changed(new), 0)
         arrays = [self._typed(result.column(each.name), each) for each in schema]
-        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+        for text, column in self._texts.items():
+            made = arrays[schema.get_field_index(column)]
+            arrays.append(_respelled(batch.column(text), batch.column(column), made, column))
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     @once
     def _output(self) -> _Output:
@@ -152,6 +171,25 @@ def _checked(schema: pa.Schema) -> pa.Schema:
     if repeated := names.repeated(schema.names):
         raise UsageError(f"map gives more than one column named {repeated}. Rename one.")
     return pa.schema((each.name, nested.without_views_type(each.type)) for each in schema)
+
+
+def _respelled(texts: pa.Array, given: pa.Array, made: pa.Array, column: str) -> pa.Array:
+    """The file's own JSON for the rows that are as they were, and the function's for the rest."""
+    if made.equals(given):
+        return texts
+    old, new, values = (json_values.to_python(each, column) for each in (given, made, texts))
+    # As text, in which NaN equals itself.
+    changed = [row for row in range(len(old)) if repr(old[row]) != repr(new[row])]
+    if json_values.holds_tools_as_structs(made.type):
+        warning_counts.add(
+            f"a map changed {{count}} rows of column {quoted(column)} as structs, which do not "
+            "keep tools and their calls as the file wrote them. Read the column with "
+            f"{how_to_read_as(column, 'json')}, and have the map change that JSON.",
+            len(changed),
+        )
+    for row in changed:
+        values[row] = new[row]
+    return json_values.from_python(values)
 
 
 def _handed_on(ids: pa.RecordBatch, result: pa.RecordBatch) -> dict[str, str]:

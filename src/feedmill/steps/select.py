@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
@@ -22,6 +23,14 @@ class Projection(Step):
 
     def meanings(self, before: Meanings) -> Meanings:
         return {new: before[old] for new, old in self._origins.items() if old in before}
+
+    def origin(self, column: str) -> str | None:
+        return self._origins.get(column)
+
+    def carrying(self, text: pa.Field, column: str) -> Self:
+        step = super().carrying(text, column)
+        step._origins = {**self._origins, text.name: text.name}
+        return step
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
         return [self._origins[name] for name in wanted]

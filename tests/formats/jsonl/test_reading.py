@@ -90,11 +90,9 @@ def test_mixed_values_become_their_text_with_a_warning(json_file, written):
     assert 'column "x" is read as text' in warning
 
 
-def test_mixed_shapes_name_both_lines_and_can_be_read_as_json_text(json_file):
+def test_mixed_shapes_become_json_and_can_be_read_as_text(json_file):
     content = lines_of(1, "null", '[1, {"a": "b"}]')
-    error = json_file.error(content)
-    assert "line 1, but a list in" in error
-    assert "line 3" in error
+    assert json_file.open(content).schema.types == [pa.json_()]
     assert json_file.columns(content, types={"x": "string"})["x"] == ["1", None, '[1,{"a":"b"}]']
 
 

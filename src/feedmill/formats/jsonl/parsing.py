@@ -69,13 +69,18 @@ def _by_arrow(data: pa.Buffer, schema: pa.Schema) -> pa.Table:
     ).read_all()
 
 
-def tidied(data: pa.Buffer, layout: JsonLayout, text_paths: Iterable[Path]) -> pa.Buffer:
-    """The good rows, one a line, with the values at `text_paths` made strings."""
+def tidied(
+    data: pa.Buffer, layout: JsonLayout, text_paths: Iterable[Path], json_keys: Iterable[str] = ()
+) -> pa.Buffer:
+    """The good rows, one a line, with the values at `text_paths` made strings.
+
+    Those of `json_keys` become strings of their JSON, even if they are strings already.
+    """
     paths = []
     for path in text_paths:
         last_key = max(index for index, key in enumerate(path) if key is not None)
         paths.append((tuple(key for key in path if key is not None), len(path) - 1 - last_key))
-    return pa.py_buffer(_native.tidy_json(data, layout, paths))
+    return pa.py_buffer(_native.tidy_json(data, layout, paths, [*json_keys]))
 
 
 def in_runs(data: pa.Buffer, rows: int, leaves: int, item_leaves: int = 0) -> Iterator[pa.Buffer]:

@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.errors import FeedmillError, warn
-from feedmill.formats.contract import Scan
+from feedmill.columns import json_text, json_values
+from feedmill.errors import FeedmillError, how_to_read_as, warn
+from feedmill.formats.contract import Read, Scan
 from feedmill.formats.inputs import Input
 from feedmill.formats.jsonl import parsing, shapes
 from feedmill.formats.jsonl.layout import HEAD_BYTES, JsonLayout, find_layout
 from feedmill.formats.jsonl.shapes import Path, Shape
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.plaintext import blocks, kinds, notices
+from feedmill.runtime import warning_counts
 
 # By the names that native/text/json_checker.cpp and json_survey.cpp give them.
 _FAULTS = {
@@ -34,7 +37,7 @@ _FAULTS = {
 }
 _TOO_MANY_KEYS = (
     f"there are more different keys than the limit of {_native.MOST_JSON_KEYS:,}.\nIf an object's "
-    'keys are data, read its column as JSON text: give it the type "string" in types= or --types.'
+    'keys are data, read its column as JSON: give it the type "json" in types= or --types.'
 )
 
 
@@ -49,6 +52,11 @@ class _Column:
     item_leaves: int = 0
     """Those of the leaves that are under a key inside a list."""
 
+    @property
+    def is_json(self) -> bool:
+        """Whether it is read as each value's own text, with a string's quotes."""
+        return json_values.is_json(self.type) and bool(self.text_paths)
+
 
 def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = None) -> list[Scan]:
     files = blocks.survey_all(inputs, options, _survey, enough)
@@ -62,10 +70,19 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
             f"{inputs[0].name} is one JSON object, and so reads as one row. If it holds a table, "
             'save one object a line, as pandas does with orient="records", lines=True.'
         )
-    inferred = [name for name in columns if kinds.is_inferred(name, options)]
-    notices.warn_of_text_columns(
-        [doubt for name in inferred for doubt in shapes.doubts(name, row.fields[name])]
-    )
+    doubts = {
+        name: list(shapes.doubts(name, row.fields[name]))
+        for name, column in columns.items()
+        if kinds.is_inferred(name, options) and not column.is_json
+    }
+    # These wait until the structs are read: `tokenize` takes the file's text, and loses nothing.
+    deferred = {
+        name: f"{doubts.pop(name)[0]} To keep the column as it was written, read it with "
+        f"{how_to_read_as(name, 'json')}."
+        for name in list(doubts)
+        if doubts[name] and row.fields[name].is_about_tools
+    }
+    notices.warn_of_text_columns([doubt for each in doubts.values() for doubt in each])
     scans = []
     read = {name: each.leaves for name, each in columns.items() if kinds.is_read(name, options)}
     all_leaves = sum(read.values())
@@ -74,8 +91,19 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
         schema = pa.schema((name, column.type) for name, column in own.items())
         leaves = sum(column.leaves for column in own.values())
         absent = all_leaves - sum(read.get(name, 0) for name in own)
-        scans.append(Scan(schema, survey.pieces(leaves, _Parser(layout, own, absent))))
+        pieces = survey.pieces(leaves, _Parser(layout, own, absent))
+        if deferred:
+            pieces = [replace(each, read=partial(_warning, each.read, deferred)) for each in pieces]
+        scans.append(Scan(schema, pieces, has_json_text=True))
     return scans
+
+
+def _warning(
+    read: Read, doubts: Mapping[str, str], columns: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    for name in doubts.keys() & columns:
+        warning_counts.add(doubts[name], 1)
+    yield from read(columns)
 
 
 def _survey(survey: blocks.TextSurvey) -> tuple[blocks.TextSurvey, JsonLayout, Shape]:
@@ -149,8 +177,10 @@ def _settle(name: str, shape: Shape, options: ReadOptions) -> _Column:
     is_decimal = asked is not None and pa.types.is_decimal(asked) and not is_nested
     if kinds.is_verbatim(asked) or is_decimal or not kinds.is_read(name, options):
         paths = [] if kinds.only(shape.kinds, kinds.WORDS) else [(name,)]
-        return _Column(pa.string(), pa.string(), paths, can_ignore)
-    shapes.check_column(name, shape)
+        kind = json_values.JSON if json_values.is_json(asked) else pa.string()
+        return _Column(kind, pa.string(), paths, can_ignore)
+    if shapes.needs_json(name, shape):
+        return _Column(json_values.JSON, pa.string(), [(name,)], can_ignore)
     quoted = [path for path, inner in every if inner.needs_quotes]
     parsed = shape.arrow_type(as_parsed=True)
     in_items = sum(None in path[:-1] for path, _ in every)
@@ -167,19 +197,44 @@ class _Parser:
     def __call__(
         self, data: pa.Buffer, block: blocks.TextBlock, wanted: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
-        names = set(wanted)
+        hidden = {json_text.column_of(name): name for name in wanted if json_text.is_hidden(name)}
+        columns = {name: self.columns[name] for name in wanted if not json_text.is_hidden(name)}
+        batches = self._parsed(data, block, columns)
+        if not hidden:
+            yield from batches
+            return
+        as_json = {name: _Column(json_values.JSON, pa.string(), [(name,)], True) for name in hidden}
+        texts = pa.concat_batches([*self._parsed(data, block, as_json)]).rename_columns(hidden)
+        for batch in batches if columns else [texts.select([])]:
+            own, texts = texts[: len(batch)], texts[len(batch) :]
+            yield pa.record_batch(
+                batch.columns + own.columns, batch.schema.names + own.schema.names
+            )
+
+    def _parsed(
+        self, data: pa.Buffer, block: blocks.TextBlock, chosen: Mapping[str, _Column]
+    ) -> Iterator[pa.RecordBatch]:
+        json_keys = [name for name, column in chosen.items() if column.is_json]
         paths = [
             path
-            for name, column in self.columns.items()
-            if name in names or not column.can_ignore
+            for name, column in {**self.columns, **chosen}.items()
+            if name in chosen or not column.can_ignore
             for path in column.text_paths
         ]
         if paths or not block.is_plain:
-            data = parsing.tidied(data, self.layout, paths)
-        chosen = [(name, self.columns[name]) for name in wanted]
-        parsed = pa.schema((name, column.parsed_type) for name, column in chosen)
-        schema = pa.schema((name, column.type) for name, column in chosen)
-        leaves = self.absent_leaves + sum(column.leaves for _, column in chosen)
-        item_leaves = max(column.item_leaves for _, column in chosen)
+            data = parsing.tidied(data, self.layout, paths, json_keys)
+        parsed = pa.schema((name, column.parsed_type) for name, column in chosen.items())
+        schema = pa.schema((name, column.type) for name, column in chosen.items())
+        strings = [
+            index
+            for index, column in enumerate(chosen.values())
+            if json_values.is_json(column.type) and not column.is_json
+        ]
+        leaves = self.absent_leaves + sum(column.leaves for column in chosen.values())
+        item_leaves = max(column.item_leaves for column in chosen.values())
         for run in parsing.in_runs(data, block.rows, leaves, item_leaves):
-            yield from parsing.restored_table(parsing.parse(run, parsed), schema).to_batches()
+            for batch in parsing.restored_table(parsing.parse(run, parsed), schema).to_batches():
+                for index in strings:
+                    spelled = json_values.from_strings(batch.column(index).storage)
+                    batch = batch.set_column(index, schema.field(index), spelled)
+                yield batch

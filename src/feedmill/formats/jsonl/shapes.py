@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.errors import FeedmillError, quoted
+from feedmill.columns import json_values
+from feedmill.errors import FeedmillError, how_to_read_as, quoted
 from feedmill.formats.plaintext import kinds
 from feedmill.formats.plaintext.content import TextContent
-from feedmill.formats.plaintext.notices import how_to_read_as_text
 
 MOST_NESTED_KEYS = 10_000
 
@@ -60,6 +60,10 @@ class Shape:
             yield from inner.walk((*path, key))
 
     @property
+    def is_about_tools(self) -> bool:
+        return any(json_values.is_about_tools(inner.fields) for _, inner in self.walk(()))
+
+    @property
     def needs_quotes(self) -> bool:
         """Whether Arrow must be given strings: it takes no NaN, and no number for a string."""
         if self.kinds & (kinds.LIST | kinds.OBJECT) or self.kinds == kinds.WORDS:
@@ -75,22 +79,20 @@ class Shape:
         return pa.string() if as_parsed and self.needs_quotes else kinds.type_for(self.kinds)
 
 
-def check_column(column: str, shape: Shape) -> None:
-    """Refuses what no Arrow type holds."""
-    way_out = f"Read the column as JSON text with {how_to_read_as_text(column)}."
-    for count, (path, inner) in enumerate(shape.walk((column,))):
-        if len(inner.first) > 1:
-            (form, (content, at)), (other, (elsewhere, other_at)), *_ = inner.first.items()
-            raise FeedmillError(
-                f"{spelled(path)} is {form} in {content.place(at)}, but {other} in "
-                f"{elsewhere.place(other_at)}.\n{way_out}"
-            )
-        if count > MOST_NESTED_KEYS:
-            content, _ = next(iter(shape.first.values()))
-            raise FeedmillError(
-                f"{content.name}: column {quoted(column)} has more different keys than the limit "
-                f"of {MOST_NESTED_KEYS:,}.\n{way_out}"
-            )
+def needs_json(column: str, shape: Shape) -> bool:
+    """Whether no struct or list holds its values. Refuses keys that seem to be data."""
+    every = [inner for _, inner in shape.walk((column,))]
+    if any(len(inner.first) > 1 for inner in every):
+        return True
+    if len(every) <= MOST_NESTED_KEYS + 1:
+        return False
+    if shape.is_about_tools:
+        return True
+    content, _ = next(iter(shape.first.values()))
+    raise FeedmillError(
+        f"{content.name}: column {quoted(column)} has more different keys than the limit of "
+        f"{MOST_NESTED_KEYS:,}.\nRead the column as JSON with {how_to_read_as(column, 'json')}."
+    )
 
 
 def doubts(column: str, shape: Shape) -> Iterator[str]:

@@ -3,9 +3,8 @@
 import pyarrow as pa
 
 from feedmill.columns import casting, exact, invalid, nested
-from feedmill.errors import FeedmillError, RowError, how_to_drop, quoted, shown
+from feedmill.errors import FeedmillError, RowError, how_to_drop, how_to_read_as, quoted, shown
 from feedmill.formats.contract import cannot_store
-from feedmill.formats.plaintext.notices import how_to_read_as_text
 
 
 def fails_with_rows(kind: pa.DataType) -> bool:
@@ -17,9 +16,11 @@ def fails_with_rows(kind: pa.DataType) -> bool:
 def refusal(column: pa.Field) -> FeedmillError:
     way_out = "Cast it"
     if "struct<>" in str(column.type):
+        # A list of objects may be a chat, which `tokenize` would not see in a string.
+        kind = "json" if nested.is_list(column.type) else "string"
         way_out = (
-            "It holds an object that is always empty. From JSON, read it as text with "
-            + how_to_read_as_text(column.name)
+            "It holds an object that is always empty. From JSON, keep its text with "
+            + how_to_read_as(column.name, kind)
         )
     return cannot_store("Parquet", (column.name,), column.type, way_out)
 

@@ -1,9 +1,8 @@
 """The warnings of one read, each given once however many files call for it."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from feedmill.errors import counted, quoted, warn
+from feedmill.errors import counted, warn
 from feedmill.formats.plaintext.blocks import TextSurvey
 
 Guesses = Mapping[str, str]
@@ -14,10 +13,6 @@ _MOST_COLUMNS_NAMED = 3
 
 def spellings(option: str) -> str:
     return f"{option}= or --{option.replace('_', '-')}"
-
-
-def how_to_read_as_text(column: str) -> str:
-    return f'types={{{quoted(column)}: "string"}} or --types {shlex.quote(f"{column}=string")}'
 
 
 def warn_of_files(files: Iterable[tuple[TextSurvey, Guesses]], *, advise: bool = True) -> None:
