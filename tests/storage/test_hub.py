@@ -107,6 +107,18 @@ def test_the_hubs_own_client_reads_the_mock_as_feedmill_does(hub):
     assert fm.read(hub / "data/**/*.parquet").to_arrow().equals(expected)
 
 
+def test_a_split_reads_with_its_features_and_splits_together_are_a_warning(hub):
+    from tests.hugging_face import FEATURES, featured, stored
+
+    for name, rows in {"train-00000-of-00001": 12, "test-00000-of-00001": 3}.items():
+        featured(rows).to_parquet(file := io.BytesIO())
+        hub.push({f"data/{name}.parquet": file.getvalue(), "data/0.parquet": None})
+    back = fm.read(hub / "data/train-*").to_hf()
+    assert (back.features, stored(back)) == (FEATURES, stored(featured()))
+    with pytest.warns(fm.FeedmillWarning, match="different splits"):
+        assert fm.read(hub / "").count() == 15
+
+
 def test_a_write_takes_three_calls_one_link_for_each_file_and_each_byte_once(hub, tmp_path):
     files = {f"wide/{number}.parquet": parquet(WIDE, 20_000) for number in range(3)}
     hub.push(files)

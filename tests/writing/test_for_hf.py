@@ -1,4 +1,5 @@
 import gc
+import os
 import pickle
 import random
 from decimal import Decimal
@@ -14,6 +15,8 @@ import feedmill as fm
 from tests.differential import columns
 from tests.hugging_face import FEATURES, featured, stored
 from tests.tables import every_type, numbered
+
+SEEDS = range(*map(int, os.environ.get("FEEDMILL_SEEDS", "0:120").split(":")))
 
 
 def converted(array):
@@ -83,6 +86,33 @@ def test_types_that_the_library_lacks_become_the_nearest_that_it_has():
     assert stored(texts)[0]["x"] == '{"b": 1,  "a": [2]}'
 
 
+@pytest.mark.parametrize("text", ['{"tip": 0.3}', "18446744073709551616"])
+def test_json_that_the_library_would_misread_is_a_warning(text):
+    texts = pa.array(['{"tip": 0.5}', None, text], pa.json_())
+    with pytest.warns(fm.FeedmillWarning, match='inexactly.*"x", such as .*(0.3|616)'):
+        converted(pa.ListArray.from_arrays([0, 3], pa.StructArray.from_arrays([texts], ["a"])))
+    assert fm.read(pa.table({"x": texts})).cast({"x": "string"}).to_hf()["x"][2] == text
+
+
+@pytest.mark.slow
+def test_trls_trainer_takes_it(tmp_path):
+    import trl
+    from tokenizers import Tokenizer, models
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+    words = Tokenizer(models.WordLevel({str(number): number for number in range(9)}, "0"))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="0", pad_token="0")
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1))
+    rows = pa.table({"input_ids": [[1, 2, 3], [4, 5]], "labels": [[-100, 2, 3], [-100, 5]]})
+    settings = trl.SFTConfig(tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to="none")
+    trainer = trl.SFTTrainer(
+        model, settings, train_dataset=fm.read(rows).to_hf(), processing_class=tokenizer
+    )
+    (batch,) = trainer.get_train_dataloader()
+    assert sorted(batch["labels"].tolist()) == [[-100, 2, 3], [-100, 5, -100]]
+    assert trainer.train().training_loss > 0
+
+
 def test_a_tensor_keeps_its_shape_through_the_librarys_own_steps():
     values = np.arange(60).reshape(5, 2, 3, 2)
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(values).take([0, 1, None, 3, 4])[1:]
@@ -110,7 +140,8 @@ def test_a_type_with_no_likeness_is_refused():
         converted(pa.array([(1, 2, 3)], pa.month_day_nano_interval()))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.filterwarnings("ignore:datasets decodes JSON")
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_columns_keep_their_values_out_shuffled_and_back(seed):
     kind = columns.draw_type(rng := random.Random(seed))
     values = columns.draw_values(rng, kind, 40, nulls=0.2, extremes=0.2)

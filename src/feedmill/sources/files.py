@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import json_text, meaning
+from feedmill.columns import features, json_text, meaning
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
@@ -59,6 +59,7 @@ class FileSource:
         if given is None and self.format.warn_of_guess:
             self.format.warn_of_guess(self._entries[0].input, options)
         self._opened: Opened | None = None
+        self._features: Meanings = {}
         self._scanned: list[Scan | Manifest] = []
         self._spelled: list[str] = []
         """The columns whose hidden JSON text it gives too."""
@@ -76,9 +77,10 @@ class FileSource:
     @cached_property
     def meanings(self) -> Meanings:
         merged = {name: meaning.merged(each) for name, each in self._meanings_by_write().items()}
-        return {
+        ids = {
             n: each for n, each in merged.items() if each and self.schema.get_field_index(n) >= 0
         }
+        return {**self._features, **ids}
 
     @cached_property
     def ranks(self) -> int | None:
@@ -196,14 +198,20 @@ class FileSource:
     def _meanings_by_write(self) -> dict[str, list[Meaning | None]]:
         """For each column of ids. A write that lacks the column adds only nulls to it."""
         writes = self._writes() if self.options.record != "raw" else []
+        ids = [meaning.without_features(w._meanings, w._meanings) if w else {} for w in writes]
         return {
             name: [
-                each._meanings.get(name) if each else None
-                for each in writes
+                own.get(name)
+                for each, own in zip(writes, ids, strict=True)
                 if each is None or each.schema.get_field_index(name) >= 0
             ]
-            for name in dict.fromkeys(name for each in writes if each for name in each._meanings)
+            for name in dict.fromkeys(name for own in ids for name in own)
         }
+
+    def _meanings_of(self, entry: Entry, schema: pa.Schema) -> Meanings:
+        if entry.manifest and self.options.record != "raw":
+            return entry.manifest._meanings
+        return features.in_schema(schema)
 
     def _uses_manifest(self, entry: Entry) -> bool:
         """Raw records, and salvage in a format that has none of its own, go by the bytes alone."""
@@ -263,6 +271,10 @@ class FileSource:
             schema = pa.schema([*schema, *map(json_text.field_for, self._spelled)])
         else:
             _warn_of_meanings(self._meanings_by_write(), schema)
+            stated = [
+                (e.input.name, s.schema, self._meanings_of(e, s.schema)) for e, s, _ in firsts
+            ]
+            self._features = features.common(schema, stated)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
         names = {at: each.names for at, each in schemas.items()}
         for own in names.values():

@@ -54,6 +54,9 @@ def to_pandas(table: pa.Table) -> Any:
         ) from error
 
     def series(column: pa.ChunkedArray) -> Any:
+        # Hugging Face's own type for pandas, that of Array2D and its kin, does not fit in a Series.
+        if getattr(column.type, "extension_name", "").startswith("datasets."):
+            column = column.cast(column.type.storage_type)
         if pa.types.is_integer(column.type) and column.null_count:
             name = str(column.type).replace("int", "Int").replace("u", "U")
             return column.to_pandas(types_mapper={column.type: pd.api.types.pandas_dtype(name)}.get)

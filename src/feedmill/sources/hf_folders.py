@@ -23,8 +23,9 @@ _SHARD = re.compile(r"data-\d+-of-\d+\.arrow")
 _LEFTOVER = re.compile(rf"{_SHARD.pattern}|cache-.*\.arrow|tmp\w{{8}}|{STATE}|{_INFO}")
 
 _HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
+# Not in "split=train", which becomes a column that tells the rows apart.
 _SPLIT_WORD = re.compile(
-    r"(?<![a-z])(?:(train)(?:ing)?|(val)(?:id|idation)?|(dev)|(test)(?:ing)?|(eval)(?:uation)?)"
+    r"(?<![a-z=])(?:(train)(?:ing)?|(val)(?:id|idation)?|(dev)|(test)(?:ing)?|(eval)(?:uation)?)"
     r"(?![a-z])"
 )
 

@@ -207,12 +207,20 @@ def _handed_on(ids: pa.RecordBatch, result: pa.RecordBatch) -> dict[str, str]:
 def _are_same_ids(made: pa.Array, given: pa.Array) -> bool:
     """A trip through Python's lists or pandas changes their type alone."""
     if made.type == given.type:
-        return bool(made.equals(given))
+        return bool(made.equals(given)) or _are_same_bits(made, given)
     try:
         casting.check_castable(made.type, given.type, "")
         return bool(casting.cast(nested.without_views(made), given.type, "").equals(given))
     except (RowError, UsageError):
         return False
+
+
+def _are_same_bits(made: pa.Array, given: pa.Array) -> bool:
+    """Arrow takes NaN for unequal to itself. Serialised, a batch lacks its dictionaries."""
+    if not nested.holds(made.type, pa.types.is_floating) or nested.has_dictionary(made.type):
+        return False
+    ours, theirs = (pa.record_batch([each], [""]).serialize() for each in (made, given))
+    return bool(ours.equals(theirs))
 
 
 def _addresses(array: pa.Array) -> tuple[int, ...]:

@@ -38,6 +38,8 @@ class TemporaryFolder:
     It is deleted with the object that made it, and never by a fork's copy or a pickled one.
     """
 
+    path: str
+
     def __init__(self, *, until_exit: bool = False) -> None:
         """With `until_exit` it outlasts this object, and goes when the program ends."""
         if until_exit:

@@ -13,13 +13,15 @@ import pyarrow as pa
 from feedmill.columns import casting, hidden, meaning, nested
 from feedmill.columns.buffers import fixed_size_items
 from feedmill.columns.meaning import Meaning, Meanings
-from feedmill.errors import import_extra, quoted, warn
+from feedmill.errors import import_extra, quoted, shown, warn
 from feedmill.formats.contract import cannot_store
 from feedmill.plan.plan import Plan
 from feedmill.runtime import warning_counts
 from feedmill.storage import temporary
 
 datasets = import_extra("datasets", "datasets")
+
+_ROWS_SAMPLED = 256
 
 
 def to_hf(plan: Plan) -> Any:
@@ -49,7 +51,39 @@ def to_hf(plan: Plan) -> Any:
                     os.remove(path)
                     _save(map(partial(_converted, schema), saved), schema, path)
     warning_counts.report(counted)
-    return datasets.Dataset.from_file(path)
+    dataset = datasets.Dataset.from_file(path)
+    _warn_of_rough_json(dataset.data.table.slice(0, _ROWS_SAMPLED))
+    return dataset
+
+
+def _warn_of_rough_json(sample: pa.Table) -> None:
+    """The library decodes JSON with a parser that makes 0.30000000000000004 of 0.3."""
+
+    def is_changed(text: str) -> bool:
+        try:
+            return json.dumps(datasets.Json().decode_example(text)) != json.dumps(json.loads(text))
+        except (ValueError, RecursionError):
+            return True
+
+    for name, column in zip(sample.column_names, sample.columns, strict=True):
+        texts = (text for chunk in column.chunks for text in _json_texts(chunk))
+        if (text := next(filter(is_changed, texts), None)) is not None:
+            warn(
+                f"datasets decodes JSON inexactly, and will change or refuse values of column "
+                f"{quoted(name)}, such as {shown(text)}. Their text is stored as it is.\n"
+                "To train on chats as they were written, tokenize() them before to_hf(). "
+                "Otherwise cast the column to text, and decode it with json.loads."
+            )
+
+
+def _json_texts(array: pa.Array) -> list[str]:
+    if not nested.holds(array.type, lambda kind: isinstance(kind, pa.JsonType)):
+        return []
+    if isinstance(array.type, pa.JsonType):
+        return list(array.storage.drop_null().to_pylist())
+    if nested.has_items(array.type):
+        return _json_texts(nested.list_parts(array)[1])
+    return [text for field in nested.fields_of(array) for text in _json_texts(field)]
 
 
 def _save(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: str) -> None:
