@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import invalid, meaning
-from feedmill.columns.names import Names, match
+from feedmill.columns.names import Names, flatten, match
 from feedmill.columns.types import TypeLike
 from feedmill.engines.engine import cluster
 from feedmill.errors import RowError, UsageError, shown
@@ -36,6 +36,7 @@ from feedmill.steps.rename import Rename
 from feedmill.steps.select import Select
 from feedmill.steps.shuffle import Shuffle
 from feedmill.steps.split import split
+from feedmill.steps.to_chat import ToChat
 from feedmill.steps.vocab import Vocab
 from feedmill.writing.write import write
 
@@ -174,13 +175,50 @@ class Dataset:
             ReadFiles(self.schema, col, into, None if root is None else os.fspath(root))
         )
 
-    def tokenize(
-        self, col: str, model: str | os.PathLike[str], *, into: str = "input_ids", eos: bool = False
+    def to_chat(
+        self,
+        *,
+        user: Names,
+        assistant: str | None,
+        system: str | None = None,
+        into: str = "messages",
     ) -> "Dataset":
-        """Replaces text, or a list of chat messages, with a Hugging Face tokenizer's ids."""
-        from feedmill.steps.tokenize import Tokenize
+        """Replaces columns of text with a chat. Several of the user's join at a blank line."""
+        return self._then(ToChat(self.schema, flatten([user]), assistant, system, into))
 
-        return self._then(Tokenize(self.schema, col, model, into, eos))
+    def tokenize(
+        self,
+        col: str,
+        model: str | os.PathLike[str],
+        *,
+        into: str = "input_ids",
+        eos: bool = False,
+        prompt: str | None = None,
+        tools: str | None = "auto",
+        train_on: str = "assistant",
+        labels: str | None = "labels",
+        generation_prompt: bool = False,
+    ) -> "Dataset":
+        """Replaces text, or a chat, with a Hugging Face tokenizer's ids, and a chat's `labels`.
+
+        `prompt` names a column that goes before `col` and gets no labels, and `tools` one of tool
+        definitions. `train_on` is "assistant", "last" or "all". docs/chats.md says more.
+        """
+        from feedmill.steps.tokenize import tokenized
+
+        plan = tokenized(
+            self._plan,
+            col,
+            prompt,
+            tools,
+            model=model,
+            into=into,
+            eos=eos,
+            train_on=train_on,
+            labels=labels,
+            generation_prompt=generation_prompt,
+        )
+        return Dataset(plan)
 
     def embed(
         self,

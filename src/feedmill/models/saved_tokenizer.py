@@ -4,16 +4,24 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from feedmill.columns import meaning
+from feedmill.columns.meaning import Meaning
 from feedmill.errors import FeedmillError, UsageError, import_extra, shown
 from feedmill.storage import reason
 
-_TOKENIZER = "tokenizer.json"
+TOKENIZER = "tokenizer.json"
 _TEMPLATE = "chat_template.jinja"
+_TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+_TOKENS = pa.schema({"token": pa.large_string(), "id": pa.int64()})
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 _Read = Callable[[str], str | None]
@@ -33,16 +41,24 @@ class SavedTokenizer:
     model_eos: int | None
     """The model's own end-of-text id, for a tokenizer that names none."""
     chat_template: str | None
+    tool_template: str | None
+    """For chats with tools, where the model has another for those, and it was asked for."""
+    settings: Mapping[str, str]
+    """The text of the other files by which transformers would load it."""
 
     def digest(self) -> str:
-        content = {key: value for key, value in vars(self).items() if key != "name"}
+        left_out = ("name", "settings", *["tool_template"] * (self.tool_template is None))
+        content = {key: value for key, value in vars(self).items() if key not in left_out}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
-    def id_of(self, tokenizer: Any, *roles: str) -> int | None:
-        """That of the first of these special tokens that it has, or else the model's end token."""
-        tokens = filter(None, map(self.special_tokens.get, roles))
-        ids = (id for id in map(tokenizer.token_to_id, tokens) if id is not None)
-        return next(ids, self.model_eos)
+    def meaning(self, built: Any) -> Meaning:
+        """Those with the same ids for the same tokens mean the same, whatever their templates."""
+        ids = built.get_vocab()
+        table = pa.table([list(ids), list(ids.values())], schema=_TOKENS).sort_by("id")
+        digests = frozenset({self.digest(), "+".join(map(meaning.digest_of_values, table.columns))})
+        tokens = map(self.special_tokens.get, ("pad_token", "eos_token"))
+        pad_id = next((ids[token] for token in tokens if token in ids), self.model_eos)
+        return Meaning(meaning.TOKENIZER, digests, max(ids.values(), default=-1) + 1, pad_id=pad_id)
 
     def build(self) -> Any:
         tokenizers = import_extra("tokenizers", "text")
@@ -69,26 +85,28 @@ class SavedTokenizer:
         return tokenizer
 
 
-def load(model: object) -> SavedTokenizer:
+def load(model: object, *, with_tools: bool = False) -> SavedTokenizer:
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"model must be a name on the Hub or a folder, not {shown(model)}.")
     name = os.fspath(model)
     try:
         folder = Path(name).expanduser()
-        if folder.name == _TOKENIZER:
+        if folder.name == TOKENIZER:
             folder = folder.parent
         read = partial(_text, folder) if folder.is_dir() else _on_hub(name)
-        return _parse(name, read)
+        return _parse(name, read, with_tools)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(name, error) from error
 
 
-def _parse(name: str, read: _Read) -> SavedTokenizer:
-    if (definition := read(_TOKENIZER)) is None:
+def _parse(name: str, read: _Read, with_tools: bool) -> SavedTokenizer:
+    if (definition := read(TOKENIZER)) is None:
         raise FeedmillError(
-            f"{name} has no {_TOKENIZER}.\nMake one with transformers' "
+            f"{name} has no {TOKENIZER}.\nMake one with transformers' "
             "AutoTokenizer.from_pretrained(...).save_pretrained(FOLDER), and name that folder."
         )
+
+    read = cache(read)
 
     def settings(file: str) -> dict[str, Any]:
         return dict(json.loads(read(file) or "{}"))
@@ -103,10 +121,17 @@ def _parse(name: str, read: _Read) -> SavedTokenizer:
         if role.endswith("_token") and isinstance(token, str | dict)
     }
     eos = None if "eos_token" in special else settings("config.json").get("eos_token_id")
-    template = read(_TEMPLATE) or config.get("chat_template")
-    if isinstance(template, list):
-        template = {each["name"]: each["template"] for each in template}.get("default")
-    added = config.get("added_tokens_decoder", {})
+    if template := read(_TEMPLATE):
+        tool_template = read(_TOOL_TEMPLATE) if with_tools else None
+    elif isinstance(template := config.get("chat_template"), list):
+        named = {each["name"]: each["template"] for each in template}
+        template, tool_template = named.get("default"), named.get("tool_use")
+    else:
+        tool_template = None
+    added, texts = config.get("added_tokens_decoder", {}), {}
+    for file in _SETTINGS:
+        with suppress(FeedmillError, OSError, ValueError):  # They serve only a check.
+            texts[file] = read(file)
     return SavedTokenizer(
         name=name,
         definition=definition,
@@ -115,6 +140,8 @@ def _parse(name: str, read: _Read) -> SavedTokenizer:
         special_tokens=special,
         model_eos=eos if isinstance(eos, int) else None,
         chat_template=template,
+        tool_template=tool_template if with_tools else None,
+        settings={file: text for file, text in texts.items() if text},
     )
 
 
@@ -146,8 +173,8 @@ def _on_hub(name: str) -> _Read:
                 "needs HF_TOKEN."
             ) from error
         # The first file fixes the revision of the others, which then need no request if cached.
-        commit = path.parent.name
-        return _text(path.parent, file)
+        commit = commit or path.parent.name
+        return _text(path.parent, path.name)
 
     return read
 

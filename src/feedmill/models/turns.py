@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from feedmill.columns.nested import Offsets
 from feedmill.models import encoding, words
-from feedmill.models.chat_template import Span
 from feedmill.models.encoding import Encoded
+from feedmill.models.labelling import Span
 
 Mask = npt.NDArray[np.bool_]
 

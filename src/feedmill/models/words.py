@@ -90,6 +90,14 @@ class WordTokenizer:
         words = pa.LargeStringArray.from_buffers(len(starts) - 1, *buffers)
         return np.searchsorted(starts, bounds), words
 
+    def encode_texts(self, texts: pa.Array, *, special: bool) -> Encoded:
+        firsts, words = self.split(texts)
+        offsets, ids = self.encode(words)
+        encoded = Encoded(offsets[firsts], ids)
+        return (
+            encoding.with_special_tokens(encoded, self.before, self.after) if special else encoded
+        )
+
     def encode(self, words: pa.Array) -> Encoded:
         """Adds no special tokens."""
         numbered = pc.dictionary_encode(words)

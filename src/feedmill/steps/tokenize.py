@@ -2,29 +2,65 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedmill.columns import casting, meaning, names, nested
-from feedmill.columns.meaning import Meaning, Meanings
-from feedmill.columns.nested import Offsets
-from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
-from feedmill.models import encoding, saved_tokenizer, turns, words
-from feedmill.models.chat_template import ChatTemplate, Span
-from feedmill.models.encoding import Encoded, Ids
+from feedmill.columns import casting, json_text, json_values, names, nested
+from feedmill.columns.meaning import Meanings
+from feedmill.errors import RowError, UsageError, how_to_read_as, quoted, shown, warn
+from feedmill.models import auto_tokenizer, encoding, saved_tokenizer, turns
+from feedmill.models.chats import ChatRenderer
+from feedmill.models.encoding import Encoded
+from feedmill.models.labelling import TRAIN_ON
+from feedmill.models.tokenizer import Tokenizer
+from feedmill.models.turns import Mask
 from feedmill.packing.collate import IGNORED, LABELS
-from feedmill.plan.step import Step
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.plan import Plan
+from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import warning_counts
-from feedmill.runtime.arguments import flag
-from feedmill.storage import reason
+from feedmill.runtime.arguments import flag, one_of
+
+TOOLS = "tools"
 
 _IDS = pa.list_(pa.int32())
-_TOKENS = pa.schema({"token": pa.large_string(), "id": pa.int64()})
+# It changes whenever the same chats would give other ids or labels, so that no write is reused.
+_CHAT_VERSION = 2
+_JSON_CHAT = (
+    r'(?s)^\s*(\{\s*"(messages|conversations)"\s*:\s*)?\[\s*\{.*'
+    r'"(role|from)"\s*:\s*"(system|user|assistant|human|gpt)"'
+)
+
+
+def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **rest: Any) -> Plan:
+    """The plan with the step, and before it, whatever brings the chats as their file wrote them."""
+    schema = plan.schema
+    inputs = [column] if prompt is None else [column, prompt]
+    for name in inputs:
+        names.require(name, schema.names)
+    if tools == "auto":
+        has_chats = not all(_is_text(schema.field(name).type) for name in inputs)
+        tools = TOOLS if has_chats and TOOLS in set(schema.names) - set(inputs) else None
+    if tools is not None:
+        names.require(tools, schema.names)
+    texts = {}
+    for name in inputs if tools is None else [*inputs, tools]:
+        kind = schema.field(name).type
+        if kind.num_fields and (found := plan.with_json_text(name)):
+            plan, texts[name] = found
+        elif json_values.holds_tools_as_structs(kind) and _reads_tools_from_json(plan):
+            warn(
+                f"a step has made column {quoted(name)} from a JSON file's structs, which do not "
+                "keep tools and their calls as the file wrote them. Tokenize before that step, or "
+                'read the file\'s column with the type "json" in types=.'
+            )
+    return plan.then(Tokenize(plan.schema, column, prompt=prompt, tools=tools, texts=texts, **rest))
 
 
 @dataclass(eq=False)
@@ -39,173 +75,197 @@ class Tokenize(Step):
     eos: bool
     today: str | None = None
     """For a chat template that writes the date into its system prompt."""
+    prompt: str | None = None
+    tools: str | None = None
+    train_on: str = "assistant"
+    labels: str | None = LABELS
+    generation_prompt: bool = False
+    chat_version: int | None = field(default=None, init=False)
+    texts: Mapping[str, str] = field(default_factory=dict, metadata=UNRECORDED)
+    """The hidden columns that it reads in place of these."""
 
     def __post_init__(self) -> None:
-        names.require(self.column, self.input_schema.names)
         self.eos = flag("eos", self.eos)
-        self._is_chat = _holds_chats(self.input_schema.field(self.column))
-        self._made = [self.into, LABELS] if self._is_chat else [self.into]
-        self.schema = _replaced(self.input_schema, self.column, self._made)
-        self._saved = saved_tokenizer.load(self.model)
-        self.model, self.tokenizer = self._saved.name, self._saved.digest()
-        self._today = date.fromisoformat(self.today) if self.today else date.today()
-        if self._is_chat and "strftime_now" in (self._saved.chat_template or ""):
-            self.today = self._today.isoformat()
-        self._eos = self._find_eos() if self.eos else None
-        self._meaning = replace(
-            _meaning_of(self._tokenizer.get_vocab(), self.tokenizer),
-            pad_id=self._saved.id_of(self._tokenizer, "pad_token", "eos_token"),
+        self.generation_prompt = flag("generation_prompt", self.generation_prompt)
+        one_of("train_on", self.train_on, TRAIN_ON)
+        is_chat = self._check_columns()
+        has_labels = self.labels is not None and (
+            is_chat or self.prompt is not None or self.labels != LABELS
         )
-        if self._is_chat:
-            self._template  # noqa: B018 (a fault in it shows now, and not in the first row)
-
-    def __getstate__(self) -> dict[str, Any]:
-        built = ("_tokenizer", "_words", "_template")
-        return {name: value for name, value in vars(self).items() if name not in built}
+        self._made = [self.into, self.labels] if has_labels else [self.into]
+        self.schema = _replaced(json_text.visible(self.input_schema), self.column, self._made)
+        saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
+        self.model, self.tokenizer, self._tokenizer = saved.name, saved.digest(), Tokenizer(saved)
+        self._meaning = saved.meaning(self._tokenizer.backend)
+        self._eos = self._find_eos(is_chat) if self.eos else None
+        self._chats: ChatRenderer | None = None
+        if is_chat:
+            today = date.fromisoformat(self.today) if self.today else date.today()
+            if "strftime_now" in f"{saved.chat_template}{saved.tool_template}":
+                self.today = today.isoformat()
+            self.chat_version, train_on = _CHAT_VERSION, self.train_on if has_labels else None
+            has_prompt, asks = self.prompt is not None, self.generation_prompt
+            self._chats = ChatRenderer(
+                saved, today, self.column, has_prompt, self.tools, train_on, asks
+            )
 
     def meanings(self, before: Meanings) -> Meanings:
         kept = {name: each for name, each in before.items() if name != self.column}
         return {**kept, self.into: self._meaning}
 
+    def origin(self, column: str) -> str | None:
+        return None if column in self._made else column
+
     def inputs_for(self, wanted: list[str]) -> list[str]:
-        return list(dict.fromkeys(self.column if name in self._made else name for name in wanted))
+        own = [name for name in (self.column, self.prompt, self.tools) if name is not None]
+        read = [self.texts.get(name, name) for name in own]
+        each = (read if name in self._made else [name] for name in wanted)
+        return list(dict.fromkeys(name for some in each for name in some))
+
+    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+        # Not when the step is made, so that a look at the first rows never waits for it.
+        self._tokenizer.auto_changes = auto_tokenizer.changes(self._tokenizer.saved)
+        return rows.then(self)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         if not set(wanted) & set(self._made):
             return batch
-        column = nested.unwrapped(batch.column(self.column))
-        offsets, *values = self._chats(column) if self._is_chat else self._texts(column)
-        if column.null_count:
-            offsets = offsets[nested.offsets_of(column.is_valid())]
-        mask, bounds = nested.null_mask(column), pa.array(offsets, pa.int32())
+        encode = self._encode_chats if self._chats else self._encode_texts
+        is_valid, (offsets, ids), is_learnt = encode(batch)
+        values = [ids, ids if is_learnt is None else np.where(is_learnt, ids, np.int32(IGNORED))]
+        bounds = pa.array(offsets[nested.offsets_of(is_valid)], pa.int32())
+        mask = None if is_valid.all() else pa.array(~is_valid)
         made = {
             name: pa.ListArray.from_arrays(bounds, each, _IDS, mask=mask)
-            for name, each in zip(self._made, values, strict=True)
+            for name, each in zip(self._made, values, strict=False)
         }
         arrays = [made[name] if name in made else batch.column(name) for name in wanted]
         return pa.RecordBatch.from_arrays(arrays, wanted)
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return self._saved.build()
-
-    @cached_property
-    def _words(self) -> words.WordTokenizer | None:
-        return words.WordTokenizer.of(self._tokenizer)
-
-    @cached_property
-    def _template(self) -> ChatTemplate:
-        saved = self._saved
-        if not saved.chat_template:
+    def _check_columns(self) -> bool:
+        """Whether they make chats."""
+        inputs = [self.column] if self.prompt is None else [self.column, self.prompt]
+        if repeated := names.repeated([*inputs, *filter(None, [self.tools])]):
+            raise UsageError(f"tokenize is given the column {repeated} twice. Name it once.")
+        is_chat = any([_holds_chats(self.input_schema.field(name)) for name in inputs])  # noqa: C419
+        if not is_chat and (self.tools is not None or self.generation_prompt):
             raise UsageError(
-                f"column {quoted(self.column)} holds chats, and {saved.name} has no chat template."
-                "\nName an instruction-tuned model, or a folder that has a chat_template.jinja."
+                f"tools and generation_prompt are for chats, and column {quoted(self.column)} is "
+                "text.\nMake a chat of it with to_chat() or --to-chat, or leave them out."
             )
-        try:
-            return ChatTemplate(saved.chat_template, saved.special_tokens, self._today)
-        except Exception as error:
-            raise FeedmillError(
-                f"the chat template of {saved.name} fails: {reason(error)}.\n"
-                "Name a folder that has a corrected chat_template.jinja."
-            ) from error
+        if self.eos and self.generation_prompt:
+            raise UsageError(
+                "generation_prompt leaves a chat open, and eos ends it. Leave one of them out."
+            )
+        return is_chat
 
-    def _find_eos(self) -> int | None:
+    def _find_eos(self, is_chat: bool) -> int | None:
         """None where the tokenizer ends every text with it already."""
-        token = self._saved.special_tokens.get("eos_token")
-        eos = self._tokenizer.token_to_id(token) if token else self._saved.model_eos
+        saved, backend = self._tokenizer.saved, self._tokenizer.backend
+        token = saved.special_tokens.get("eos_token")
+        eos = backend.token_to_id(token) if token else saved.model_eos
         if eos is None:
             raise UsageError(
-                f"{self._saved.name} has no end-of-text token.\n"
+                f"{saved.name} has no end-of-text token.\n"
                 'Leave out eos, or name a folder whose tokenizer_config.json has an "eos_token".'
             )
-        return None if not self._is_chat and self._tokenizer.encode("").ids[-1:] == [eos] else eos
+        return None if not is_chat and backend.encode("").ids[-1:] == [eos] else eos
 
-    def _texts(self, column: pa.Array) -> tuple[Offsets, Ids]:
-        texts = casting.cast(column, pa.large_string(), self.column).drop_null()
-        ending = [] if self._eos is None else [self._eos]
-        if (known := self._words) is None:
-            with self._naming_the_row(column):
-                encoded = encoding.encode(self._tokenizer, texts, special=True)
-            return encoding.with_special_tokens(encoded, [], ending)
-        firsts, each_word = known.split(texts)
-        offsets, ids = known.encode(each_word)
-        return encoding.with_special_tokens(
-            Encoded(offsets[firsts], ids), known.before, known.after + ending
+    def _encode_texts(self, batch: pa.RecordBatch) -> tuple[Mask, Encoded, Mask | None]:
+        """Which rows are not null, their ids, and unless it is all of them, those to be learnt."""
+        texts, ending = self._text(batch, self.column), [] if self._eos is None else [self._eos]
+        is_valid = texts.is_valid().to_numpy(zero_copy_only=False)
+        if self.prompt is None:
+            with self._naming_the_row(is_valid):
+                encoded = self._tokenizer.encode(texts.drop_null())
+            return is_valid, encoding.with_special_tokens(encoded, [], ending), None
+        # As one text, since a token may span the two.
+        pairs = zip(
+            self._text(batch, self.prompt).fill_null("").to_pylist(), texts.to_pylist(), strict=True
         )
+        marked = [(a + b, [(len(a), len(a) + len(b))]) for a, b in pairs if b is not None]
+        with self._naming_the_row(is_valid):
+            encoded, is_learnt = self._tokenizer.encode_marked(marked, special=True)
+        if ending:
+            is_learnt = np.insert(is_learnt, encoded.offsets[1:], True)
+        return is_valid, encoding.with_special_tokens(encoded, [], ending), is_learnt
 
-    def _chats(self, column: pa.Array) -> tuple[Offsets, Ids, Ids]:
-        chats = enumerate(column.to_pylist())
-        rendered = [self._render(row, chat) for row, chat in chats if chat is not None]
+    def _encode_chats(self, batch: pa.RecordBatch) -> tuple[Mask, Encoded, Mask]:
+        assert self._chats is not None
+        chats, prompts = self._values(batch, self.column), self._values(batch, self.prompt)
+        rendered = self._chats.render(chats, prompts, self._values(batch, self.tools))
+        is_valid = np.array([chat is not None for chat in chats], np.bool_)
+        with self._naming_the_row(is_valid):
+            # A template writes its own special tokens.
+            found = self._tokenizer.encode_marked(rendered, special=False)
+        return is_valid, *(found if self._eos is None else turns.with_eos(*found, self._eos))
+
+    def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        texts = casting.cast(nested.unwrapped(batch.column(name)), pa.large_string(), name)
         warning_counts.add(
-            f"{{count}} of the chats in column {quoted(self.column)} have no turn with the role "
-            '"assistant", so all their labels are -100. If that role has another name, rename it.',
-            sum(not spans for _, spans in rendered),
+            f"{{count}} of the texts in column {quoted(name)} are chats in JSON, and are tokenized "
+            f"as that raw text. To put them through the chat template, read the column with "
+            f'{how_to_read_as(name, "json")}, or a file of JSON Lines with format="jsonl".',
+            pc.match_substring_regex(texts, _JSON_CHAT).true_count,
         )
-        with self._naming_the_row(column):
-            encoded, is_said = turns.encode(self._tokenizer, self._words, rendered)
-        if self._eos is not None:
-            encoded, is_said = turns.with_eos(encoded, is_said, self._eos)
-        return *encoded, np.where(is_said, encoded.ids, np.int32(IGNORED))
+        return texts
 
-    def _render(self, row: int, chat: Any) -> tuple[str, list[Span]]:
-        try:
-            if not chat or not all(message and message["role"] for message in chat):
-                raise ValueError("it is empty, or has a message with no role")
-            return self._template.render(_without_nulls(chat))
-        except Exception as error:
-            raise RowError(
-                row,
-                f"the chat template of {self._saved.name} fails on column {quoted(self.column)}: "
-                f"{reason(error)}.\nCorrect the chat or the template, or filter the row out.",
-            ) from error
+    def _values(self, batch: pa.RecordBatch, name: str | None) -> list[Any]:
+        if name is None:
+            return [None] * len(batch)
+        column = batch.column(self.texts.get(name, name))
+        if _is_text(column.type) and name != self.tools:
+            column = self._text(batch, name)
+        elif nested.is_binary(column.type):
+            column = casting.cast(column, pa.large_string(), name)
+        return json_values.to_python(column, name)
 
     @contextmanager
-    def _naming_the_row(self, column: pa.Array) -> Iterator[None]:
+    def _naming_the_row(self, is_valid: Mask) -> Iterator[None]:
         """The tokenizer sees only the rows that are not null."""
         try:
             yield
         except RowError as error:
             raise RowError(
-                int(np.flatnonzero(column.is_valid())[error.row]),
-                f"{self._saved.name} cannot tokenize column {quoted(self.column)}: "
+                int(np.flatnonzero(is_valid)[error.row]),
+                f"{self.model} cannot tokenize column {quoted(self.column)}: "
                 f"{error.problem}.\nCorrect the text, or filter the row out.",
             ) from error.__cause__
 
 
-def _meaning_of(ids: Mapping[str, int], tokenizer: str) -> Meaning:
-    """Tokenizers with the same ids for the same tokens mean the same, whatever their templates."""
-    table = pa.table([list(ids), list(ids.values())], schema=_TOKENS).sort_by("id")
-    digests = frozenset({tokenizer, "+".join(map(meaning.digest_of_values, table.columns))})
-    return Meaning(meaning.TOKENIZER, digests, max(ids.values(), default=-1) + 1)
+def _is_text(kind: pa.DataType) -> bool:
+    plain = nested.unwrapped_type(kind)
+    is_plain = nested.is_text(plain) or nested.is_binary(plain) or pa.types.is_null(plain)
+    return is_plain and not json_values.is_json(kind)
 
 
 def _holds_chats(column: pa.Field) -> bool:
-    kind = nested.unwrapped_type(column.type)
-    if nested.is_text(kind) or nested.is_binary(kind) or pa.types.is_null(kind):
+    if _is_text(kind := column.type):
         return False
-    if nested.is_list(kind) and "role" in getattr(kind.value_type, "names", ()):
+    message = kind.value_type if nested.is_list(kind) else kind
+    if json_values.is_json(message) or {"role", "from"} & {*getattr(message, "names", ())}:
         return True
     raise UsageError(
         f"column {quoted(column.name)} is {column.type}, and tokenize takes text, or lists of "
-        'messages with "role" and "content".\nName such a column, or make one with map().'
+        'messages with "role" and "content", or with "from" and "value".\n'
+        "Name such a column, or make one with to_chat() or map()."
     )
 
 
-def _replaced(schema: pa.Schema, column: str, made: list[str]) -> pa.Schema:
+def _reads_tools_from_json(plan: Plan) -> bool:
+    source = plan.source
+    with_tools = (each for each in source.schema if json_values.holds_tools_as_structs(each.type))
+    return any(source.with_json_text(each.name) for each in with_tools)
+
+
+def _replaced(schema: pa.Schema, column: str, made: list[Any]) -> pa.Schema:
     others = [name for name in schema.names if name != column]
     for index, name in enumerate(made):
         if not isinstance(name, str) or not name or name in others + made[:index]:
             raise UsageError(
-                f"tokenize cannot make a column {shown(name)}.\n"
-                "Choose another name with into=, or rename or drop the column that has it."
+                f"tokenize cannot make a column {shown(name)}.\nChoose another name with "
+                f"{'labels' if index else 'into'}=, or rename or drop the column that has it."
             )
     fields, place = list(schema), schema.get_field_index(column)
     fields[place : place + 1] = [pa.field(name, _IDS) for name in made]
     return pa.schema(fields)
-
-
-def _without_nulls(value: Any) -> Any:
-    """Arrow gives every message the keys of all the others, and templates test for keys."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,0 +1,83 @@
+"""How transformers' AutoTokenizer departs from a tokenizer.json, which it rebuilds by its rules.
+
+Another process asks it, since importing it takes seconds and brings torch into the caller's. The
+answer is kept among the Hugging Face cache's assets, for each tokenizer and release.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from feedmill.errors import import_extra
+from feedmill.models.saved_tokenizer import TOKENIZER, SavedTokenizer
+
+_SECONDS = 120
+_DECIDE_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor")
+_ASK = """
+import sys
+sys.modules["torch"] = None
+from transformers import AutoTokenizer
+try:
+    backend = AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=False).backend_tokenizer
+except Exception:
+    sys.exit()
+backend.save(sys.argv[2])
+"""
+
+
+def changes(saved: SavedTokenizer) -> str:
+    """JSON of the parts that it has otherwise. Empty if there are none, or it cannot be asked."""
+    # With no class and no model's type to go by, it takes the file as it is.
+    is_named = any(key in text for text in saved.settings.values() for key in ('_class"', '_type"'))
+    if not is_named:
+        return ""
+    try:
+        if not find_spec("transformers"):
+            return ""
+        basis = [version("transformers"), version("tokenizers"), saved.settings, saved.definition]
+        return _cached(hashlib.sha256(json.dumps(basis).encode()).hexdigest(), saved)
+    except (ImportError, ValueError, OSError, subprocess.SubprocessError):
+        return ""
+
+
+def _cached(key: str, saved: SavedTokenizer) -> str:
+    assets = import_extra("huggingface_hub", "text").constants.HF_ASSETS_CACHE
+    path = Path(assets, "feedmill", "auto_tokenizer", f"{key}.json")
+    with suppress(OSError):
+        return path.read_text("utf-8")
+    found = _ask(saved)
+    with suppress(OSError):  # It is only a cache.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", -1, "utf-8", dir=path.parent, delete=False) as file:
+            file.write(found)
+        os.replace(file.name, path)
+    return found
+
+
+def _ask(saved: SavedTokenizer) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in {**saved.settings, TOKENIZER: saved.definition}.items():
+            Path(folder, name).write_text(text, "utf-8")
+        answer = Path(folder, "answer")
+        settings = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        subprocess.run(
+            [sys.executable, "-P", "-c", _ASK, folder, answer],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=os.environ | settings,
+            timeout=_SECONDS,
+            check=True,
+        )
+        if not answer.exists():
+            return ""
+        theirs = json.loads(answer.read_text("utf-8"))
+    ours = json.loads(saved.build().to_str())
+    found = {part: theirs[part] for part in _DECIDE_IDS if theirs[part] != ours[part]}
+    return json.dumps(found) if found else ""

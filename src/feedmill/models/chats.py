@@ -1,0 +1,135 @@
+"""Rows of chats, prompts and tools as text, with the parts that are learnt."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
+from feedmill.models import labelling, messages
+from feedmill.models.chat_template import ChatTemplate, Rendering
+from feedmill.models.labelling import Span
+from feedmill.models.messages import ASSISTANT, Tools
+from feedmill.models.saved_tokenizer import SavedTokenizer
+from feedmill.runtime import warning_counts
+from feedmill.storage import reason
+
+
+@dataclass(frozen=True)
+class ChatRenderer:
+    """It pickles, and may run on many threads. The columns are named only for messages."""
+
+    saved: SavedTokenizer
+    today: date
+    column: str
+    has_prompt: bool
+    tools_column: str | None
+    train_on: str | None
+    """None where no labels are made."""
+    generation_prompt: bool
+
+    def __post_init__(self) -> None:
+        self._templates  # noqa: B018 (a fault in one shows now, and not in the first row)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_templates"}
+
+    def render(
+        self, chats: list[Any], prompts: list[Any], tools: list[Any]
+    ) -> list[tuple[str, list[Span]]]:
+        """Leaves out the rows whose chat is None."""
+        rendered, odd = [], Counter[str]()
+        for row, (chat, prompt, given) in enumerate(zip(chats, prompts, tools, strict=True)):
+            if chat is None:
+                continue
+            own = self._tools(row, given, odd)
+            try:
+                rendered.append(self._rendered(chat, prompt, own, odd))
+            except Exception as error:
+                raise RowError(
+                    row,
+                    f"the chat template of {self.saved.name} fails on column "
+                    f"{quoted(self.column)}: {reason(error)}.\n"
+                    "Correct the chat or the template, or filter the row out.",
+                ) from error
+        for kind, message in self._warnings().items():
+            warning_counts.add(message, odd[kind])
+        return rendered
+
+    def _tools(self, row: int, given: Any, odd: Counter[str]) -> Tools:
+        try:
+            tools = messages.tools_of(given)
+        except (ValueError, RecursionError) as error:
+            raise RowError(
+                row,
+                f"column {quoted(str(self.tools_column))} holds {shown(given)}, which is not JSON "
+                f"({error}).\nCorrect it, or give no tools with tools=None or --no-tools.",
+            ) from None
+        odd["not tools"] += tools is None
+        return tools or []
+
+    def _rendered(
+        self, value: Any, prompt: Any, tools: Tools, odd: Counter[str]
+    ) -> tuple[str, list[Span]]:
+        before = [] if prompt is None else messages.chat_of(prompt, "user")
+        if not (own := messages.chat_of(value, ASSISTANT if self.has_prompt else None)):
+            raise ValueError("it is empty")
+        template = self._templates[bool(tools)]
+        rendering = template.render(before + own, tools, self.generation_prompt)
+        if tools and template.ignores_tools:
+            odd["tools"] += 1
+        if self.train_on is None:
+            return rendering.text, []
+        spans = labelling.spans(rendering, self.train_on, len(before))
+        if not spans and not self.generation_prompt:
+            odd["weights" if any(each["role"] == ASSISTANT for each in own) else "roles"] += 1
+        if _lacks_a_call(rendering):
+            odd["calls"] += 1
+        return rendering.text, spans
+
+    def _warnings(self) -> dict[str, str]:
+        chats = f"{{count}} of the chats in column {quoted(self.column)}"
+        template = f"the chat template of {self.saved.name}"
+        tools = f"column {quoted(str(self.tools_column))}"
+        return {
+            "roles": f'{chats} have no turn with the role "assistant", so all their labels are '
+            "-100. If that role has another name, rename it.",
+            "weights": f'{chats} have "weight": 0 on every turn to be learnt, so all their labels '
+            "are -100. Filter them out.",
+            "tools": f"{template} ignores tools, so {tools} does not reach {chats}. Choose a "
+            "model that calls tools, or pass tools=None or --no-tools.",
+            "calls": f"{template} leaves tool calls out, so {chats} teach an empty answer in "
+            "their place. Choose a model whose template writes them.",
+            "not tools": f"{{count}} rows of {tools} hold no definitions of tools, which are "
+            "objects, so their chats get none. If it has another use, pass tools=None or "
+            "--no-tools.",
+        }
+
+    @cached_property
+    def _templates(self) -> tuple[ChatTemplate, ChatTemplate]:
+        """For chats without tools, and with."""
+        saved = self.saved
+        if not saved.chat_template:
+            raise UsageError(
+                f"column {quoted(self.column)} holds chats, and {saved.name} has no chat template."
+                "\nName an instruction-tuned model, or a folder that has a chat_template.jinja."
+            )
+        sources = filter(None, (saved.chat_template, saved.tool_template))
+        try:
+            made = [ChatTemplate(each, saved.special_tokens, self.today) for each in sources]
+        except Exception as error:
+            raise FeedmillError(
+                f"the chat template of {saved.name} fails: {reason(error)}.\n"
+                "Name a folder that has a corrected chat_template.jinja."
+            ) from error
+        return made[0], made[-1]
+
+
+def _lacks_a_call(rendering: Rendering) -> bool:
+    """Whether a message that is nothing but tool calls is written without them."""
+    bare = [each for each in rendering.chat if "tool_calls" in each and not each.get("content")]
+    if not bare:
+        return False
+    said = "".join([rendering.text[start:stop] for start, stop, _ in rendering.turns])
+    return any(name not in said for each in bare for name in messages.names_called(each))

@@ -1,0 +1,132 @@
+"""Texts as ids, by words where that is safe, with a sample of every batch checked."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedmill.errors import RowError
+from feedmill.models import encoding, turns
+from feedmill.models.encoding import Encoded
+from feedmill.models.labelling import Span
+from feedmill.models.saved_tokenizer import SavedTokenizer
+from feedmill.models.turns import Mask
+from feedmill.models.words import WordTokenizer
+from feedmill.runtime import warning_counts
+from feedmill.runtime.caching import once
+
+# Whole texts take several times as long as words, so later batches give a smaller sample.
+_FIRST_SAMPLE_BYTES, _SAMPLE_BYTES = 64 << 10, 4 << 10
+_SAMPLED_CHARACTERS = 512
+
+
+@dataclass(eq=False)
+class Tokenizer:
+    """It pickles, and may run on many threads. A RowError holds only the library's reason."""
+
+    saved: SavedTokenizer
+    auto_changes: str = ""
+    """The parts that AutoTokenizer has otherwise, as JSON."""
+    _is_checked: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"saved": self.saved, "auto_changes": self.auto_changes}
+
+    @once
+    def backend(self) -> Any:
+        return self.saved.build()
+
+    @cached_property
+    def special_tokens(self) -> tuple[list[int], list[int]]:
+        """Those that go before a text, and after."""
+        whole = self.backend.encode("a")
+        own = np.flatnonzero(np.equal(whole.special_tokens_mask, 0))
+        first, end = (own[0], own[-1] + 1) if len(own) else (len(whole), len(whole))
+        return whole.ids[:first], whole.ids[end:]
+
+    def encode(self, texts: pa.Array) -> Encoded:
+        """With its special tokens. `texts` are large strings, with no nulls."""
+        if (words := self._checked(texts, special=True)) is None:
+            return encoding.encode(self.backend, texts, special=True)
+        return words.encode_texts(texts, special=True)
+
+    def encode_marked(
+        self, marked: Sequence[tuple[str, list[Span]]], *, special: bool
+    ) -> tuple[Encoded, Mask]:
+        """Also gives the tokens that have a character in a span. Special ones at the end count."""
+        words = self._checked(pa.array([text for text, _ in marked], pa.large_string()), special)
+        encoded, mask = turns.encode(self.backend, words, marked)
+        if not special:
+            return encoded, mask
+        before, after = self.special_tokens
+        marks = Encoded(encoded.offsets, mask.astype(np.int32))
+        marks = encoding.with_special_tokens(marks, [0] * len(before), [1] * len(after))
+        return encoding.with_special_tokens(encoded, before, after), marks.ids.astype(np.bool_)
+
+    @once
+    def _words(self) -> WordTokenizer | None:
+        return WordTokenizer.of(self.backend)
+
+    @once
+    def _auto(self) -> Any:
+        definition = json.loads(self.saved.definition) | json.loads(self.auto_changes)
+        return replace(self.saved, definition=json.dumps(definition)).build()
+
+    def _checked(self, texts: pa.Array, special: bool) -> WordTokenizer | None:
+        """The way by words, unless it differs from whole texts in a sample of these."""
+        words, was_checked = self._words, self._is_checked
+        if words is None and not self.auto_changes:
+            return None
+        sample = _sample(texts, _SAMPLE_BYTES if was_checked else _FIRST_SAMPLE_BYTES)
+        try:
+            whole = encoding.encode(self.backend, sample, special=special)
+            if self.auto_changes:
+                self._compare_with_auto(whole, encoding.encode(self._auto, sample, special=special))
+        except RowError:  # The batch itself will name the row.
+            return None
+        if words is None or not _differing(whole, words.encode_texts(sample, special=special)):
+            self._is_checked = True
+            return words
+        vars(self)["_words"] = None
+        warning_counts.add(
+            f"{self.saved.name} gives other ids word by word than for whole texts, which "
+            "tokenize uses from that sample on. Rows that came before it may have wrong ids: "
+            "please report this, with the tokenizer.",
+            was_checked,
+        )
+        return None
+
+    def _compare_with_auto(self, ours: Encoded, theirs: Encoded) -> None:
+        warning_counts.add(
+            f"transformers' AutoTokenizer gives other ids than the tokenizer.json of "
+            f"{self.saved.name}, which tokenize follows, for {{share}} of a sample of the texts. "
+            "To serve with the ids that you train on, load the model's tokenizer with "
+            "PreTrainedTokenizerFast.from_pretrained. To train on AutoTokenizer's, save it with "
+            "save_pretrained, and name that folder.",
+            _differing(ours, theirs),
+            len(ours.offsets) - 1,
+        )
+
+
+def _sample(texts: pa.Array, nbytes: int) -> pa.Array:
+    """Texts from all over the batch. Long ones give a part each, further and further in."""
+    lengths = np.minimum(pc.binary_length(texts).to_numpy(), _SAMPLED_CHARACTERS) + 32
+    count = min(len(texts), nbytes * len(texts) // max(1, int(lengths.sum())))
+    parts = []
+    for number, row in enumerate(np.linspace(0, len(texts) - 1, count, dtype=np.int64)):
+        text = texts[row].as_py()
+        start = max(0, len(text) - _SAMPLED_CHARACTERS) * (number % 8) // 7
+        parts.append(text[start : start + _SAMPLED_CHARACTERS])
+    return pa.array(parts, pa.large_string())
+
+
+def _differing(ours: Encoded, theirs: Encoded) -> int:
+    if all(map(np.array_equal, ours, theirs)):
+        return 0
+    each, other = (np.split(ids, offsets[1:-1]) for offsets, ids in (ours, theirs))
+    return len(each) - sum(map(np.array_equal, each, other))
