@@ -120,3 +120,32 @@ def test_values_that_took_the_place_of_hashes_are_not_said_to_collide(facts, tmp
     report = facts(tmp_path / "out")
     assert found(report) == []
     assert "hash" not in report["columns"]["user"]
+
+
+@pytest.mark.parametrize(("name", "on", "off"), [("labels", 5, -100), ("loss_mask", 1.0, 0.0)])
+def test_samples_with_no_label_are_counted_in_rows_and_in_packs(facts, name, on, off):
+    # A first token is never a label, and nor is padding.
+    marks = [[0, 1], [1, 0], [0, 0], [1, 1, 0], [0, 0, 1], [1, 1, 1], []]
+    real = [[1, 1], [1, 1], [1, 1], [0, 1, 1], [1, 1, 0], [0, 1, 1], []]
+    rows = {"input_ids": [[*range(len(row))] for row in marks], "attention_mask": real}
+    rows[name] = [[on if mark else off for mark in row] for row in marks]
+    padded_pack = {key: [[value for row in each for value in row]] for key, each in rows.items()}
+    padded_pack["seq_lens"] = [list(map(len, marks))]
+    for source in rows, padded_pack, fm.read(pa.table(rows)).pack({"input_ids": 5}).to_arrow():
+        (finding,) = (each for each in facts(source)["findings"] if each["kind"] == "no_labels")
+        assert finding["message"].startswith("5 of 7 samples (71.4%) have no label")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"input_ids": [[1], [2, 3]]},
+        {"input_ids": [[1, 2], [3, 4]], "labels": [[-100, 2], [None, 4]]},
+        {"input_ids": [[1, 2], [3, 4]], "labels": [0, 1]},
+        {"input_ids": [[1, 2], [3, 4]], "labels": [[-100], None]},
+        {"input_ids": [[1, 2], [3]], "labels": [[1, 2], [3]], "seq_lens": [[3, -1], None]},
+        {"labels": [[1], [2]]},
+    ],
+)
+def test_rows_whose_labels_are_present_or_not_per_token_lack_none(facts, columns):
+    assert ("no_labels", None) not in found(facts(columns))

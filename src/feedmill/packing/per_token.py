@@ -48,6 +48,11 @@ def label_columns(schema: pa.Schema) -> list[str]:
     ]
 
 
+def has_labels(schema: pa.Schema) -> bool:
+    has_ids = INPUT_IDS in schema.names and is_integers(schema.field(INPUT_IDS).type)
+    return has_ids and bool(label_columns(schema))
+
+
 def has_padding_mask(schema: pa.Schema) -> bool:
     return ATTENTION_MASK in schema.names and is_numbers(schema.field(ATTENTION_MASK).type)
 

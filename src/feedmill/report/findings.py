@@ -11,6 +11,7 @@ TITLES = {
     "no_rows": "No rows",
     "infinities": "Infinities",
     "nans": "NaNs",
+    "no_labels": "Samples with no label",
     "all_null": "No values",
     "float_ids": "Ids stored as floats",
     "hash_collisions": "Hash collisions",
@@ -27,8 +28,12 @@ _WHOLE_UP_TO = {"float16": 2**11, "float32": 2**24, "float64": 2**53}
 Problem = tuple[str, str, str]
 
 
-def find(rows: int, shards: Sequence[Entry], columns: Mapping[str, Entry]) -> list[Entry]:
-    found = [_finding((), *problem) for problem in _of_shards(rows, shards)]
+def find(
+    rows: int, shards: Sequence[Entry], columns: Mapping[str, Entry], unlabelled: int, samples: int
+) -> list[Entry]:
+    """`unlabelled` of the `samples` of tokens, in the rows or in their packs, have no label."""
+    problems = [*_of_shards(rows, shards), *_of_labels(unlabelled, samples)]
+    found = [_finding((), *problem) for problem in problems]
     for path, entry in flattened(columns) if rows else ():
         # Of an empty struct, once is enough.
         if len(path) == 1 or columns[path[0]]["count"]:
@@ -64,6 +69,18 @@ def _of_shards(rows: int, shards: Sequence[Entry]) -> Iterator[Problem]:
             f"Shards hold from {min(counts):,} to {counted(max(counts), 'row')}, so workers that "
             "take whole files will wait for one another.",
             f"Write them again with --shards {min(len(counts), rows)}, which cuts them evenly.",
+        )
+
+
+def _of_labels(unlabelled: int, samples: int) -> Iterator[Problem]:
+    if unlabelled:
+        yield (
+            "no_labels",
+            f"{unlabelled:,} of {counted(samples, 'sample')} ({100 * unlabelled / samples:.3g}%) "
+            f"{'has' if unlabelled == 1 else 'have'} no label after the first token, and a batch "
+            "of those alone has a loss of NaN.",
+            'If pack cut their labels off, raise the capacity, or set oversize to "drop". '
+            "Else check the masks, and that each chat has an answer.",
         )
 
 

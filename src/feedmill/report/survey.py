@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
 from feedmill.dataset import Dataset
+from feedmill.packing import per_token
 from feedmill.report import findings, leaves, origins, statistics
 from feedmill.report.sketch import Leaf, Sketch, new_profiler, sketches
 from feedmill.report.statistics import Entry
@@ -45,18 +47,24 @@ def survey(dataset: Dataset) -> Report:
     count = len(split(nested.empty_batch(schema)))
     profiler = new_profiler(count)
     rows, first_rows = 0, []
+    has_labels, unlabelled, samples = per_token.has_labels(schema), 0, 0
 
-    def scan(number: int, batch: pa.RecordBatch) -> tuple[Any, int, Any]:
+    def scan(number: int, batch: pa.RecordBatch) -> tuple[Any, int, Any, Any]:
         # A slice keeps its whole batch in memory, so one is taken only while it may be needed.
         head = batch[:_FIRST_ROWS] if rows < _FIRST_ROWS else None
-        return profiler.scan(number, split(batch)), len(batch), head
+        lacking = per_token.unlabelled(batch) if has_labels else ()
+        return profiler.scan(number, split(batch)), len(batch), head, lacking
 
     with progress.bar("inspecting", dataset._pipeline.known_rows()) as advance:
-        for scanned, length, head in dataset._pipeline.scan(scan):
+        for scanned, length, head, lacking in dataset._pipeline.scan(scan):
             profiler.add(scanned)
             if rows < _FIRST_ROWS:
                 first_rows.append(head[: _FIRST_ROWS - rows])
             rows += length
+            unlabelled, samples = (
+                unlabelled + int(np.count_nonzero(lacking)),
+                samples + len(lacking),
+            )
             advance(length)
         sketched = iter(sketches(profiler, count))
     columns = {
@@ -68,7 +76,7 @@ def survey(dataset: Dataset) -> Report:
         name: _fill(capacity, loads=next(sketched), used=next(sketched))
         for name, (capacity, _) in capacities.items()
     }
-    found = findings.find(rows, facts["shards"], columns)
+    found = findings.find(rows, facts["shards"], columns, unlabelled, samples)
     facts = {"rows": rows, **facts, "fill": fill, "columns": columns, "findings": found}
     return Report(facts, pa.Table.from_batches(first_rows, schema))
 
