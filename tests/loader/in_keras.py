@@ -154,6 +154,21 @@ def test_padding_may_differ_in_width_after_the_first_two_batches(framework):
     assert made.predict(batches, verbose=0).tolist() == [3, 7, 5, 21]
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_padded_tokens_may_differ_in_width_after_the_first_two_batches(side):
+    given = {name: keras.Input((None,), name=name) for name in ("input_ids", "attention_mask")}
+    made = keras.Model(given, keras.ops.sum(given["input_ids"] * given["attention_mask"], axis=1))
+    table = pa.table({"input_ids": [[1, 2], [3], [4], [5, 6], [7, 8, 9], [1]]})
+    batches = fm.Loader(table, 2, padded=side, pad_id=50).to_keras()
+    assert made.predict(batches, verbose=0).tolist() == [3, 3, 4, 11, 24, 1]
+
+
+def test_a_null_field_is_refused():
+    batches = fm.Loader(pa.table({"image": [{"width": 1, "path": None}]}), 1).to_keras()
+    with pytest.raises(fm.FeedmillError, match=r'"image.path" has a null'):
+        batches[0]
+
+
 @pytest.mark.parametrize(
     ("column", "remedy"), [([["a"], [], ["b", "c"]], "fm.Pad"), (["a", "", "b\0"], "vocab")]
 )

@@ -207,7 +207,12 @@ def _converted(value: Any, key: str) -> Any:
     if isinstance(value, Ragged):
         tf = _tensorflow(key, "lists", f"pad={{{quoted(key)}: fm.Pad(0, length=N)}}")
         return tf.RaggedTensor.from_row_splits(_converted(value.values, key), value.offsets)
-    if isinstance(value, list) and all(isinstance(each, str | bytes) for each in value):
+    if isinstance(value, list) and all(isinstance(each, str | bytes | None) for each in value):
+        if None in value:
+            raise UsageError(
+                f"{quoted(key)} has a null, which Keras cannot take.\n"
+                "Name just the fields that you need in columns=."
+            )
         tf = _tensorflow(key, "strings", "hash() or vocab()")
         return tf.constant(value, tf.string)
     if type(value) in (tuple, list):

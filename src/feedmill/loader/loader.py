@@ -86,11 +86,13 @@ class Loader:
         as_tokens, cache = TokenOptions.of(packed, padded, pad_id, per_token), flag("cache", cache)
         named = None if columns is None else flatten([columns])
 
-        plan = settings.open_plan(source, named, targets, as_tokens)
+        plan, targets = settings.open_plan(source, named, targets, as_tokens)
         pipeline = (prepared := plan.prepare()).pipeline
         meanings = plan.meanings(prepared)
-        tokens = as_tokens and TokenBatches(as_tokens, pipeline.schema, named or (), meanings)
-        schema = tokens.schema if tokens else pipeline.schema
+        schema, tokens = pipeline.schema, None
+        if as_tokens:
+            tokens = TokenBatches(as_tokens, schema, named or (), meanings)
+            schema = tokens.schema
         layout = lay_out(schema, targets=targets, stack=stack, pad=pad)
         if tokens:
             tokens.check(layout, pad)

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from feedmill.columns import names
+import pyarrow as pa
+
+from feedmill.columns import fields
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, nearest, shown, warn
 from feedmill.loader.order import Order, Steps
@@ -83,9 +85,8 @@ def optional_count(option: str, value: object, most: int | None = None) -> int |
 
 def open_plan(
     source: Any, columns: list[str] | None, targets: Targets, tokens: TokenOptions | None
-) -> Plan:
-    """Reads just the columns that a batch needs."""
-    # A label may be a struct's field, in which case `columns` has to name the struct.
+) -> tuple[Plan, Targets]:
+    """Reads just the columns that a batch needs. It spells out the targets' patterns."""
     implied = [*targets.columns, *((*USED, *tokens.per_token) if tokens else ())]
     dataset = source if isinstance(source, Dataset) else _read(source, columns, implied)
     for step in dataset._plan.steps:
@@ -99,10 +100,24 @@ def open_plan(
     if tokens:
         is_packs = any(step["step"] == "pack" for step in dataset._plan.records)
         tokens.check_packs(is_packs, dataset.schema.names)
-    known = [name for name in dataset.schema.names if name in implied]
-    if columns is not None or (tokens and INPUT_IDS in known):
-        dataset = dataset.select(columns or [], known, tokens.per_token if tokens else [])
-    return dataset._plan
+    targets = targets.among(schema := dataset.schema)
+    if columns is not None or (tokens and INPUT_IDS in schema.names):
+        dataset = dataset.select(_needed(schema, columns or [], targets, tokens))
+    return dataset._plan, targets
+
+
+def _needed(
+    schema: pa.Schema, columns: list[str], targets: Targets, tokens: TokenOptions | None
+) -> list[str]:
+    implied = {*targets.columns, *(USED if tokens else ())}
+    own = [name for name in schema.names if name in implied]
+    inner = [name for name in targets.columns if name not in own and fields.find(name, schema)]
+    wanted = [columns, own, inner, tokens.per_token if tokens else ()]
+    paths = [
+        fields.path_of(name, schema) for name in fields.match(wanted, fields.columns_of(schema))
+    ]
+    # A struct brings all its fields into a batch.
+    return list(map(fields.dotted, fields.outermost(paths)))
 
 
 def _read(source: Any, columns: list[str] | None, implied: Sequence[str]) -> Dataset:
@@ -119,7 +134,7 @@ def _read(source: Any, columns: list[str] | None, implied: Sequence[str]) -> Dat
         pass
     dataset = _with_schema(read(source, columns=columns))
     for name in implied:
-        if name not in dataset.schema.names:
+        if not fields.find(name, dataset.schema):
             with suppress(UsageError):  # There is no such column.
                 dataset = _with_schema(read(source, columns=[*columns, name]))
                 columns = [*columns, name]

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
-from feedmill.columns import casting, names, nested, sizes
+from feedmill.columns import casting, fields, names, nested, sizes
 from feedmill.columns.types import widen, with_wide_indices
 from feedmill.errors import FeedmillError, RowError, quoted
 from feedmill.formats.contract import AnyWidth, Piece
@@ -39,24 +40,42 @@ def merged_schema(
     """Columns by name, in the order first seen or that of `columns`. Each is nullable.
 
     `may_outgrow` says whether a column's dictionaries, once joined, may need wider indices.
+    A struct's field that `columns` names is a column of its own.
     """
 
     def merged(column: str) -> pa.DataType:
         kind = _merged_type(column, found[column])
         wide = with_wide_indices(kind)
-        return wide if wide != kind and may_outgrow(column) else kind
+        return wide if wide != kind and may_outgrow(holders.get(column, column)) else kind
 
-    every = list(found)
+    every = chosen = list(found)
+    holders: dict[str, str] = {}
+    if options.columns is not None:
+        chosen = fields.match(options.columns, ((c, kind) for c in found for kind in found[c]))
+        found, holders = _with_fields(found, [name for name in chosen if name not in found])
     wanted = {
         name: kind for key, kind in options.types.items() for name in names.match([key], every)
     }
-    chosen = every if options.columns is None else names.match(options.columns, every)
     for column in wanted.keys() & chosen:
         for kind in found[column]:
             casting.check_castable(kind, wanted[column], column)
     return pa.schema(
         (column, wanted[column] if column in wanted else merged(column)) for column in chosen
     )
+
+
+def _with_fields(found: Sightings, chosen: list[str]) -> tuple[Sightings, dict[str, str]]:
+    """With these fields too, and the column that holds each."""
+    added: Sightings = {}
+    holders = {}
+    for name in chosen:
+        for column in fields.holders(name, found):
+            for kind, file in found[column].items():
+                if path := fields.find(name, pa.schema([(column, kind)])):
+                    holders[name] = column
+                    own = fields.pick(path[1:], nested.empty_array(kind)).type
+                    added.setdefault(name, {}).setdefault(own, file)
+    return found | added, holders
 
 
 def _check_names(name: str, schema: pa.Schema) -> None:
@@ -122,7 +141,13 @@ class Conformer:
     def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         present = set(self.present)
         schema = pa.schema(self.schema.field(name) for name in columns)
-        stored = [name for name in columns if name in present] or self.present[:1]
+        holders = {
+            name: fields.holders(name, self.present)
+            for name in columns
+            if name not in present and name not in self.sightings
+        }
+        own = [name for name in columns if name in present]
+        stored = list(dict.fromkeys(chain(own, *holders.values()))) or self.present[:1]
         narrow = columns.narrow if isinstance(columns, AnyWidth) else None
         if narrow:
             stored = AnyWidth(stored, narrow.intersection(stored))
@@ -132,7 +157,10 @@ class Conformer:
             if narrow and (seen is None or not batch.schema.equals(seen)):
                 schema = _as_narrow(full, seen := batch.schema, narrow)
             try:
-                conformed = self._conform(batch, schema, present)
+                batch = _with_picked(batch, holders)
+                conformed = self._conform(
+                    batch, schema, {*batch.schema.names} if holders else present
+                )
             except RowError as error:
                 raise error.at(raw.name, raw.first_row + rows + error.row) from error.__cause__
             rows += len(batch)
@@ -175,6 +203,15 @@ class Conformer:
             raise RowError(
                 error.row, f"{problem} It is {others[0]}.\n{_way_out(column.name)}"
             ) from error
+
+
+def _with_picked(batch: pa.RecordBatch, holders: Mapping[str, list[str]]) -> pa.RecordBatch:
+    """With each of these fields as a column, if this file's structs have it."""
+    for name, columns in holders.items():
+        plain = pa.record_batch({each: nested.without_views(batch[each]) for each in columns})
+        if path := fields.find(name, plain.schema):
+            batch = batch.append_column(name, fields.pick(path[1:], plain[path[0]]))
+    return batch
 
 
 def _as_narrow(schema: pa.Schema, found: pa.Schema, narrow: frozenset[str]) -> pa.Schema:

@@ -115,7 +115,8 @@ class FileSource:
 
     def with_json_text(self, column: str) -> Self | None:
         self._open()
-        if not any(map(_has_json_text, self._scanned)):
+        # A struct's field has no text of its own.
+        if not any(_has_json_text(scan) and column in scan.schema.names for scan in self._scanned):
             return None
         # Our own shards, beside other tools' files, hold nothing but structs.
         if any(column in scan.schema.names and not _has_json_text(scan) for scan in self._scanned):

@@ -1,7 +1,9 @@
-"""drop: leaves some columns out."""
+"""drop: leaves out some columns, or fields of their structs."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from feedmill.columns import fields, nested
 from feedmill.steps.select import Projection
 
 
@@ -12,5 +14,14 @@ class Drop(Projection):
     columns: list[str]
 
     def __post_init__(self) -> None:
-        dropped = set(self.columns)
-        self.project({name: name for name in self.input_schema.names if name not in dropped})
+        schema = self.input_schema
+        within: dict[str, list[fields.Path]] = {}
+        for name in self.columns:
+            column, *path = fields.path_of(name, schema)
+            within.setdefault(column, []).append(tuple(path))
+        parts = {
+            name: partial(fields.without, paths)
+            for name, paths in within.items()
+            if fields.without(paths, nested.empty_array(schema.field(name).type)) is not None
+        }
+        self.project({n: n for n in schema.names if n in parts or n not in within}, parts)

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import pyarrow as pa
 
+from feedmill.columns import fields, nested
 from feedmill.columns.meaning import Meanings
+from feedmill.columns.nested import Convert
 from feedmill.errors import UsageError
 from feedmill.plan.step import Step
 
@@ -14,18 +17,24 @@ from feedmill.plan.step import Step
 class Projection(Step):
     changes, is_quick = "columns", True
 
-    def project(self, origins: Mapping[str, str]) -> None:
-        """Takes each output column's name in the input."""
+    def project(self, origins: Mapping[str, str], parts: Mapping[str, Convert] = {}) -> None:
+        """Takes each output column's name in the input, and for a part of one, what picks it."""
         if not origins:
             raise UsageError(f"{self.name} would leave no columns. Keep at least one.")
-        self._origins, field = origins, self.input_schema.field
-        self.schema = pa.schema(field(old).with_name(new) for new, old in origins.items())
+        self._origins, self._parts, field = origins, parts, self.input_schema.field
+        self.schema = pa.schema(
+            pa.field(new, parts[new](nested.empty_array(field(old).type)).type)
+            if new in parts
+            else field(old).with_name(new)
+            for new, old in origins.items()
+        )
 
     def meanings(self, before: Meanings) -> Meanings:
-        return {new: before[old] for new, old in self._origins.items() if old in before}
+        whole = {new: old for new, old in self._origins.items() if new not in self._parts}
+        return {new: before[old] for new, old in whole.items() if old in before}
 
     def origin(self, column: str) -> str | None:
-        return self._origins.get(column)
+        return None if column in self._parts else self._origins.get(column)
 
     def carrying(self, text: pa.Field, column: str) -> Self:
         step = super().carrying(text, column)
@@ -33,10 +42,15 @@ class Projection(Step):
         return step
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
-        return [self._origins[name] for name in wanted]
+        return list(dict.fromkeys(self._origins[name] for name in wanted))
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        return batch.select(self.inputs_for(wanted)).rename_columns(wanted) if wanted else batch
+        if not wanted:
+            return batch
+        batch = batch.select([self._origins[name] for name in wanted]).rename_columns(wanted)
+        for name in self._parts.keys() & wanted:
+            batch = batch.set_column(wanted.index(name), name, self._parts[name](batch[name]))
+        return batch
 
 
 @dataclass(eq=False)
@@ -44,6 +58,11 @@ class Select(Projection):
     name = "select"
 
     columns: list[str]
+    """A struct's field becomes a column of its own."""
 
     def __post_init__(self) -> None:
-        self.project({name: name for name in self.columns})
+        paths = {name: fields.path_of(name, self.input_schema) for name in self.columns}
+        self.project(
+            {name: path[0] for name, path in paths.items()},
+            {name: partial(fields.pick, path[1:]) for name, path in paths.items() if path[1:]},
+        )

@@ -130,13 +130,19 @@ class _Number:
 
 @dataclass(frozen=True)
 class _Bytes:
+    """A struct's field may be null, as an image's path often is. Its length is then -1."""
+
     column: str
     kind: pa.DataType
     buffer_count = 2
 
     def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array).cast(self.kind)
-        numbers.refuse_nulls(array, self.column)
+        if not numbers.is_field(self.column):
+            numbers.refuse_nulls(array, self.column)
+        nulls = nested.null_mask(array)
+        if nulls is not None:
+            array = array.fill_null("")
         if nested.is_text(self.kind):
             invalid.refuse(array, self.column)
         if len(array):
@@ -144,12 +150,16 @@ class _Bytes:
             offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
         else:
             offsets, content = np.zeros(1, np.int64), None
-        yield _ragged(np.diff(offsets), rows)
+        lengths = np.diff(offsets)
+        yield _ragged(lengths if nulls is None else np.where(nulls, -1, lengths), rows)
         yield _ragged(np.frombuffer(content or b"", np.uint8), offsets[rows])
 
     def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
-        offsets = nested.offsets_of(np.frombuffer(next(buffers), np.int64))
-        parts = [None, pa.py_buffer(offsets), next(buffers)]
+        lengths, validity = np.frombuffer(next(buffers), np.int64), None
+        if numbers.is_field(self.column):
+            validity = pa.py_buffer(np.packbits(lengths >= 0, bitorder="little"))
+            lengths = lengths.clip(min=0)
+        parts = [validity, pa.py_buffer(nested.offsets_of(lengths)), next(buffers)]
         return pa.Array.from_buffers(self.kind, count, parts).to_pylist()
 
 

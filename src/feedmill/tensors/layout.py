@@ -56,6 +56,13 @@ class Targets:
             raise UsageError(f"{repeated} comes twice in label and weight. Name it once.")
         return targets
 
+    def among(self, schema: pa.Schema) -> "Targets":
+        """With the patterns in a list of labels spelled out."""
+        if not isinstance(self.label, tuple):
+            return self
+        flat = [field.name for field in _flat_fields(list(schema))]
+        return Targets.of(names.match(self.label, flat), self.weight)
+
     @property
     def columns(self) -> list[str]:
         labels = self.label if isinstance(self.label, tuple) else (self.label,)
@@ -131,7 +138,7 @@ def flattened(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _flat_fields(fields: list[pa.Field]) -> Iterator[pa.Field]:
     for field in fields:
-        if _holds_structs(field.type):
+        if _holds_structs(field.type) or pa.types.is_null(field.type):
             flat = _flat(field.name, nested.empty_array(field.type))
             yield from (pa.field(name, array.type) for name, array in flat)
         else:
@@ -139,7 +146,10 @@ def _flat_fields(fields: list[pa.Field]) -> Iterator[pa.Field]:
 
 
 def _flat(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-    if not _holds_structs(array.type):
+    if pa.types.is_null(array.type) and numbers.is_field(name):
+        # As a string, it is served as None.
+        yield name, array.cast(pa.string())
+    elif not _holds_structs(array.type):
         yield name, array
     elif pa.types.is_struct(array.type):
         for field, child in zip(array.type, nested.fields_of(array), strict=True):

@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import casting, nested
-from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
+from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted, shown
 
 Array = npt.NDArray[Any]
 DType = np.dtype[Any]
@@ -86,9 +86,19 @@ def fault(array: pa.Array, row: int, column: str, dtype: DType) -> RowError:
     )
 
 
+def is_field(column: str) -> bool:
+    """By its name, since a struct's field that was selected or written is a column like others."""
+    return "." in column
+
+
 def _null(row: int, column: str) -> RowError:
+    without = (
+        f"choose fields: name the others in columns=, or use {how_to_drop(column)}"
+        if is_field(column)
+        else "leave the column out"
+    )
     return RowError(
         row,
         f"column {quoted(column)} has a null, for which a batch has no value.\n"
-        f"Fill it with {how_to_set('fill_null', column, 'VALUE')}, or leave the column out.",
+        f"Fill it with {how_to_set('fill_null', column, 'VALUE')}, or {without}.",
     )

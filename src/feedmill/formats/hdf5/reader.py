@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import casting, names, sizes
+from feedmill.columns.fields import may_hold
 from feedmill.errors import FeedmillError, RowError, listed, quoted, warn
 from feedmill.formats.contract import Piece, Scan
 from feedmill.formats.hdf5 import values
@@ -85,7 +86,9 @@ def _scan_one(source: Input, wanted: Sequence[str] | None) -> tuple[Scan, list[s
             )
         found = dict(_datasets(source, file, ""))
         if wanted is not None:
-            found = {name: found[name] for name in names.matching(wanted, list(found))} or found
+            structs = [name for name in may_hold(wanted, list(found)) if found[name].dtype.names]
+            chosen = [*names.matching(wanted, list(found)), *structs]
+            found = {name: found[name] for name in chosen} or found
         columns = {name: dataset for name, dataset in found.items() if dataset.shape}
         rows = _common_length(source, columns)
         fields, width = [], 0

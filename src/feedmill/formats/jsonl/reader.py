@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.columns import json_text, json_values
+from feedmill.columns.fields import may_hold
 from feedmill.errors import FeedmillError, how_to_read_as, warn
 from feedmill.formats.contract import Read, Scan
 from feedmill.formats.inputs import Input
@@ -63,6 +64,8 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
     row = Shape()
     for _, _, shape in files:
         row.add(shape)
+    if wanted := options.columns:
+        options = replace(options, columns=(*wanted, *may_hold(wanted, list(row.fields))))
     columns = {name: _settle(name, shape, options) for name, shape in row.fields.items()}
     notices.warn_of_files((survey, {}) for survey, _, _ in files)
     if len(files) == 1 and _may_wrap_a_table(*files[0]):
