@@ -10,6 +10,9 @@ from feedmill.columns import sizes
 from tests.hugging_face import featured, labelled, stored, texts
 from tests.tables import contents
 
+# It must outlast every buffer that comes from it.
+COUNTING_POOL = pa.proxy_memory_pool(pa.default_memory_pool())
+
 CHANGES = {
     "as it is": lambda rows: rows,
     "shuffle": lambda rows: rows.shuffle(seed=1),
@@ -64,13 +67,13 @@ def test_a_mapped_dataset_is_neither_copied_whole_nor_pickled_whole(tmp_path, mo
     monkeypatch.setattr(sizes, "PIECE_BYTES", 100_000)
     datasets.Dataset.from_dict({"text": ["x" * 4000] * 5000}).save_to_disk(tmp_path)
     rows = fm.read(datasets.load_from_disk(tmp_path).shuffle(seed=0))
-    before, pool = pa.default_memory_pool(), pa.proxy_memory_pool(pa.default_memory_pool())
-    pa.set_memory_pool(pool)
+    before = pa.default_memory_pool()
+    pa.set_memory_pool(COUNTING_POOL)
     try:
         assert len(rows.head(500)) == 500
     finally:
         pa.set_memory_pool(before)
-    assert 0 < pool.max_memory() < 5_000_000
+    assert 0 < COUNTING_POOL.max_memory() < 5_000_000
     assert len(pickle.dumps(rows)) < 200_000
 
 

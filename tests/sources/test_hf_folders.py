@@ -164,3 +164,30 @@ fm.read("saved").to_hf()
     for output in outputs:
         back = fm.read(output).to_hf()
         assert (back.features, stored(back)) == (dataset.features, stored(dataset))
+
+
+@pytest.mark.slow
+def test_the_library_may_be_imported_after_its_arrays_were_opened(tmp_path):
+    """As to_hf imports it. Arrow then gives the library's types, where it gave plain lists."""
+    featured().save_to_disk(tmp_path / "saved")
+    featured().to_parquet(tmp_path / "hub")
+    for format in ("parquet", "arrow"):
+        fm.read(featured()).write(tmp_path / format, format=format)
+    program = """
+import sys
+import feedmill as fm
+opened = {name: fm.read(name) for name in ("saved", "hub", "parquet", "arrow")}
+shuffled = {name: rows.shuffle() for name, rows in opened.items()}
+assert shuffled["saved"].count() and "datasets" not in sys.modules
+for name in opened:
+    opened[name].to_hf().save_to_disk(f"{name}-opened")
+    shuffled[name].to_hf().save_to_disk(f"{name}-shuffled")
+    shuffled[name].write(f"{name}-written")
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    outputs = list(tmp_path.glob("*-*"))
+    assert len(outputs) == 12
+    for output in outputs:
+        back = fm.read(output).to_hf()
+        assert back.features == featured().features
+        assert sorted(stored(back), key=lambda row: row["id"]) == stored(featured())
