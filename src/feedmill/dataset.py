@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import invalid, meaning
-from feedmill.columns.names import Names, flatten, match
+from feedmill.columns import fields, invalid, meaning
+from feedmill.columns.names import Names, flatten
 from feedmill.columns.types import TypeLike
 from feedmill.engines.engine import cluster
 from feedmill.errors import RowError, UsageError, shown
@@ -103,11 +103,11 @@ class Dataset:
         return meaning.vocab_sizes(meaning.in_first_rows(meanings, sample))
 
     def select(self, *cols: Names) -> "Dataset":
-        """Keeps these columns, in this order. The others are never read."""
-        return self._then(Select(self.schema, match(cols, self.schema.names)))
+        """Keeps these columns, or fields such as "image.bytes", in this order."""
+        return self._then(Select(self.schema, fields.match(cols, fields.columns_of(self.schema))))
 
     def drop(self, *cols: Names) -> "Dataset":
-        return self._then(Drop(self.schema, match(cols, self.schema.names)))
+        return self._then(Drop(self.schema, fields.match(cols, fields.columns_of(self.schema))))
 
     def rename(self, names: Mapping[str, str], /) -> "Dataset":
         """Takes {old: new}."""
