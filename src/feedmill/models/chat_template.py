@@ -6,6 +6,7 @@ comparing prefixes of the chat, it also works for a template that rewrites earli
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from itertools import takewhile
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from jinja2 import TemplateError
 
 from feedmill.models import turn_tracking
-from feedmill.models.messages import ASSISTANT, Message, Tools, in_documented_form
+from feedmill.models.messages import ASSISTANT, Message, Tools, other_forms
 from feedmill.models.sandbox import Sandbox
 from feedmill.models.turn_tracking import GenerationTag, Part, TurnTracker
 
@@ -46,9 +47,10 @@ class ChatTemplate:
         try:
             return self._render(chat, tools, generation_prompt)
         except Exception:
-            if (documented := list(map(in_documented_form, chat))) == chat:
-                raise
-        return self._render(documented, tools, generation_prompt)
+            for other in other_forms(chat):
+                with suppress(Exception):
+                    return self._render(other, tools, generation_prompt)
+            raise
 
     @cached_property
     def ignores_tools(self) -> bool:

@@ -1,6 +1,7 @@
 """Which text of a rendered chat is learnt, by `train_on`, the prompt and the messages' weights."""
 
 from collections import defaultdict
+from itertools import accumulate
 
 from feedmill.models.chat_template import Rendering
 from feedmill.models.messages import ASSISTANT, Message
@@ -31,12 +32,15 @@ def spans(rendering: Rendering, train_on: str, first: int) -> list[Span]:
         return [(start, stop) for start, stop, _ in turns]
     if not wanted:
         return []
-    owners = _owners(turns, chat)
-    if not set(owners) <= set(answers):
+    turns = [turn for turn in turns if turn.start < turn.stop or _is_assistants(turn)] or turns
+    owners = [owner if owner in answers else None for owner in _owners(turns, chat)]
+    if owners[0] is None:
         # The tags are in no loop over the messages, so only their order can tell.
         if len(turns) != len(answers):
             raise ValueError(_UNCLEAR)
         owners = [*answers]
+    # Some templates end a turn only at the next message, or after the last.
+    owners = list(accumulate(owners, lambda last, owner: last if owner is None else owner))
     return [turn[:2] for turn, owner in zip(turns, owners, strict=True) if owner in wanted]
 
 
@@ -69,6 +73,10 @@ def _all_but_unweighted(rendering: Rendering, first: int) -> list[Span]:
         kept.append((at, start))
         at = max(at, stop)
     return [(start, stop) for start, stop in [*kept, (at, len(text))] if start < stop]
+
+
+def _is_assistants(turn: Part) -> bool:
+    return turn.message is None or bool(turn.message["role"] == ASSISTANT)
 
 
 def _is_unweighted(message: Message) -> bool:

@@ -1,6 +1,7 @@
 """Chats and tools as people store them, in the form that transformers hands to a template."""
 
 import json
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedmill.columns.json_values import parsed
@@ -24,14 +25,23 @@ def chat_of(value: Any, speaker: str | None = None) -> list[Message]:
     return [_message(each) for each in (value if isinstance(value, list) else [value])]
 
 
-def in_documented_form(message: Message) -> Message:
-    """OpenAI gives a call no content, and its arguments as text. Some templates take neither."""
+def other_forms(chat: list[Message]) -> Iterator[list[Message]]:
+    """Some templates need a call to have content, and its arguments as an object, or as text."""
 
+    def as_text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    for convert in (parsed, as_text):
+        if (other := [_with_arguments(message, convert) for message in chat]) != chat:
+            yield other
+
+
+def _with_arguments(message: Message, convert: Callable[[Any], Any]) -> Message:
     def call(given: Any) -> Any:
         function = given.get("function") if isinstance(given, dict) else None
         if not isinstance(function, dict) or "arguments" not in function:
             return given
-        return {**given, "function": {**function, "arguments": parsed(function["arguments"])}}
+        return {**given, "function": {**function, "arguments": convert(function["arguments"])}}
 
     if not isinstance(calls := message.get("tool_calls"), list):
         return message

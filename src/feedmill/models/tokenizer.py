@@ -126,7 +126,7 @@ def _sample(texts: pa.Array, nbytes: int) -> pa.Array:
 
 
 def _differing(ours: Encoded, theirs: Encoded) -> int:
-    if all(map(np.array_equal, ours, theirs)):
+    if np.array_equal(ours.ids, theirs.ids):
         return 0
     each, other = (np.split(ids, offsets[1:-1]) for offsets, ids in (ours, theirs))
     return len(each) - sum(map(np.array_equal, each, other))
