@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill.cli import options
+from feedmill.cli import options, tokenizing
 from feedmill.cli.writing import Writing
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.runtime import progress
@@ -140,6 +140,7 @@ def _check_folder_of_parts(dest: str, parts: Container[str]) -> None:
 @click.argument("dest")
 @options.writing
 @options.together(*(step.options for step in _BEFORE_SPLIT))
+@tokenizing.flags
 @options.mapping("--split", "NAME=SHARE", "Write DEST/NAME for each, as in train=0.9,val=0.1.")
 @options.listing("--split-by", "Keep the rows of each key in one part.", "COL")
 @options.listing("--vocab", "Number these columns' values, as counted in the first part.")
@@ -161,10 +162,10 @@ def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
         --hash user_id,item_id --shuffle --shards 64 --compression gzip
     """
     writing = Writing(dest, flags)
-    given = _take_step_flags(flags)
+    given, tokens = _take_step_flags(flags), tokenizing.Tokenizing(flags)
     shares = _shares(given)
     with progress.shown():
-        dataset = _apply(_BEFORE_SPLIT, options.open_dataset(sources, flags), given)
+        dataset = tokens.apply(_apply(_BEFORE_SPLIT, options.open_dataset(sources, flags), given))
         if not shares:
             writing.write(_after_split(dataset, given, None))
             return

@@ -4,22 +4,34 @@ from typing import Any
 
 import click
 
-from feedmill.cli import options
+from feedmill.cli import options, tokenizing
 
 
 @click.command()
 @options.sources
 @click.option("-n", "rows", type=click.IntRange(0), default=5, help="How many rows [5].")
 @click.option("--json", "as_json", is_flag=True, help="Print whole values, one object a line.")
+@click.option("--decode", is_flag=True, help="Print tokens as text, and mark the labelled parts.")
+@tokenizing.flags
 @options.reading
-def head(sources: tuple[str, ...], rows: int, as_json: bool, **flags: Any) -> None:
+def head(sources: tuple[str, ...], rows: int, as_json: bool, decode: bool, **flags: Any) -> None:
     """Print the first rows of any source, at once.
 
     \b
-    Example:
+    Examples:
       feedmill head train/ -n 10
+      feedmill head packs/ --decode
+      feedmill head chats.jsonl --tokenize messages --model Qwen/Qwen3-8B --decode
     """
+    tokens = tokenizing.Tokenizing(flags, takes_model_alone=decode)
     from feedmill.cli import rows as display
 
-    table = options.open_dataset(sources, flags).head(rows)
-    display.show(display.as_json(table) if as_json else display.as_table(table))
+    dataset = tokens.apply(options.open_dataset(sources, flags))
+    if decode:
+        from feedmill.report.decoding import samples
+
+        found = samples(dataset._plan, rows, tokens.model)
+        display.show(display.samples_as_json(found) if as_json else display.samples_as_text(found))
+    else:
+        table = dataset.head(rows)
+        display.show(display.as_json(table) if as_json else display.as_table(table))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill.cli import options
+from feedmill.cli import options, tokenizing
 from feedmill.cli.writing import Writing
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 @options.sources
 @click.argument("dest")
 @options.mapping("--capacity", "COL=N", "The most a pack holds: a list's length, an integer's sum.")
-@click.option("--tokenize", metavar="COL", help="Turn this text, or chat, into input_ids first.")
-@click.option("--model", metavar="NAME", help="Its Hugging Face tokenizer, or a folder.")
-@click.option("--eos", is_flag=True, help="End each text with the end-of-text token.")
+@tokenizing.flags
 @click.option("--ranks", default=1, metavar="N", help="Balance each N packs in a row [1].")
 @click.option("--seed", default=0, metavar="N", help="Another seed gives other packs [0].")
 @click.option(
@@ -43,20 +41,14 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
       feedmill pack samples/ packed/ --capacity input_ids=4096,tiles=10 --ranks 32
     """
     capacity = _numbers(flags.pop("capacity"))
-    text, model, eos = flags.pop("tokenize"), flags.pop("model"), flags.pop("eos")
-    if (text is None) != (model is None):
-        raise click.UsageError("--tokenize COL and --model NAME go together.")
-    if eos and text is None:
-        raise click.UsageError("--eos needs --tokenize, to name the column of text.")
+    tokens = tokenizing.Tokenizing(flags)
     settings = {name: flags.pop(name) for name in ("ranks", "seed", "oversize")}
     writing = Writing(dest, flags)
 
     from feedmill.packing.usage import PackUsage
 
     with progress.shown():
-        dataset = options.open_dataset(sources, flags)
-        if text is not None:
-            dataset = dataset.tokenize(text, model, eos=eos)
+        dataset = tokens.apply(options.open_dataset(sources, flags))
         manifest = writing.write(dataset.pack(capacity, **settings))
         # Measured on the shards, so that it is also there when they were up to date.
         survey = PackUsage(manifest._steps[-1])

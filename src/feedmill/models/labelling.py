@@ -1,7 +1,6 @@
 """Which text of a rendered chat is learnt, by `train_on`, the prompt and the messages' weights."""
 
 from collections import defaultdict
-from itertools import accumulate
 
 from feedmill.models.chat_template import Rendering
 from feedmill.models.messages import ASSISTANT, Message
@@ -40,8 +39,11 @@ def spans(rendering: Rendering, train_on: str, first: int) -> list[Span]:
             raise ValueError(_UNCLEAR)
         owners = [*answers]
     # Some templates end a turn only at the next message, or after the last.
-    owners = list(accumulate(owners, lambda last, owner: last if owner is None else owner))
-    return [turn[:2] for turn, owner in zip(turns, owners, strict=True) if owner in wanted]
+    found, last = [], None
+    for (start, stop, _), owner in zip(turns, owners, strict=True):
+        if (last := last if owner is None else owner) in wanted:
+            found.append((start, stop))
+    return found
 
 
 def _all_but_unweighted(rendering: Rendering, first: int) -> list[Span]:

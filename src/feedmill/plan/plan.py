@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from feedmill.columns import json_text, meaning, nested
+from feedmill.columns import json_text, json_values, meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError
 from feedmill.formats.options import ReadOptions
@@ -55,6 +55,16 @@ class Plan:
         if column not in self._with_json_text:
             self._with_json_text[column] = self._carrying_json_text(column)
         return self._with_json_text[column]
+
+    def altered_tools(self) -> list[str]:
+        """The columns that hold a JSON file's tools, or calls of them, as structs."""
+
+        def among(schema: pa.Schema) -> list[str]:
+            return [each.name for each in schema if json_values.holds_tools_as_structs(each.type)]
+
+        found = among(self.schema)
+        is_json = found and any(map(self.source.with_json_text, among(self.source.schema)))
+        return found if is_json else []
 
     def _carrying_json_text(self, column: str) -> "tuple[Plan, str] | None":
         if self.before is None:

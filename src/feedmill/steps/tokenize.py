@@ -51,10 +51,9 @@ def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **
         names.require(tools, schema.names)
     texts = {}
     for name in inputs if tools is None else [*inputs, tools]:
-        kind = schema.field(name).type
-        if kind.num_fields and (found := plan.with_json_text(name)):
+        if schema.field(name).type.num_fields and (found := plan.with_json_text(name)):
             plan, texts[name] = found
-        elif json_values.holds_tools_as_structs(kind) and _reads_tools_from_json(plan):
+        elif name in plan.altered_tools():
             warn(
                 f"a step has made column {quoted(name)} from a JSON file's structs, which do not "
                 "keep tools and their calls as the file wrote them. Tokenize before that step, or "
@@ -250,12 +249,6 @@ def _holds_chats(column: pa.Field) -> bool:
         'messages with "role" and "content", or with "from" and "value".\n'
         "Name such a column, or make one with to_chat() or map()."
     )
-
-
-def _reads_tools_from_json(plan: Plan) -> bool:
-    source = plan.source
-    with_tools = (each for each in source.schema if json_values.holds_tools_as_structs(each.type))
-    return any(source.with_json_text(each.name) for each in with_tools)
 
 
 def _replaced(schema: pa.Schema, column: str, made: list[Any]) -> pa.Schema:

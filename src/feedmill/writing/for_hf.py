@@ -18,6 +18,7 @@ from feedmill.formats.contract import cannot_store
 from feedmill.plan.plan import Plan
 from feedmill.runtime import warning_counts
 from feedmill.storage import temporary
+from feedmill.writing.write import warn_of_altered_tools
 
 datasets = import_extra("datasets", "datasets")
 
@@ -31,6 +32,7 @@ def to_hf(plan: Plan) -> Any:
     and keep their own files beside it.
     """
     inferred = {column.name: _inferred(column) for column in plan.schema}
+    warn_of_altered_tools(plan)
     prepared = plan.prepare()
     meanings = plan.meanings(prepared)
     schema = _schema(plan.schema, inferred, meanings)

@@ -14,7 +14,7 @@ from feedmill.engines import engine, scanning, tasks
 from feedmill.engines.engine import Engine, Scratch
 from feedmill.engines.tasks import Task
 from feedmill.engines.versions import library_versions
-from feedmill.errors import FeedmillError, UsageError, warn
+from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, warn
 from feedmill.formats import table
 from feedmill.formats.contract import Writer
 from feedmill.formats.options import WriteOptions
@@ -51,6 +51,7 @@ def write(
         resolved = destination.storage.resolve(destination.path)
         plan.source.check_destination(resolved, destination.name)
         writer = make_writer(plan, options)
+        warn_of_altered_tools(plan)
         try:
             write_id = _write_id(plan, options, runner, destination)
             written = partial(destination.finished, write_id, overwrite=overwrite)
@@ -120,6 +121,19 @@ def make_writer(plan: Plan, options: WriteOptions) -> Writer:
     # For other tools. A map may yet turn out to change a column, so only the manifest has those.
     sure = {name: each for name, each in plan.meanings().items() if not each.voided_by}
     return make(features.with_features(plan.schema, sure), options)
+
+
+def warn_of_altered_tools(plan: Plan) -> None:
+    # Beside tokens that were made from the file's own text, they are only a record.
+    if any(record["step"] == "tokenize" for record in plan.records):
+        return
+    if columns := plan.altered_tools():
+        warn(
+            f"the tools or tool calls in {listed(columns)} are stored as structs, which give all "
+            "rows the same keys, in one order and with one type each. Tokens made from those would "
+            "differ from the file's. To keep them as they were written, read each with "
+            f"{how_to_read_as(columns[0], 'json')}."
+        )
 
 
 def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:
