@@ -143,6 +143,7 @@ def test_a_sample_whose_list_does_not_fit_its_tokens_is_named(change, message):
 def test_collate_packed_warns_once_of_the_per_token_keys_that_it_leaves_out():
     lists = ["input_ids", "labels", "attention_mask", "position_ids", *MASKS, "kept", "gain"]
     sample = dict.fromkeys(lists, (1, 1)) | {"text": "ab", "words": ["a", "b"], "id": 7}
+    sample["scale"] = torch.ones(5, requires_grad=True)
     samples = [sample | {"tags": [1, 2]}, sample | {"tags": [1]}]
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")

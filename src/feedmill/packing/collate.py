@@ -1,6 +1,6 @@
 """Samples, or packs of them, as one row of tokens in which no sample can see another."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -132,7 +132,7 @@ def _whole(sample: Mapping[str, Any]) -> dict[str, Any]:
 def _array(value: Any) -> Array:
     try:
         return np.asarray(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError):
         return np.asarray(None)
 
 
@@ -184,7 +184,9 @@ def _warn_of_left_out(samples: list[dict[str, Any]], wanted: Sequence[str]) -> N
         pairs = [(each[name], len(each[INPUT_IDS])) for each in samples if name in each]
         # With one token, a list that has a value for each sample would be as long.
         return max(count for _, count in pairs) > 1 and all(
-            (array := _array(value)).shape[:1] == (count,) and array.dtype.kind in "biuf"
+            isinstance(value, Sized)
+            and (array := _array(value)).shape[:1] == (count,)
+            and array.dtype.kind in "biuf"
             for value, count in pairs
         )
 
