@@ -1,14 +1,16 @@
 """From text files to packed shards, beside datasets.map with TRL's pack_dataset.
 
-The texts are blocks of Python's own library. Our baseline is the tokenizer alone, on texts that are
-in memory already, with its results dropped. The peer's shards are the Arrow files of its cache.
-Each contender loads its tokenizer afresh from a folder within its time, and imports outside it.
-Needs `pip install datasets trl`.
+The texts are blocks of Python's own library, and the tools are its functions, in Qwen3's template.
+Our baseline is the tokenizer alone, on texts that are in memory already, with its results dropped.
+The peer's shards are the Arrow files of its cache. Each contender loads its tokenizer afresh from a
+folder within its time, and imports outside it.
 """
 
 import argparse
+import ast
 import json
 import os
+import random
 import shutil
 import sysconfig
 import tempfile
@@ -23,6 +25,7 @@ os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 
 import datasets
 import pyarrow.compute as pc
+import trl
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from trl import pack_dataset
@@ -34,13 +37,66 @@ FOLDER = Path("build/bench/tokenize")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPACITY = 4096
 FILES = 4
+TOOL_CHATS = 20_000
+CASES = ["text", "chats", "tools"]
+
+
+def library_files():
+    for path in sorted(Path(sysconfig.get_paths()["stdlib"]).rglob("*.py")):
+        if "site-packages" not in path.parts:
+            yield path.read_text("utf-8", "ignore")
 
 
 def library_blocks():
-    for path in sorted(Path(sysconfig.get_paths()["stdlib"]).rglob("*.py")):
-        if "site-packages" not in path.parts:
-            blocks = path.read_text("utf-8", "ignore").split("\n\n\n")
-            yield from filter(None, (" ".join(block.split())[:8000] for block in blocks))
+    for text in library_files():
+        yield from filter(None, (" ".join(block.split())[:8000] for block in text.split("\n\n\n")))
+
+
+def library_tools():
+    """Each documented function, as JSON Schema."""
+    for text in library_files():
+        try:
+            nodes = ast.walk(ast.parse(text))
+        except (SyntaxError, ValueError):
+            continue
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef) and (about := ast.get_docstring(node)):
+                names = [each.arg for each in node.args.args if each.arg != "self"]
+                properties = {
+                    name: {"type": "string", "description": f"The {name} to use."} for name in names
+                }
+                parameters = {"type": "object", "properties": properties, "required": names[:1]}
+                about = " ".join(about.split()).encode(errors="ignore").decode()[:300]
+                function = {"name": node.name, "description": about, "parameters": parameters}
+                yield {"type": "function", "function": function}
+
+
+def tool_chats(texts, rows):
+    """Each has one to four tools, and calls two, with arguments whose types vary."""
+    tools, chance = list(library_tools()), random.Random(0)
+
+    def said(role):
+        return {"role": role, "content": chance.choice(texts)[:300]}
+
+    for _ in range(rows):
+        own, messages = chance.sample(tools, chance.randint(1, 4)), []
+        for function in (chance.choice(own)["function"] for _ in range(2)):
+            values = [chance.randrange(1000), round(chance.random(), 2), function["name"], [1, 2]]
+            arguments = {
+                name: chance.choice(values) for name in function["parameters"]["properties"]
+            }
+            call = {
+                "type": "function",
+                "function": {"name": function["name"], "arguments": arguments},
+            }
+            calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+            messages += [said("user"), calling, said("tool"), said("assistant")]
+        yield {"messages": messages, "tools": own}
+
+
+def rendered_with_tools(tokenizer, line):
+    row = json.loads(line)
+    return tokenizer.apply_chat_template(row["messages"], tools=row.get("tools"), tokenize=False)
 
 
 def as_chats(texts):
@@ -66,13 +122,16 @@ def tokenizer_alone(texts, special):
     return sum(parallel.ordered(lambda run: sum(map(len, encode(run))), runs))
 
 
-def with_feedmill(files, column, scratch):
-    tokens = fm.read(files).tokenize(column, FOLDER / "model")
+def with_feedmill(files, case, scratch, keeps_tools=False):
+    tokens = fm.read(files).tokenize("text" if case == "text" else "messages", FOLDER / "model")
+    if case == "tools" and not keeps_tools:
+        tokens = tokens.select("input_ids", "labels")
     tokens.pack({"input_ids": CAPACITY}, oversize="split").write(f"{scratch}/packs")
     return lambda: fm.read(f"{scratch}/packs").to_arrow()
 
 
-def with_peer(files, column, processes, scratch):
+def with_peer(files, case, processes, scratch):
+    column = "messages" if case == "chats" else "text"
     tokenizer = AutoTokenizer.from_pretrained(FOLDER / "model")
 
     def texts(batch):
@@ -82,11 +141,20 @@ def with_peer(files, column, processes, scratch):
         # The template has no generation markers, so the peer is spared making labels.
         return {"input_ids": tokenizer.apply_chat_template(batch[column], return_dict=False)}
 
+    def tools(batch):
+        # Python parses the lines: from_json would change the arguments, and takes longer.
+        rendered = [rendered_with_tools(tokenizer, line) for line in batch[column]]
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        return tokenizer(rendered, **options)
+
     datasets.disable_progress_bars()
     read = datasets.Dataset.from_text if column == "text" else datasets.Dataset.from_json
     options = {"num_proc": processes}
     tokens = read(files, cache_dir=scratch).map(
-        texts if column == "text" else chats, batched=True, remove_columns=column, **options
+        {"text": texts, "chats": chats, "tools": tools}[case],
+        batched=True,
+        remove_columns=column,
+        **options,
     )
     packs = pack_dataset(tokens, CAPACITY, "bfd_split", options)
     return lambda: packs.data.table
@@ -101,31 +169,34 @@ def timed(work):
         return seconds, pc.sum(pc.list_value_length(packs["input_ids"])).as_py(), len(packs)
 
 
-def compare(files, column, texts, repeats):
+def compare(files, case, texts, repeats):
     def baseline():
         started = time.perf_counter()
-        tokens = tokenizer_alone(texts, special=column == "text")
+        tokens = tokenizer_alone(texts, special=case == "text")
         return time.perf_counter() - started, tokens, 0
 
-    cores, peer = parallel.cores(), partial(with_peer, files, column)
+    cores, peer = parallel.cores(), partial(with_peer, files, case)
     contenders = {
         "baseline: the tokenizer alone": baseline,
-        "Feedmill": partial(timed, partial(with_feedmill, files, column)),
+        "Feedmill": partial(timed, partial(with_feedmill, files, case)),
         "datasets + TRL": partial(timed, partial(peer, None)),
         f"datasets + TRL, {cores} processes": partial(timed, partial(peer, cores)),
     }
+    if case == "tools":
+        keeping = partial(with_feedmill, files, case, keeps_tools=True)
+        contenders["Feedmill, storing the tools too"] = partial(timed, keeping)
     runs = [[work() for work in contenders.values()] for _ in range(repeats)]
     best = [min(each) for each in zip(*runs, strict=True)]
     (least, tokens, _), *_ = best
-    print(f"\n{column}: {len(texts):,} rows, {tokens:,} tokens, {cores} cores")
-    print(f"  {'':30}{'s':>7}{'tokens/s':>12}{'of baseline':>14}{'packs':>8}")
+    print(f"\n{case}: {len(texts):,} rows, {tokens:,} tokens, {cores} cores")
+    print(f"  {'':32}{'s':>7}{'tokens/s':>12}{'of baseline':>14}{'packs':>8}")
     for name, (seconds, found, packs) in zip(contenders, best, strict=True):
         assert found == tokens, f"{name} made {found:,} tokens"
         speeds = f"{seconds:7.2f}{tokens / seconds:12,.0f}{least / seconds:14.2f}"
-        print(f"  {name:30}{speeds}{packs or '':>8}")
+        print(f"  {name:32}{speeds}{packs or '':>8}")
 
 
-def main(model, cases, rows, repeats):
+def main(model, cases, rows, repeats, tool_file):
     warnings.filterwarnings("ignore", "pack split")
     tokenizer = AutoTokenizer.from_pretrained(model)
     shutil.rmtree(FOLDER, ignore_errors=True)
@@ -137,13 +208,25 @@ def main(model, cases, rows, repeats):
         chats = list(as_chats(texts))
         files = saved([json.dumps({"messages": chat}) for chat in chats], ".jsonl")
         rendered = tokenizer.apply_chat_template(chats, tokenize=False)
-        compare(files, "messages", rendered, repeats)
+        compare(files, "chats", rendered, repeats)
+    if "tools" in cases:
+        if "tools" not in tokenizer.chat_template:
+            template = Path(trl.__file__).parent / "chat_templates" / "qwen3.jinja"
+            tokenizer.chat_template = template.read_text("utf-8")
+            tokenizer.save_pretrained(FOLDER / "model")
+        if tool_file:
+            lines = Path(tool_file).read_text("utf-8").split("\n")[:-1]
+        else:
+            lines = list(map(json.dumps, tool_chats(texts, rows or TOOL_CHATS)))
+        rendered = [rendered_with_tools(tokenizer, line) for line in lines]
+        compare(saved(lines, ".jsonl"), "tools", rendered, repeats)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL, help="for chats, one with a chat template")
-    parser.add_argument("--cases", nargs="+", choices=["text", "chats"], default=["text", "chats"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--tool-file", help="JSON Lines of messages and tools, in OpenAI's form")
     parser.add_argument("--rows", type=int, help="at most this many texts")
     parser.add_argument("--repeats", type=int, default=3)
     main(**vars(parser.parse_args()))

@@ -1,7 +1,7 @@
 """Arrow's JSON type: columns as the Python values that they spell, and such values as JSON."""
 
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -38,25 +38,25 @@ def can_spell(kind: pa.DataType) -> bool:
     return nested.is_text(kind) or any(test(kind) for test in tests)
 
 
-def to_python(array: pa.Array, column: str) -> list[Any]:
+def to_python(array: pa.Array, column: str) -> Iterator[Any]:
     """JSON is parsed at any depth. A struct's null fields are left out, since Arrow gives each
-    struct the keys of all the others. Raises RowError for text that is not JSON."""
-    values: list[Any] = array.to_pylist()
-    if (convert := _converter(array.type)) is None:
-        return values
-    for row, value in enumerate(values):
+    struct the keys of all the others. Raises RowError for text that is not JSON.
+
+    A row at a time, since many objects at once keep the garbage collector busy.
+    """
+    convert = _converter(array.type)
+    for row, value in enumerate((array.storage if is_json(array.type) else array).to_pylist()):
         try:
-            values[row] = None if value is None else convert(value)
+            yield value if value is None or convert is None else convert(value)
         except (ValueError, RecursionError) as error:
             raise RowError(
                 row,
                 f"column {quoted(column)} holds {shown(getattr(error, 'doc', value))}, which is "
                 f"not JSON ({error}).\nCorrect the value, or read the column as a string.",
             ) from None
-    return values
 
 
-def from_python(values: list[Any]) -> pa.Array:
+def from_python(values: Iterable[Any]) -> pa.Array:
     return _from_texts([None if value is None else _dumps(value) for value in values])
 
 

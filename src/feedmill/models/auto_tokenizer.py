@@ -11,11 +11,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from feedmill.errors import import_extra
 from feedmill.models.saved_tokenizer import TOKENIZER, SavedTokenizer
 
 _SECONDS = 120
@@ -48,7 +48,7 @@ def changes(saved: SavedTokenizer) -> str:
 
 
 def _cached(key: str, saved: SavedTokenizer) -> str:
-    assets = import_extra("huggingface_hub", "text").constants.HF_ASSETS_CACHE
+    assets = import_module("huggingface_hub.constants").HF_ASSETS_CACHE
     path = Path(assets, "feedmill", "auto_tokenizer", f"{key}.json")
     with suppress(OSError):
         return path.read_text("utf-8")

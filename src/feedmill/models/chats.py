@@ -1,6 +1,7 @@
 """Rows of chats, prompts and tools as text, with the parts that are learnt."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
 from feedmill.models import labelling, messages
 from feedmill.models.chat_template import ChatTemplate, Rendering
-from feedmill.models.labelling import Span
+from feedmill.models.labelling import Marked
 from feedmill.models.messages import ASSISTANT, Tools
 from feedmill.models.saved_tokenizer import SavedTokenizer
 from feedmill.runtime import warning_counts
@@ -36,12 +37,13 @@ class ChatRenderer:
         return {name: value for name, value in vars(self).items() if name != "_templates"}
 
     def render(
-        self, chats: list[Any], prompts: list[Any], tools: list[Any]
-    ) -> list[tuple[str, list[Span]]]:
-        """Leaves out the rows whose chat is None."""
-        rendered, odd = [], Counter[str]()
+        self, chats: Iterable[Any], prompts: Iterable[Any], tools: Iterable[Any]
+    ) -> list[Marked | None]:
+        """None for a chat that is None."""
+        rendered, odd = list[Marked | None](), Counter[str]()
         for row, (chat, prompt, given) in enumerate(zip(chats, prompts, tools, strict=True)):
             if chat is None:
+                rendered.append(None)
                 continue
             own = self._tools(row, given, odd)
             try:
@@ -69,9 +71,7 @@ class ChatRenderer:
         odd["not tools"] += tools is None
         return tools or []
 
-    def _rendered(
-        self, value: Any, prompt: Any, tools: Tools, odd: Counter[str]
-    ) -> tuple[str, list[Span]]:
+    def _rendered(self, value: Any, prompt: Any, tools: Tools, odd: Counter[str]) -> Marked:
         before = [] if prompt is None else messages.chat_of(prompt, "user")
         if not (own := messages.chat_of(value, ASSISTANT if self.has_prompt else None)):
             raise ValueError("it is empty")
@@ -128,8 +128,11 @@ class ChatRenderer:
 
 def _lacks_a_call(rendering: Rendering) -> bool:
     """Whether a message that is nothing but tool calls is written without them."""
-    bare = [each for each in rendering.chat if "tool_calls" in each and not each.get("content")]
-    if not bare:
-        return False
-    said = "".join([rendering.text[start:stop] for start, stop, _ in rendering.turns])
-    return any(name not in said for each in bare for name in messages.names_called(each))
+    for message in rendering.chat:
+        if "tool_calls" in message and not message.get("content"):
+            text, turns = rendering.text, rendering.turns
+            own = [turn for turn in turns if turn.message is message] or turns
+            for name in messages.names_called(message):
+                if all(text.find(name, start, stop) < 0 for start, stop, _ in own):
+                    return True
+    return False

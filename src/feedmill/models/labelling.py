@@ -8,6 +8,8 @@ from feedmill.models.turn_tracking import Part
 
 Span = tuple[int, int]
 """From one character of the text up to another."""
+Marked = tuple[str, list[Span]]
+"""A text, and the parts of it that are learnt."""
 
 TRAIN_ON = ("assistant", "last", "all")
 

@@ -4,13 +4,22 @@ import json
 from collections.abc import Mapping
 from datetime import date
 from functools import lru_cache
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 from jinja2.ext import Extension, loopcontrols
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_DATA = frozenset({str, int, bool, list, dict, type(None)})
+_HARMLESS: dict[type, set[str]] = {
+    str: {"startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"},
+    dict: {"get", "items", "keys", "values"},
+    LoopContext: {"first", "last", "index", "index0"},
+}
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -21,10 +30,26 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_raise_exception, strftime_now=today.strftime)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # Jinja finds `message.role` only after an exception, which is a third of a rendering.
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+        """As Jinja's, whose checks take half of a rendering. These cases need none."""
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if attribute in _HARMLESS.get(kind, ()):
+            return getattr(obj, attribute)
+        is_variable = kind is Namespace and not attribute.startswith("_")
+        if is_variable and type(value := getattr(obj, attribute, self)) in _DATA:
+            return value
         return super().getattr(obj, attribute)
+
+    def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(__obj) is BuiltinMethodType and __obj.__name__ in _HARMLESS.get(
+            type(__obj.__self__), ()
+        ):
+            # Jinja adds these for its own functions.
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return __obj(*args, **kwargs)
+        return super().call(__context, __obj, *args, **kwargs)
 
     def make_globals(self, d: Any) -> dict[str, Any]:
         """Jinja's own is a ChainMap, which is slow to copy for each rendering."""

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from feedmill.errors import RowError
 from feedmill.models import encoding, turns
 from feedmill.models.encoding import Encoded
-from feedmill.models.labelling import Span
+from feedmill.models.labelling import Marked
 from feedmill.models.saved_tokenizer import SavedTokenizer
 from feedmill.models.turns import Mask
 from feedmill.models.words import WordTokenizer
@@ -55,9 +55,7 @@ class Tokenizer:
             return encoding.encode(self.backend, texts, special=True)
         return words.encode_texts(texts, special=True)
 
-    def encode_marked(
-        self, marked: Sequence[tuple[str, list[Span]]], *, special: bool
-    ) -> tuple[Encoded, Mask]:
+    def encode_marked(self, marked: Sequence[Marked], *, special: bool) -> tuple[Encoded, Mask]:
         """Also gives the tokens that have a character in a span. Special ones at the end count."""
         words = self._checked(pa.array([text for text, _ in marked], pa.large_string()), special)
         encoded, mask = turns.encode(self.backend, words, marked)

@@ -6,46 +6,52 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from feedmill.columns import nested
 from feedmill.columns.nested import Offsets
 from feedmill.models import encoding, words
 from feedmill.models.encoding import Encoded
-from feedmill.models.labelling import Span
+from feedmill.models.labelling import Marked
 
 Mask = npt.NDArray[np.bool_]
 
 
 def encode(
-    tokenizer: object, by_word: words.WordTokenizer | None, chats: Sequence[tuple[str, list[Span]]]
+    tokenizer: object, by_word: words.WordTokenizer | None, marked: Sequence[Marked]
 ) -> tuple[Encoded, Mask]:
-    """A template writes its own special tokens, so none are added."""
-    texts = pa.array([text for text, _ in chats], pa.large_string())
-    # Positions count through all the texts. A gap follows each, for a trimmed offset to fall in.
-    origins = encoding.character_offsets(texts) + np.arange(len(texts) + 1)
+    """Adds no special tokens."""
+    texts = pa.array([text for text, _ in marked], pa.large_string())
+    is_by_word = by_word is not None and not by_word.trims_offsets
+    # Positions count through all the texts. A gap after each is for a trimmed offset to fall in.
+    origins = nested.offsets_of([len(text) + (not is_by_word) for text, _ in marked])
     spans = [
         (origin + start, origin + stop)
-        for origin, (_, own) in zip(origins.tolist(), chats, strict=False)
+        for origin, (_, own) in zip(origins.tolist(), marked, strict=False)
         for start, stop in own
         if start < stop
     ]
     turns = np.array(spans, np.int64).reshape(-1, 2).T
-    if by_word is None or by_word.trims_offsets:
-        return _by_offsets(tokenizer, texts, origins[:-1], turns)
+    if by_word is None or not is_by_word:
+        encoded, within = encoding.encode_with_spans(tokenizer, texts)
+        starts, stops = within + np.repeat(origins[:-1], np.diff(encoded.offsets))
+        return encoded, _overlap(starts, stops, turns)
 
     firsts, each_word = by_word.split(texts)
     offsets, ids = by_word.encode(each_word)
     running = encoding.character_offsets(each_word)
-    gaps = np.repeat(np.arange(len(texts)), np.diff(firsts))
-    starts, stops = running[:-1] + gaps, running[1:] + gaps
-    in_turn = np.repeat(_overlap(starts, stops, turns), np.diff(offsets))
-    # Offsets are slow to get, and only a word in which a turn starts or stops needs them.
-    edges = np.unique(np.searchsorted(starts, turns.ravel(), side="right") - 1)
-    (edge_offsets, _), edge_in_turn = _by_offsets(
-        tokenizer, each_word.take(edges), starts[edges], turns
-    )
-    tokens = np.repeat(offsets[edges] - edge_offsets[:-1], np.diff(edge_offsets)) + np.arange(
-        edge_offsets[-1]
-    )
-    in_turn[tokens] = edge_in_turn
+    # The words in which each turn starts and stops.
+    edges = np.searchsorted(running, turns - [[0], [1]], side="right") - 1
+    in_turn = np.zeros(len(ids), np.bool_)
+    for first, end in zip(offsets[edges[0]].tolist(), offsets[edges[1]].tolist(), strict=True):
+        in_turn[first:end] = True
+    # Offsets are slow to get, and only those words need them. Most are the same in every chat.
+    edges = np.unique(edges)
+    distinct = each_word.take(edges).dictionary_encode()
+    (known, _), within = encoding.encode_with_spans(tokenizer, distinct.dictionary)
+    counts = offsets[edges + 1] - offsets[edges]
+    places = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    within = within[:, np.repeat(known[distinct.indices.to_numpy()], counts) + places]
+    starts, stops = within + np.repeat(running[edges], counts)
+    in_turn[np.repeat(offsets[edges], counts) + places] = _overlap(starts, stops, turns)
     return Encoded(offsets[firsts], ids), in_turn
 
 
@@ -58,14 +64,6 @@ def with_eos(encoded: Encoded, in_turn: Mask, eos: int) -> tuple[Encoded, Mask]:
     ends = offsets[1:][lacks]
     in_turn = np.insert(in_turn, ends, np.insert(in_turn, 0, False)[lasts[lacks]])
     return Encoded(offsets + np.insert(np.cumsum(lacks), 0, 0), np.insert(ids, ends, eos)), in_turn
-
-
-def _by_offsets(
-    tokenizer: object, texts: pa.Array, origins: Offsets, turns: Offsets
-) -> tuple[Encoded, Mask]:
-    encoded, spans = encoding.encode_with_spans(tokenizer, texts)
-    starts, stops = spans + np.repeat(origins, np.diff(encoded.offsets))
-    return encoded, _overlap(starts, stops, turns)
 
 
 def _overlap(starts: Offsets, stops: Offsets, turns: Offsets) -> Mask:

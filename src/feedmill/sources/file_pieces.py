@@ -36,6 +36,12 @@ class FilePieces(Sequence[Piece]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_made": {}}
 
+    def conformed_by(self, change: Callable[[Conformer], Conformer]) -> "FilePieces":
+        # Most files share theirs.
+        distinct = {id(each): each for each in self._conformers}
+        changed = {at: change(each) for at, each in distinct.items()}
+        return FilePieces(self._stored, [changed[id(each)] for each in self._conformers])
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import Any, Self
@@ -61,8 +62,6 @@ class FileSource:
         self._opened: Opened | None = None
         self._features: Meanings = {}
         self._scanned: list[Scan | Manifest] = []
-        self._spelled: list[str] = []
-        """The columns whose hidden JSON text it gives too."""
         if self.format.sample is None or all(map(self._uses_manifest, self._entries)):
             self._open()
 
@@ -114,16 +113,22 @@ class FileSource:
         self._open()
 
     def with_json_text(self, column: str) -> Self | None:
-        self._open()
+        schema, pieces = self._open()
         # A struct's field has no text of its own.
         if not any(_has_json_text(scan) and column in scan.schema.names for scan in self._scanned):
             return None
         # Our own shards, beside other tools' files, hold nothing but structs.
         if any(column in scan.schema.names and not _has_json_text(scan) for scan in self._scanned):
             return None
-        source = copy(self)
-        source._spelled = list(dict.fromkeys([*self._spelled, column]))
-        source._opened = source._conformed(self._scanned)
+        assert isinstance(pieces, FilePieces)
+        source, text = copy(self), json_text.field_for(column)
+        schema = json_text.added(schema, text)
+
+        def adding(conformer: Conformer) -> Conformer:
+            present = [*conformer.present, *[text.name] * (column in conformer.present)]
+            return replace(conformer, schema=schema, present=present)
+
+        source._opened = Opened(schema, pieces.conformed_by(adding))
         return source
 
     def peek(self, rows: int) -> Opened | None:
@@ -268,18 +273,11 @@ class FileSource:
         pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
         is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
         schema = merged_schema(sightings, self.options, lambda _: is_mixed)
-        if self._spelled:
-            schema = pa.schema([*schema, *map(json_text.field_for, self._spelled)])
-        else:
-            _warn_of_meanings(self._meanings_by_write(), schema)
-            stated = [
-                (e.input.name, s.schema, self._meanings_of(e, s.schema)) for e, s, _ in firsts
-            ]
-            self._features = features.common(schema, stated)
+        _warn_of_meanings(self._meanings_by_write(), schema)
+        stated = [(e.input.name, s.schema, self._meanings_of(e, s.schema)) for e, s, _ in firsts]
+        self._features = features.common(schema, stated)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
         names = {at: each.names for at, each in schemas.items()}
-        for own in names.values():
-            own += [json_text.field_for(name).name for name in self._spelled if name in own]
         conformers: list[Conformer] = []
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length

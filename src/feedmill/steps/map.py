@@ -177,7 +177,7 @@ def _respelled(texts: pa.Array, given: pa.Array, made: pa.Array, column: str) ->
     """The file's own JSON for the rows that are as they were, and the function's for the rest."""
     if made.equals(given):
         return texts
-    old, new, values = (json_values.to_python(each, column) for each in (given, made, texts))
+    old, new, values = ([*json_values.to_python(each, column)] for each in (given, made, texts))
     # As text, in which NaN equals itself.
     changed = [row for row in range(len(old)) if repr(old[row]) != repr(new[row])]
     if json_values.holds_tools_as_structs(made.type):

@@ -1,6 +1,6 @@
 """tokenize: text, or a chat, as a Hugging Face tokenizer's ids."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
@@ -91,8 +91,18 @@ class Tokenize(Step):
         has_labels = self.labels is not None and (
             is_chat or self.prompt is not None or self.labels != LABELS
         )
-        self._made = [self.into, self.labels] if has_labels else [self.into]
-        self.schema = _replaced(json_text.visible(self.input_schema), self.column, self._made)
+        self._made: list[Any] = [self.into, self.labels] if has_labels else [self.into]
+        # As structs these would be altered, and a field for each tool's parameter is very slow.
+        self._as_json = {
+            name: text
+            for name, text in self.texts.items()
+            if json_values.holds_tools_as_structs(self.input_schema.field(name).type)
+        }
+        kept = pa.schema(
+            each.with_type(json_values.JSON) if each.name in self._as_json else each
+            for each in json_text.visible(self.input_schema)
+        )
+        self.schema = _replaced(kept, self.column, self._made)
         saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
         self.model, self.tokenizer, self._tokenizer = saved.name, saved.digest(), Tokenizer(saved)
         self._meaning = saved.meaning(self._tokenizer.backend)
@@ -113,12 +123,12 @@ class Tokenize(Step):
         return {**kept, self.into: self._meaning}
 
     def origin(self, column: str) -> str | None:
-        return None if column in self._made else column
+        return None if column in [*self._made, *self._as_json] else column
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
         own = [name for name in (self.column, self.prompt, self.tools) if name is not None]
         read = [self.texts.get(name, name) for name in own]
-        each = (read if name in self._made else [name] for name in wanted)
+        each = (read if name in self._made else [self._as_json.get(name, name)] for name in wanted)
         return list(dict.fromkeys(name for some in each for name in some))
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
@@ -127,19 +137,20 @@ class Tokenize(Step):
         return rows.then(self)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        if not set(wanted) & set(self._made):
-            return batch
+        made = self._make(batch) if set(wanted) & set(self._made) else {}
+        arrays = [made[n] if n in made else batch.column(self._as_json.get(n, n)) for n in wanted]
+        return pa.RecordBatch.from_arrays(arrays, wanted) if wanted else batch
+
+    def _make(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         encode = self._encode_chats if self._chats else self._encode_texts
         is_valid, (offsets, ids), is_learnt = encode(batch)
         values = [ids, ids if is_learnt is None else np.where(is_learnt, ids, np.int32(IGNORED))]
         bounds = pa.array(offsets[nested.offsets_of(is_valid)], pa.int32())
         mask = None if is_valid.all() else pa.array(~is_valid)
-        made = {
+        return {
             name: pa.ListArray.from_arrays(bounds, each, _IDS, mask=mask)
             for name, each in zip(self._made, values, strict=False)
         }
-        arrays = [made[name] if name in made else batch.column(name) for name in wanted]
-        return pa.RecordBatch.from_arrays(arrays, wanted)
 
     def _check_columns(self) -> bool:
         """Whether they make chats."""
@@ -193,10 +204,10 @@ class Tokenize(Step):
         assert self._chats is not None
         chats, prompts = self._values(batch, self.column), self._values(batch, self.prompt)
         rendered = self._chats.render(chats, prompts, self._values(batch, self.tools))
-        is_valid = np.array([chat is not None for chat in chats], np.bool_)
+        is_valid = np.array([chat is not None for chat in rendered], np.bool_)
         with self._naming_the_row(is_valid):
             # A template writes its own special tokens.
-            found = self._tokenizer.encode_marked(rendered, special=False)
+            found = self._tokenizer.encode_marked([*filter(None, rendered)], special=False)
         return is_valid, *(found if self._eos is None else turns.with_eos(*found, self._eos))
 
     def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
@@ -209,7 +220,7 @@ class Tokenize(Step):
         )
         return texts
 
-    def _values(self, batch: pa.RecordBatch, name: str | None) -> list[Any]:
+    def _values(self, batch: pa.RecordBatch, name: str | None) -> Iterable[Any]:
         if name is None:
             return [None] * len(batch)
         column = batch.column(self.texts.get(name, name))

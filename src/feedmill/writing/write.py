@@ -124,9 +124,6 @@ def make_writer(plan: Plan, options: WriteOptions) -> Writer:
 
 
 def warn_of_altered_tools(plan: Plan) -> None:
-    # Beside tokens that were made from the file's own text, they are only a record.
-    if any(record["step"] == "tokenize" for record in plan.records):
-        return
     if columns := plan.altered_tools():
         warn(
             f"the tools or tool calls in {listed(columns)} are stored as structs, which give all "
