@@ -33,6 +33,7 @@ STEPS = [
     "fill_null",
     "fill_lists",
     "read_files",
+    "to_chat",
     "hash",
     "vocab",
     "shuffle",
@@ -173,6 +174,16 @@ class Chain:
         rows = self.dataset.map(with_paths).read_files(path, root=self.folder, into=into)
         self.dataset = rows.drop(path)
         self.rows = [row | {into: contents[row["id"] % 3]} for row in self.rows]
+
+    def to_chat(self):
+        """Of the id, after any column of text."""
+        number, into = next(self.names), next(self.names)
+        rows = self.dataset.map(lambda b: b.append_column(number, b["id"].cast("string")))
+        more = list(filter(None, [self.pick(lambda kind: is_text(unwrapped(kind)))]))
+        self.dataset = rows.to_chat(user=[*more, number], assistant=None, into=into)
+        for row in self.rows:
+            parts = filter(None, [*(row[name] for name in more), str(row["id"])])
+            row[into] = [{"role": "user", "content": "\n\n".join(parts)}]
 
     def values_of(self, name):
         seen = []

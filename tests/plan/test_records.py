@@ -64,6 +64,13 @@ def calls(name, folder):
         "vocab": [(["word"], own) for own in ({}, {"min_count": 6}, {"max_size": 2})],
         "shuffle": [([], {}), ([], {"seed": 1})],
         "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
+        "to_chat": [
+            ([], {"user": "word", "assistant": None} | own)
+            for own in (
+                *({}, {"user": ["word", "path"]}, {"into": "chat"}),
+                *({"assistant": "path"}, {"system": "path"}),
+            )
+        ],
         "pack": [
             ([{"id": 50}], {}),
             ([{"id": 60}], {}),
@@ -74,7 +81,7 @@ def calls(name, folder):
         from tests.encoders import save_encoder, tiny_tokenizer
 
         model = save_encoder(folder / "model", tokenizer=tiny_tokenizer(eos_token="[MASK]"))
-        options = [{}, {"into": "made"}, {"eos": True}]
+        options = [{}, {"into": "made"}, {"eos": True}, {"prompt": "path"}, {"labels": "own"}]
         if name == "embed":
             options[2:] = [{"dtype": "float16"}, {"prefix": "w1 "}, {"precision": "bfloat16"}]
             options.append({"trust_remote_code": True})
@@ -149,3 +156,15 @@ def test_a_map_that_gives_other_types_under_the_same_version_is_another_write(tm
     write("int8")
     with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
         write("string")
+
+
+def test_the_record_of_a_chat_holds_each_of_its_arguments(tmp_path):
+    from tests.chats import said, save_model
+
+    chat = [said("user", "a"), said("assistant", "b")] * 2
+    chats = fm.read(pa.table({"m": [chat], "f": ['{"name": "f"}']}))
+    options = [{}, {"tools": "f"}, {"train_on": "last"}, {"labels": None}]
+    options.append({"generation_prompt": True})
+    datasets = [chats.tokenize("m", save_model(tmp_path), **own) for own in options]
+    assert len({json.dumps(each._plan.identity()) for each in datasets}) == len(options)
+    assert all(rebuilt(each).to_arrow().equals(each.to_arrow()) for each in datasets)

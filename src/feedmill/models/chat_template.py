@@ -71,12 +71,16 @@ class ChatTemplate:
         elif self._has_tags:
             turns = tracker.generated()
         else:
-            header = self._header
             turns = [
-                Part(start + len(header) * text.startswith(header, start, stop), stop, message)
-                for start, stop, message in _of_assistant(parts)
+                self._less_header(text, each, each is parts[0]) for each in _of_assistant(parts)
             ]
         return Rendering(chat, text, turns, parts)
+
+    def _less_header(self, text: str, part: Part, is_first: bool) -> Part:
+        # With the first message, a template may write a system prompt of its own.
+        start, stop, message = part
+        at = text.find(self._header, start, stop if is_first else start + len(self._header))
+        return part if at < 0 else Part(min(at + len(self._header), stop), stop, message)
 
     def _by_marks(self, chat: list[Message], tools: Tools, prompt: bool, text: str) -> list[Part]:
         """Where a macro's text ends up is known only by marking it, in a second rendering."""

@@ -1,0 +1,47 @@
+"""The sandbox's short cuts, against Jinja's own."""
+
+from datetime import date
+
+import pytest
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from feedmill.models.sandbox import Sandbox
+from feedmill.models.turn_tracking import GenerationTag
+
+EXPRESSIONS = [
+    *("m.role", "m.missing", "m.missing.more", "m._own", "m.items() | list", "m.get('items')"),
+    *(
+        "m.pop('role')",
+        "m.clear()",
+        "m.update(a=1)",
+        "m.__class__",
+        "m.role.split('s', maxsplit=1)",
+    ),
+    *("m.role.strip.__self__", "m.role.strip(1, 2)", "'{0.__class__}'.format(m)", "ns.n", "ns.nil"),
+    *("ns.missing", "ns._own", "ns.__class__", "ns._Namespace__attrs", "ns.all.append(1)"),
+    *(
+        "ns.format(m)",
+        "loop.index",
+        "loop.last",
+        "loop.previtem",
+        "loop._iterator",
+        "m.role.title()",
+    ),
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_it_allows_and_refuses_what_jinja_does(expression):
+    source = (
+        "{% set ns = namespace(n=1, nil=none, all=[], _own=2, format='{0.__class__}'.format) %}"
+        f"{{% for m in messages %}}{{% set x = 1 %}}{{{{ {expression} }}}}{{% endfor %}}"
+    )
+
+    def outcome(sandbox):
+        try:
+            return sandbox.from_string(source).render(messages=[{"role": "user", "items": 3, "_own": 4}])
+        except Exception as error:
+            return type(error), str(error)
+
+    ours = Sandbox({}, date.today(), GenerationTag)
+    assert outcome(ours) == outcome(ImmutableSandboxedEnvironment())
