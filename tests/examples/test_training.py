@@ -1,7 +1,6 @@
 """The training examples, alone and on two gloo ranks on loopback."""
 
 import json
-import socket
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -30,25 +29,6 @@ def note(module, arguments, keywords, output):
 torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True)
 runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
-
-
-@pytest.fixture
-def run(forked):
-    """Gives the first rank's output. Launches as torchrun does, but with the store on loopback."""
-
-    def launch(*arguments, ranks=1):
-        listener = socket.create_server(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
-        _store = torch.distributed.TCPStore(
-            "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
-        )
-        variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "LOCAL_WORLD_SIZE": ranks}
-        variables["TORCHELASTIC_USE_AGENT_STORE"] = True
-        statuses, output = forked(*arguments, ranks=ranks, **variables)
-        assert statuses == {0}
-        return output
-
-    return launch
 
 
 def test_the_trainer_sees_every_chat_once_on_two_ranks(run, tmp_path):
