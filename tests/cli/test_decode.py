@@ -87,7 +87,7 @@ def test_convert_tokenizes_with_every_option(feedmill, model, tmp_path):
 
     turn = "user:a;assistant:b;"
     assert converted("--prompt", "p", "--train-on", "last") == f"{turn * 2}{turn[:-2]}⟦b;⟧"
-    assert converted("--no-labels", "--generation-prompt") == f"{turn * 2}assistant:"
+    assert converted("--no-labels") == turn * 2
     assert converted("--tools", "f").startswith('[{"type": "function"')
     assert converted("--rename", "f=tools", "--no-tools", "--eos").endswith("⟦b;~⟧")
 
@@ -104,3 +104,9 @@ def test_convert_tokenizes_with_every_option(feedmill, model, tmp_path):
 def test_flags_that_cannot_work_are_wrong_usage(feedmill, alpaca, flags, message):
     status, _, error = feedmill("head", alpaca, *flags)
     assert (status, message in error) == (2, True)
+
+
+def test_questions_alone_become_prompts(feedmill, alpaca, model):
+    flags = ["--to-chat", "user=instruction", "--tokenize", "messages", "--model", model]
+    out = feedmill("head", alpaca, *flags, "--generation-prompt", "--decode", "-n", 1)[1]
+    assert out.splitlines()[1] == "user:Add.;assistant:"

@@ -39,7 +39,9 @@ def test_it_allows_and_refuses_what_jinja_does(expression):
 
     def outcome(sandbox):
         try:
-            return sandbox.from_string(source).render(messages=[{"role": "user", "items": 3, "_own": 4}])
+            return sandbox.from_string(source).render(
+                messages=[{"role": "user", "items": 3, "_own": 4}]
+            )
         except Exception as error:
             return type(error), str(error)
 

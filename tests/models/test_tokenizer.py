@@ -31,7 +31,9 @@ def test_autotokenizers_other_ids_get_one_warning_whose_ways_out_work(tmp_path, 
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
     monkeypatch.setattr(sizes, "MOST_BATCH_ROWS", 8)
     auto, texts = AutoTokenizer.from_pretrained(SMOL), [*CODE, *["Plain words."] * 40]
-    with pytest.warns(fm.FeedmillWarning, match="AutoTokenizer gives other ids.* 50% ") as heard:
+    with pytest.warns(
+        fm.FeedmillWarning, match="AutoTokenizer gives other ids.* 40 of the sampled texts"
+    ) as heard:
         found = ids_of(texts)
     assert len(heard) == 1
     assert found == by_the_file(texts) != auto(texts)["input_ids"]

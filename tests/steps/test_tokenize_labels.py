@@ -155,3 +155,10 @@ def test_arguments_that_cannot_work_are_refused_at_once(model, column, options, 
 def test_a_system_prompt_of_the_templates_own_is_no_part_of_an_opening_answer(tmp_path):
     template = TEMPLATE.replace("{{ m.role }}", "{{ 'Rules;' if loop.first }}{{ m.role }}")
     assert tokens(save_model(tmp_path / "m", template), CHAT[1:2]) == "Rules;assistant:⟦b;⟧"
+
+
+def test_a_prompt_that_comes_twice_and_an_answer_in_a_prompt_are_warned_of(model):
+    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* start with their prompt"):
+        assert tokens(model, CHAT[:2], "a") == "user:a;user:a;assistant:⟦b;⟧"
+    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* end with an answer"):
+        tokens(model, CHAT, generation_prompt=True)

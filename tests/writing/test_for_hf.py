@@ -112,6 +112,15 @@ def test_trls_trainer_takes_it(tmp_path):
     assert sorted(batch["labels"].tolist()) == [[-100, 2, 3], [-100, 5, -100]]
     assert trainer.train().training_loss > 0
 
+    packs = fm.read(rows).pack({"input_ids": 8})
+    with pytest.warns(fm.FeedmillWarning, match='rename it to "seq_lengths"'):
+        packs.to_hf()
+    settings.padding_free, settings.max_length = True, None
+    renamed = packs.rename({"seq_lens": "seq_lengths"}).to_hf()
+    trainer = trl.SFTTrainer(model, settings, train_dataset=renamed, processing_class=tokenizer)
+    (batch,) = trainer.get_train_dataloader()
+    assert sorted(batch["position_ids"][0].tolist()) == [0, 0, 1, 1, 2]
+
 
 def test_a_tensor_keeps_its_shape_through_the_librarys_own_steps():
     values = np.arange(60).reshape(5, 2, 3, 2)

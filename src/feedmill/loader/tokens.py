@@ -79,7 +79,8 @@ class TokenBatches:
         if INPUT_IDS not in schema.names:
             raise UsageError(
                 f"{options} needs a column {quoted(INPUT_IDS)}. {nearest(INPUT_IDS, schema.names)}"
-                "\nMake it with tokenize(), or rename() the column of tokens."
+                "\nMake it with tokenize(), or rename() the column of tokens. For several, as of a "
+                "preference pair, pad each with pad= instead."
             )
         flat = flattened(nested.empty_batch(schema)).schema
         self._has_structs = flat.names != schema.names

@@ -75,6 +75,10 @@ class ChatRenderer:
         before = [] if prompt is None else messages.chat_of(prompt, "user")
         if not (own := messages.chat_of(value, ASSISTANT if self.has_prompt else None)):
             raise ValueError("it is empty")
+        if before and before[-1]["role"] == "user" and own[: len(before)] == before:
+            odd["repeats"] += 1
+        if self.generation_prompt and own[-1]["role"] == ASSISTANT:
+            odd["answered"] += 1
         template = self._templates[bool(tools)]
         rendering = template.render(before + own, tools, self.generation_prompt)
         if tools and template.ignores_tools:
@@ -97,6 +101,10 @@ class ChatRenderer:
             "-100. If that role has another name, rename it.",
             "weights": f'{chats} have "weight": 0 on every turn to be learnt, so all their labels '
             "are -100. Filter them out.",
+            "repeats": f"{chats} start with their prompt, which is thus written twice. Leave "
+            'prompt out, and label the answer with train_on="last".',
+            "answered": f"{chats} end with an answer, which generation_prompt leaves in the "
+            "prompt for another. To evaluate on them, take it off with map().",
             "tools": f"{template} ignores tools, so {tools} does not reach {chats}. Choose a "
             "model that calls tools, or pass tools=None or --no-tools.",
             "calls": f"{template} leaves tool calls out, so {chats} teach an empty answer in "

@@ -30,7 +30,7 @@ class Tokenizer:
     """It pickles, and may run on many threads. A RowError holds only the library's reason."""
 
     saved: SavedTokenizer
-    auto_changes: str = ""
+    auto_changes: str
     """The parts that AutoTokenizer has otherwise, as JSON."""
     _is_checked: bool = False
 
@@ -102,7 +102,7 @@ class Tokenizer:
     def _compare_with_auto(self, ours: Encoded, theirs: Encoded) -> None:
         warning_counts.add(
             f"transformers' AutoTokenizer gives other ids than the tokenizer.json of "
-            f"{self.saved.name}, which tokenize follows, for {{share}} of a sample of the texts. "
+            f"{self.saved.name}, which tokenize follows, for {{count}} of the sampled texts ({{share}}). "
             "To serve with the ids that you train on, load the model's tokenizer with "
             "PreTrainedTokenizerFast.from_pretrained. To train on AutoTokenizer's, save it with "
             "save_pretrained, and name that folder.",

@@ -95,6 +95,6 @@ class ToChat(Step):
         if texts.null_count:
             raise RowError(
                 pc.index(texts.is_null(), True).as_py(),
-                f"there is no text in {listed(columns)}, so {meaning}.\nFilter such rows out, or "
-                f"fill nulls with {how_to_set('fill_null', columns[0], 'VALUE')}.",
+                f"there is no text in {listed(columns)}, so {meaning}.\n"
+                "Correct such rows, or filter them out.",
             )

@@ -20,10 +20,8 @@ from feedmill.models.labelling import TRAIN_ON
 from feedmill.models.tokenizer import Tokenizer
 from feedmill.models.turns import Mask
 from feedmill.packing.collate import IGNORED, LABELS
-from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, Step
-from feedmill.plan.workspace import Workspace
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of
 
@@ -104,7 +102,8 @@ class Tokenize(Step):
         )
         self.schema = _replaced(kept, self.column, self._made)
         saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
-        self.model, self.tokenizer, self._tokenizer = saved.name, saved.digest(), Tokenizer(saved)
+        self.model, self.tokenizer = saved.name, saved.digest()
+        self._tokenizer = Tokenizer(saved, auto_tokenizer.changes(saved))
         self._meaning = saved.meaning(self._tokenizer.backend)
         self._eos = self._find_eos(is_chat) if self.eos else None
         self._chats: ChatRenderer | None = None
@@ -130,11 +129,6 @@ class Tokenize(Step):
         read = [self.texts.get(name, name) for name in own]
         each = (read if name in self._made else [self._as_json.get(name, name)] for name in wanted)
         return list(dict.fromkeys(name for some in each for name in some))
-
-    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
-        # Not when the step is made, so that a look at the first rows never waits for it.
-        self._tokenizer.auto_changes = auto_tokenizer.changes(self._tokenizer.saved)
-        return rows.then(self)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         made = self._make(batch) if set(wanted) & set(self._made) else {}

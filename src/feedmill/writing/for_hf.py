@@ -15,6 +15,7 @@ from feedmill.columns.buffers import fixed_size_items
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import import_extra, quoted, shown, warn
 from feedmill.formats.contract import cannot_store
+from feedmill.packing.collate import INPUT_IDS, SEQ_LENS
 from feedmill.plan.plan import Plan
 from feedmill.runtime import warning_counts
 from feedmill.storage import temporary
@@ -33,6 +34,12 @@ def to_hf(plan: Plan) -> Any:
     """
     inferred = {column.name: _inferred(column) for column in plan.schema}
     warn_of_altered_tools(plan)
+    if {INPUT_IDS, SEQ_LENS} <= set(plan.schema.names):
+        warn(
+            f"these rows are packs, and trainers drop {quoted(SEQ_LENS)}, so that their samples "
+            f'attend to each other. For TRL, rename it to "seq_lengths" and set padding_free=True. '
+            "For collate_packed, use to_torch(), or set remove_unused_columns=False."
+        )
     prepared = plan.prepare()
     meanings = plan.meanings(prepared)
     schema = _schema(plan.schema, inferred, meanings)
