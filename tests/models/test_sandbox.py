@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from feedmill.models.sandbox import Sandbox
+from feedmill.models.sandbox import Reused, Sandbox
 from feedmill.models.turn_tracking import GenerationTag
 
 EXPRESSIONS = [
@@ -47,3 +47,9 @@ def test_it_allows_and_refuses_what_jinja_does(expression):
 
     ours = Sandbox({}, date.today(), GenerationTag)
     assert outcome(ours) == outcome(ImmutableSandboxedEnvironment())
+
+
+def test_a_reused_object_is_spelled_by_each_calls_own_options():
+    source = "{{ t | tojson }}{{ t | tojson(sort_keys=true) }}{{ t | tojson }}{{ t }}{{ t._json }}"
+    template = Sandbox({}, date.today(), GenerationTag).from_string(source)
+    assert template.render(t=Reused(b=1, a=2)) == template.render(t={"b": 1, "a": 2})

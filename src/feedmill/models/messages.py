@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from feedmill.columns.json_values import parsed
 from feedmill.errors import shown
+from feedmill.models.sandbox import Reused
 
 Message = dict[str, Any]
 Tools = list[dict[str, Any]]
@@ -59,7 +61,17 @@ def tools_of(value: Any) -> Tools | None:
 
     Raises ValueError for JSON that is broken.
     """
-    value = _from_text(value)
+    return _tools_in_text(value) if isinstance(value, str) else _tools(value)
+
+
+# Most files repeat a few sets of tools, which are longer than the chats.
+@lru_cache(64)
+def _tools_in_text(text: str) -> Tools | None:
+    # JSON may be a string that holds more JSON.
+    return _tools(_from_text(_from_text(text)))
+
+
+def _tools(value: Any) -> Tools | None:
     if value is None or value == "":
         return []
     tools = list(map(_from_text, value if isinstance(value, list) else [value]))
@@ -70,14 +82,14 @@ def _from_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip()
-    return json.loads(text) if text[:1] in ("{", "[") or text == "null" else text
+    return json.loads(text) if text[:1] in ("{", "[", '"') or text == "null" else text
 
 
 def _tool(given: dict[str, Any]) -> dict[str, Any]:
     is_bare = "name" in given and "function" not in given
     if not is_bare or given.get("type", "function") != "function":
-        return given
-    return {"type": "function", "function": {k: v for k, v in given.items() if k != "type"}}
+        return Reused(given)
+    return Reused(type="function", function={k: v for k, v in given.items() if k != "type"})
 
 
 def _message(given: Any) -> Message:

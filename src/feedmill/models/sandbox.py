@@ -22,6 +22,12 @@ _HARMLESS: dict[type, set[str]] = {
 }
 
 
+class Reused(dict[str, Any]):
+    """An object that many renderings get, and that `tojson` therefore spells only once."""
+
+    _json: tuple[json.JSONEncoder, str] | None = None
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, variables: Mapping[str, str], today: date, tags: type[Extension]) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[tags, loopcontrols])
@@ -32,7 +38,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """As Jinja's, whose checks take half of a rendering. These cases need none."""
         kind = type(obj)
-        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+        if (kind is dict or kind is Reused) and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         if attribute in _HARMLESS.get(kind, ()):
             return getattr(obj, attribute)
@@ -65,7 +71,12 @@ def _to_json(
 ) -> str:
     """Jinja's own filter escapes HTML and sorts the keys."""
     separators = separators and tuple(separators)  # type: ignore[assignment]
-    return _encoder(bool(ensure_ascii), indent, separators, bool(sort_keys)).encode(value)
+    encoder = _encoder(bool(ensure_ascii), indent, separators, bool(sort_keys))
+    if type(value) is not Reused:
+        return encoder.encode(value)
+    if (known := value._json) is None or known[0] is not encoder:
+        known = value._json = encoder, encoder.encode(value)
+    return known[1]
 
 
 @lru_cache(16)

@@ -102,8 +102,8 @@ class Tokenizer:
     def _compare_with_auto(self, ours: Encoded, theirs: Encoded) -> None:
         warning_counts.add(
             f"transformers' AutoTokenizer gives other ids than the tokenizer.json of "
-            f"{self.saved.name}, which tokenize follows, for {{count}} of the sampled texts ({{share}}). "
-            "To serve with the ids that you train on, load the model's tokenizer with "
+            f"{self.saved.name}, which tokenize follows, for {{count}} of the sampled texts "
+            "({share}). To serve with the ids that you train on, load the model's tokenizer with "
             "PreTrainedTokenizerFast.from_pretrained. To train on AutoTokenizer's, save it with "
             "save_pretrained, and name that folder.",
             _differing(ours, theirs),

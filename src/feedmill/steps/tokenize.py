@@ -218,10 +218,11 @@ class Tokenize(Step):
         if name is None:
             return [None] * len(batch)
         column = batch.column(self.texts.get(name, name))
-        if _is_text(column.type) and name != self.tools:
+        if name == self.tools and (_is_text(column.type) or json_values.is_json(column.type)):
+            # Left as text, by which tools that repeat are known.
+            column = casting.cast(nested.unwrapped(column), pa.large_string(), name)
+        elif _is_text(column.type):
             column = self._text(batch, name)
-        elif nested.is_binary(column.type):
-            column = casting.cast(column, pa.large_string(), name)
         return json_values.to_python(column, name)
 
     @contextmanager

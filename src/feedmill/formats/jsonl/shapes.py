@@ -53,11 +53,15 @@ class Shape:
             self.fields[key].add(inner)
 
     def walk(self, path: Path) -> Iterator[tuple[Path, "Shape"]]:
-        yield path, self
-        if self.item:
-            yield from self.item.walk((*path, None))
-        for key, inner in self.fields.items():
-            yield from inner.walk((*path, key))
+        """Depth first. Not by recursion, through which each shape would pass up every level."""
+        waiting = [(path, self)]
+        while waiting:
+            yield (found := waiting.pop())
+            path, shape = found
+            if shape.fields:
+                waiting += [((*path, key), each) for key, each in reversed(shape.fields.items())]
+            if shape.item:
+                waiting.append(((*path, None), shape.item))
 
     @property
     def is_about_tools(self) -> bool:
