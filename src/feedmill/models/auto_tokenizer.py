@@ -28,12 +28,12 @@ try:
     backend = AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=False).backend_tokenizer
 except Exception:
     sys.exit()
-backend.save(sys.argv[2])
+backend.save(sys.argv[2], pretty=False)
 """
 
 
-def changes(saved: SavedTokenizer) -> str:
-    """JSON of the parts that it has otherwise. Empty if there are none, or it cannot be asked."""
+def definition(saved: SavedTokenizer) -> str:
+    """Its own tokenizer.json. Empty if that is no different, or it cannot be asked."""
     # With no class and no model's type to go by, it takes the file as it is.
     is_named = any(key in text for text in saved.settings.values() for key in ('_class"', '_type"'))
     if not is_named:
@@ -41,8 +41,8 @@ def changes(saved: SavedTokenizer) -> str:
     try:
         if not find_spec("transformers"):
             return ""
-        basis = [version("transformers"), version("tokenizers"), saved.settings, saved.definition]
-        return _cached(hashlib.sha256(json.dumps(basis).encode()).hexdigest(), saved)
+        basis = [version("transformers"), version("tokenizers"), saved.settings]
+        return _cached(hashlib.sha256(f"{basis}{saved.definition}".encode()).hexdigest(), saved)
     except (ImportError, ValueError, OSError, subprocess.SubprocessError):
         return ""
 
@@ -77,7 +77,6 @@ def _ask(saved: SavedTokenizer) -> str:
         )
         if not answer.exists():
             return ""
-        theirs = json.loads(answer.read_text("utf-8"))
-    ours = json.loads(saved.build().to_str())
-    found = {part: theirs[part] for part in _DECIDE_IDS if theirs[part] != ours[part]}
-    return json.dumps(found) if found else ""
+        found = answer.read_text("utf-8")
+    ours, theirs = json.loads(saved.build().to_str()), json.loads(found)
+    return found if any(ours[part] != theirs[part] for part in _DECIDE_IDS) else ""

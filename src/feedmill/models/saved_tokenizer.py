@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class SavedTokenizer:
     settings: Mapping[str, str]
     """The text of the other files by which transformers would load it."""
 
+    @cached_property
     def digest(self) -> str:
         left_out = ("name", "settings", *["tool_template"] * (self.tool_template is None))
         content = {key: value for key, value in vars(self).items() if key not in left_out}
@@ -55,7 +56,7 @@ class SavedTokenizer:
         """Those with the same ids for the same tokens mean the same, whatever their templates."""
         ids = built.get_vocab()
         table = pa.table([list(ids), list(ids.values())], schema=_TOKENS).sort_by("id")
-        digests = frozenset({self.digest(), "+".join(map(meaning.digest_of_values, table.columns))})
+        digests = frozenset({self.digest, "+".join(map(meaning.digest_of_values, table.columns))})
         tokens = map(self.special_tokens.get, ("pad_token", "eos_token"))
         pad_id = next((ids[token] for token in tokens if token in ids), self.model_eos)
         return Meaning(meaning.TOKENIZER, digests, max(ids.values(), default=-1) + 1, pad_id=pad_id)

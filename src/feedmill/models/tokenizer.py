@@ -1,6 +1,5 @@
 """Texts as ids, by words where that is safe, with a sample of every batch checked."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,12 +29,12 @@ class Tokenizer:
     """It pickles, and may run on many threads. A RowError holds only the library's reason."""
 
     saved: SavedTokenizer
-    auto_changes: str
-    """The parts that AutoTokenizer has otherwise, as JSON."""
+    auto_definition: str
+    """AutoTokenizer's own, where it has another."""
     _is_checked: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"saved": self.saved, "auto_changes": self.auto_changes}
+        return {"saved": self.saved, "auto_definition": self.auto_definition}
 
     @once
     def backend(self) -> Any:
@@ -72,18 +71,17 @@ class Tokenizer:
 
     @once
     def _auto(self) -> Any:
-        definition = json.loads(self.saved.definition) | json.loads(self.auto_changes)
-        return replace(self.saved, definition=json.dumps(definition)).build()
+        return replace(self.saved, definition=self.auto_definition).build()
 
     def _checked(self, texts: pa.Array, special: bool) -> WordTokenizer | None:
         """The way by words, unless it differs from whole texts in a sample of these."""
         words, was_checked = self._words, self._is_checked
-        if words is None and not self.auto_changes:
+        if words is None and not self.auto_definition:
             return None
         sample = _sample(texts, _SAMPLE_BYTES if was_checked else _FIRST_SAMPLE_BYTES)
         try:
             whole = encoding.encode(self.backend, sample, special=special)
-            if self.auto_changes:
+            if self.auto_definition:
                 self._compare_with_auto(whole, encoding.encode(self._auto, sample, special=special))
         except RowError:  # The batch itself will name the row.
             return None

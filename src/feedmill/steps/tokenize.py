@@ -102,8 +102,8 @@ class Tokenize(Step):
         )
         self.schema = _replaced(kept, self.column, self._made)
         saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
-        self.model, self.tokenizer = saved.name, saved.digest()
-        self._tokenizer = Tokenizer(saved, auto_tokenizer.changes(saved))
+        self.model, self.tokenizer = saved.name, saved.digest
+        self._tokenizer = Tokenizer(saved, auto_tokenizer.definition(saved))
         self._meaning = saved.meaning(self._tokenizer.backend)
         self._eos = self._find_eos(is_chat) if self.eos else None
         self._chats: ChatRenderer | None = None
