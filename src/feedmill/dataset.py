@@ -115,7 +115,7 @@ class Dataset:
 
     def cast(self, types: Mapping[str, TypeLike], /) -> "Dataset":
         """Takes {column: type}. A value that would overflow or lose its fraction is an error."""
-        return self._then(Cast.of(self.schema, types))
+        return self._then(Cast.of(self._plan, types))
 
     def fill_null(self, values: Mapping[str, Any], /) -> "Dataset":
         """Takes {column: value}. One value fills inside lists, and a list fills null lists."""

@@ -105,9 +105,9 @@ def how_to_drop(column: str) -> str:
     return f"drop({quoted(column)}) or --drop {shlex.quote(column)}"
 
 
-def how_to_read_as(column: str, kind: str) -> str:
-    flag = shlex.quote(f"{column}={kind}")
-    return f"types={{{quoted(column)}: {quoted(kind)}}} or --types {flag}"
+def how_to_read_as(kind: str, *columns: str) -> str:
+    flag = shlex.quote(",".join(f"{column}={kind}" for column in columns))
+    return f"types={json.dumps(dict.fromkeys(columns, kind), ensure_ascii=False)} or --types {flag}"
 
 
 def how_to_set(step: str, column: str, value: str) -> str:

@@ -54,7 +54,7 @@ def test_each_side_of_a_pair_shows_its_own_labels(feedmill, model, tmp_path):
     pairs = fm.read(pa.table({"q": ["Q"], "yes": ["y"], "no": ["n"]}))
     for name in ("yes", "no"):
         pairs = pairs.tokenize(name, model, prompt="q", into=name, labels=f"{name}_labels")
-    pairs.tokenize("q", model).write(tmp_path / "pairs")
+    pairs.tokenize("q", model).rename({"yes": "y", "no_labels": "n"}).write(tmp_path / "pairs")
     lines = feedmill("head", tmp_path / "pairs", "--decode")[1].splitlines()
     assert (lines[0], lines[1::3]) == ("--- row 1, input_ids: 1 token", ["Q", "Q⟦y⟧", "Q⟦n⟧"])
 
@@ -88,6 +88,8 @@ def test_convert_tokenizes_with_every_option(feedmill, model, tmp_path):
     turn = "user:a;assistant:b;"
     assert converted("--prompt", "p", "--train-on", "last") == f"{turn * 2}{turn[:-2]}⟦b;⟧"
     assert converted("--no-labels") == turn * 2
+    converted("--into", "input_ids", "--labels", "own")
+    assert "own" in fm.read(tmp_path / "out").schema.names
     assert converted("--tools", "f").startswith('[{"type": "function"')
     assert converted("--rename", "f=tools", "--no-tools", "--eos").endswith("⟦b;~⟧")
 

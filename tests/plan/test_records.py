@@ -161,7 +161,7 @@ def test_a_map_that_gives_other_types_under_the_same_version_is_another_write(tm
 def test_the_record_of_a_chat_holds_each_of_its_arguments(tmp_path):
     from tests.chats import said, save_model
 
-    chat = [said("user", "a"), said("assistant", "b")] * 2
+    chat = [said("user", "a"), said("assistant", "b")] * 2 + [said("user", "c")]
     chats = fm.read(pa.table({"m": [chat], "f": ['{"name": "f"}']}))
     options = [{}, {"tools": "f"}, {"train_on": "last"}, {"labels": None}]
     options.append({"generation_prompt": True})

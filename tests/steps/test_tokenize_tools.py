@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import feedmill as fm
-from tests.chats import TEMPLATE, calling, said, save_lines, save_model, shown
+from tests.chats import TEMPLATE, calling, real_template, said, save_lines, save_model, shown
 
 ARGUMENTS = [{"tip": 2.5, "bill": 7}, {"bill": 100, "tip": 15}, {"note": None, "all": {}}]
 TOOL = {"name": "f", "parameters": {"b": 1, "a": []}}
@@ -32,7 +32,6 @@ def model(tmp_path):
 
 @pytest.fixture
 def chats(tmp_path):
-    # Parquet cannot store a struct with no fields, which shuffling does not mind.
     return save_lines(tmp_path / "chats.jsonl", ROWS)
 
 
@@ -42,7 +41,7 @@ def test_other_rows_do_not_rewrite_a_call_and_the_column_keeps_its_type(chats, m
     tokens = dataset.tokenize("messages", model)
     assert shown(tokens) == EXPECTED
     assert tokens.schema.names == ["id", "input_ids", "labels", "tools"]
-    assert list(map(json.loads, tokens.to_arrow()["tools"].to_pylist())) == [[], [TOOL], [TOOL]]
+    assert tokens.to_arrow()["tools"].equals(dataset.to_arrow()["tools"])
     assert shown(fm.Dataset(pickle.loads(pickle.dumps(tokens._plan)))) == EXPECTED
 
 
@@ -85,7 +84,7 @@ def test_a_map_sees_no_hidden_column_and_its_changes_are_tokenized_with_a_warnin
     def copy(batch):
         return batch.append_column("copy", batch["messages"])
 
-    with pytest.warns(fm.FeedmillWarning, match='a step has made column "copy" from'):
+    with pytest.warns(fm.FeedmillWarning, match='a step has made column "copy" as structs'):
         fm.read(chats).map(copy).tokenize("copy", model)
     as_json = fm.read(chats, types={"messages": "json"}).map(copy)
     assert shown(as_json.tokenize("copy", model)) == EXPECTED
@@ -128,7 +127,8 @@ def test_a_write_as_json_keeps_the_calls(chats, model, tmp_path, format):
 
 def test_a_write_of_calls_as_structs_warns_and_one_of_their_tokens_does_not(chats, model, tmp_path):
     with pytest.warns(
-        fm.FeedmillWarning, match='"messages", "tools" .* types={"messages": "json"}'
+        fm.FeedmillWarning,
+        match='"messages", "tools" .* types={"messages": "json", "tools": "json"}',
     ):
         fm.read(chats).write(tmp_path / "structs", format="arrow")
     fm.read(chats).tokenize("messages", model).pack({"input_ids": 999}).write(tmp_path / "packs")
@@ -165,7 +165,7 @@ def test_tools_that_are_broken_or_something_else_are_told_of(model):
     with pytest.raises(fm.FeedmillError, match='row 2: column "tools" .* not JSON.*\n.*tools=None'):
         tokens("[]", '[{"name": ')
     with pytest.warns(fm.FeedmillWarning, match='1 rows of column "tools" hold no definitions'):
-        assert tokens("hammer") == ["assistant:⟦a;⟧"]
+        assert tokens("[hammer, saw]") == ["assistant:⟦a;⟧"]
 
 
 def test_a_template_that_ignores_tools_and_calls_gets_one_warning(chats, tmp_path):
@@ -247,10 +247,77 @@ def test_json_that_is_no_chat_names_its_row(model, bad, problem):
 
 
 def test_text_that_is_plainly_a_chat_gets_a_warning_whose_advice_works(tmp_path, model):
-    texts = [json.dumps([said("assistant", "a")]), '[{"from": "ann"}]', "role"]
+    texts = [json.dumps([said("assistant", "a")]), '[{"from": "ann"}]', str([said("user", "a")])]
     path = save_lines(tmp_path / "c.jsonl", [{"m": text} for text in texts])
-    with pytest.warns(fm.FeedmillWarning, match='1 of the texts .* types={"m": "json"}'):
+    with pytest.warns(fm.FeedmillWarning, match='2 of the texts .* types={"m": "json"}'):
         assert shown(fm.read(path).tokenize("m", model)) == texts
     assert len(fm.read(path, types={"m": "json"}).tokenize("m", model).head(1)) == 1
     table = pa.table({"m": texts[:1]})
     assert shown(fm.read(table, types={"m": "json"}).tokenize("m", model)) == ["assistant:⟦a;⟧"]
+
+
+@pytest.mark.parametrize("properties", [{}, {f"p{n}": 1 for n in range(300)}])
+def test_tools_that_structs_cannot_carry_stay_in_the_table_as_json(tmp_path, model, properties):
+    tools = [{"name": "f", "parameters": {"properties": properties}}]
+    path = save_lines(tmp_path / "c.jsonl", [{"m": [said("assistant", "a")], "tools": tools}])
+    fm.read(path).tokenize("m", model).write(tmp_path / "out")
+    assert json.loads(fm.read(tmp_path / "out").to_arrow()["tools"][0].as_py()) == tools
+
+
+def test_structs_that_lose_nothing_or_are_no_tools_are_written_in_silence(tmp_path):
+    row = {"m": [said("user", "q", tool_calls=None), calling('{"a": 1}')]}
+    row["run"] = {"name": "first", "parameters": {"rate": 0.1}}
+    assert fm.read(save_lines(tmp_path / "c.jsonl", [row])).write(tmp_path / "out").rows == 1
+
+
+def test_a_cast_of_structs_and_a_map_back_to_them_warn_and_the_way_out_works(chats, model):
+    def changed(spell):
+        def fn(batch):
+            found = [spell(json.loads(each)) for each in batch["messages"].to_pylist()]
+            return batch.set_column(1, "messages", pa.array(found))
+
+        return fm.read(chats, types={"messages": "json"}).map(fn)
+
+    with pytest.warns(fm.FeedmillWarning, match='cast spells the structs of "messages"'):
+        fm.read(chats).cast({"messages": "json"})
+    with pytest.warns(fm.FeedmillWarning, match='has made column "messages" as structs'):
+        changed(list).tokenize("messages", model)
+    as_json = changed(json.dumps).cast({"messages": "json"})
+    assert shown(as_json.tokenize("messages", model)) == EXPECTED
+
+
+def test_nulls_from_an_export_of_structs_are_warned_of(tmp_path, model):
+    table = pa.table({"m": [[said("user", "q"), calling({key: 1})] for key in "ab"]}).to_pylist()
+    assert "tool_calls" in table[0]["m"][0]
+    exported = fm.read(save_lines(tmp_path / "c.jsonl", table))
+    with pytest.warns(fm.FeedmillWarning, match="2 of the chats .* exported from structs"):
+        assert '{"a": 1, "b": null}' in shown(exported.tokenize("m", model))[0]
+    with pytest.warns(fm.FeedmillWarning, match="stored as structs"):
+        exported.write(tmp_path / "out")
+    assert '{"a": 1}' in shown(fm.read(tmp_path / "out").tokenize("m", model))[0]
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("qwen3", said("user", [{"type": "text", "text": "Xyz"}])),
+        ("llama3_1", said("user", [{"type": "text", "text": "Xyz"}])),
+        ("qwen3", {"from": "human", "text": "Xyz"}),
+        ("qwen2_5", said("developer", "Xyz")),
+        ("qwen3", said("tool", {"result": "Xyz"})),
+    ],
+)
+def test_text_that_a_template_loses_is_warned_of(tmp_path, template, message):
+    model = save_model(tmp_path / "model", real_template(template))
+    chats = [
+        [said("user", "q"), each, said("assistant", 2)] for each in (message, said("user", ""))
+    ]
+    path = save_lines(tmp_path / "c.jsonl", [{"m": chat} for chat in chats])
+    with pytest.warns(fm.FeedmillWarning, match="^1 of the chats .* whose text .* leaves out"):
+        assert "2<|" in shown(fm.read(path).tokenize("m", model))[1].partition("⟦")[2]
+
+
+def test_half_a_character_in_json_text_names_its_row(model):
+    table = pa.table({"m": [[said("assistant", "a")]], "tools": ['{"name": "\\ud83d"}']})
+    with pytest.raises(fm.FeedmillError, match="row 1: .*surrogates"):
+        fm.read(table).tokenize("m", model).to_arrow()

@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from feedmill.dataset import Dataset
 
 _TO_CHAT = ("user", "assistant", "system", "into")
-_KEYWORDS = ("eos", "prompt", "tools", "no_tools", "train_on", "generation_prompt", "no_labels")
+_KEYWORDS = (
+    "eos",
+    "prompt",
+    "tools",
+    "no_tools",
+    "train_on",
+    "generation_prompt",
+    "no_labels",
+    "into",
+    "labels",
+)
 
 
 def _switch(flag: str, help: str) -> Any:
@@ -32,6 +42,8 @@ flags = options.together(
     _switch("--no-tools", "Give the chat template no tools."),
     click.option("--train-on", metavar="TURNS", help="Label [assistant], last or all."),
     _switch("--generation-prompt", "End each chat with the header of an answer."),
+    click.option("--into", metavar="COL", help="The column for the ids [input_ids]."),
+    click.option("--labels", metavar="COL", help="The column for their labels [labels]."),
     _switch("--no-labels", "Make no column of labels."),
 )
 
@@ -49,8 +61,9 @@ class Tokenizing:
         for name in found if self._column is None else ():
             flag = name.replace("_", "-")
             raise click.UsageError(f"--{flag} needs --tokenize, to name the column of text.")
-        if {"tools", "no_tools"} <= found.keys():
-            raise click.UsageError("--tools and --no-tools contradict each other.")
+        for name in ("tools", "labels"):
+            if {name, f"no_{name}"} <= found.keys():
+                raise click.UsageError(f"--{name} and --no-{name} contradict each other.")
         if self._roles and ("user" not in self._roles or self._roles.keys() - _TO_CHAT):
             raise click.UsageError(
                 f"--to-chat takes {listed(_TO_CHAT)}, and needs the first, as in "

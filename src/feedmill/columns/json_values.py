@@ -1,7 +1,7 @@
 """Arrow's JSON type: columns as the Python values that they spell, and such values as JSON."""
 
 import json
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,15 @@ def is_json(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.JsonType)
 
 
-def is_about_tools(keys: Container[str]) -> bool:
-    """Whether an object with these keys calls or defines a tool, and so holds free-form JSON."""
-    is_function = "name" in keys and ("parameters" in keys or "arguments" in keys)
-    return is_function or "tool_calls" in keys or "function_call" in keys
-
-
 def holds_tools_as_structs(kind: pa.DataType) -> bool:
-    return nested.holds(kind, lambda each: pa.types.is_struct(each) and is_about_tools(each.names))
+    """Whether it has a list of tools, or of calls, whose free-form parts are structs."""
+
+    def is_function(each: pa.DataType) -> bool:
+        types = {field.name: field.type for field in each} if pa.types.is_struct(each) else {}
+        free = (types[key] for key in ("parameters", "arguments") if key in types)
+        return "name" in types and any(map(pa.types.is_struct, free))
+
+    return nested.holds(kind, lambda each: nested.is_list(each) and nested.holds(each, is_function))
 
 
 def can_spell(kind: pa.DataType) -> bool:
@@ -52,7 +53,7 @@ def to_python(array: pa.Array, column: str) -> Iterator[Any]:
             raise RowError(
                 row,
                 f"column {quoted(column)} holds {shown(getattr(error, 'doc', value))}, which is "
-                f"not JSON ({error}).\nCorrect the value, or read the column as a string.",
+                f"not JSON ({error}).\nCorrect the value, or export the data as JSON Lines.",
             ) from None
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
-from feedmill.models import labelling, messages
-from feedmill.models.chat_template import ChatTemplate, Rendering
+from feedmill.models import chat_faults, labelling, messages
+from feedmill.models.chat_template import ChatTemplate
 from feedmill.models.labelling import Marked
 from feedmill.models.messages import ASSISTANT, Tools
 from feedmill.models.saved_tokenizer import SavedTokenizer
@@ -75,12 +75,18 @@ class ChatRenderer:
         before = [] if prompt is None else messages.chat_of(prompt, "user")
         if not (own := messages.chat_of(value, ASSISTANT if self.has_prompt else None)):
             raise ValueError("it is empty")
-        if before and before[-1]["role"] == "user" and own[: len(before)] == before:
+        if before and chat_faults.repeats_prompt(own, before):
             odd["repeats"] += 1
+        if chat_faults.has_filler_nulls(value, own):
+            odd["nulls"] += 1
         if self.generation_prompt and own[-1]["role"] == ASSISTANT:
             odd["answered"] += 1
         template = self._templates[bool(tools)]
         rendering = template.render(before + own, tools, self.generation_prompt)
+        if not rendering.text.isascii():
+            rendering.text.encode()  # JSON within JSON may spell half of a surrogate pair.
+        if chat_faults.lacks_content(rendering):
+            odd["content"] += 1
         if tools and template.ignores_tools:
             odd["tools"] += 1
         if self.train_on is None:
@@ -88,7 +94,7 @@ class ChatRenderer:
         spans = labelling.spans(rendering, self.train_on, len(before))
         if not spans and not self.generation_prompt:
             odd["weights" if any(each["role"] == ASSISTANT for each in own) else "roles"] += 1
-        if _lacks_a_call(rendering):
+        if chat_faults.lacks_a_call(rendering):
             odd["calls"] += 1
         return rendering.text, spans
 
@@ -107,8 +113,14 @@ class ChatRenderer:
             "prompt for another. To evaluate on them, take it off with map().",
             "tools": f"{template} ignores tools, so {tools} does not reach {chats}. Choose a "
             "model that calls tools, or pass tools=None or --no-tools.",
-            "calls": f"{template} leaves tool calls out, so {chats} teach an empty answer in "
-            "their place. Choose a model whose template writes them.",
+            "calls": f"{template} leaves tool calls out, so {chats} lack some or all of theirs. "
+            "Choose a model whose template writes them.",
+            "content": f"{chats} have a message whose text {template} leaves out, or writes as "
+            'Python would. Give each message a string as its "content", and the role "system", '
+            '"user", "assistant" or "tool". `feedmill head --decode` shows what is written.',
+            "nulls": f"{chats} seem to have been exported from structs, which gave their tool "
+            "calls other calls' arguments, as nulls. Those are tokenized too. Use the data as it "
+            "was before, or write it to Parquet first, where null arguments are left out.",
             "not tools": f"{{count}} rows of {tools} hold no definitions of tools, which are "
             "objects, so their chats get none. If it has another use, pass tools=None or "
             "--no-tools.",
@@ -132,15 +144,3 @@ class ChatRenderer:
                 "Name a folder that has a corrected chat_template.jinja."
             ) from error
         return made[0], made[-1]
-
-
-def _lacks_a_call(rendering: Rendering) -> bool:
-    """Whether a message that is nothing but tool calls is written without them."""
-    for message in rendering.chat:
-        if "tool_calls" in message and not message.get("content"):
-            text, turns = rendering.text, rendering.turns
-            own = [turn for turn in turns if turn.message is message] or turns
-            for name in messages.names_called(message):
-                if all(text.find(name, start, stop) < 0 for start, stop, _ in own):
-                    return True
-    return False

@@ -50,10 +50,10 @@ def _with_arguments(message: Message, convert: Callable[[Any], Any]) -> Message:
     return {"content": "", **message, "tool_calls": list(map(call, calls))}
 
 
-def names_called(message: Message) -> list[str]:
-    calls = (each for each in message.get("tool_calls") or () if isinstance(each, dict))
-    functions = (each.get("function", each) for each in calls)
-    return [str(each["name"]) for each in functions if isinstance(each, dict) and "name" in each]
+def functions_called(message: Message) -> list[dict[str, Any]]:
+    calls = [each for each in message.get("tool_calls") or () if type(each) is dict]
+    functions = [each.get("function", each) for each in calls]
+    return [each for each in functions if type(each) is dict and "name" in each]
 
 
 def tools_of(value: Any) -> Tools | None:
@@ -82,7 +82,12 @@ def _from_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip()
-    return json.loads(text) if text[:1] in ("{", "[", '"') or text == "null" else text
+    try:
+        return json.loads(text) if text[:1] in ("{", "[", '"') or text == "null" else text
+    except ValueError:
+        if "{" in text:
+            raise
+        return text
 
 
 def _tool(given: dict[str, Any]) -> dict[str, Any]:
@@ -100,6 +105,9 @@ def _message(given: Any) -> Message:
         message = _from_sharegpt(dict(message))
     if not message.get("role"):
         raise ValueError("it has a message with no role")
+    # Most templates fail on an answer that is a bare number, or leave it out.
+    if type(message.get("content")) in (int, float) and message["role"] != "tool":
+        message = {**message, "content": json.dumps(message["content"])}
     # As in transformers: templates differ in what they call a model's reasoning.
     for key in _REASONING if len(message) > 2 else ():
         if key in message:

@@ -57,14 +57,22 @@ class Plan:
         return self._with_json_text[column]
 
     def altered_tools(self) -> list[str]:
-        """The columns that hold a JSON file's tools, or calls of them, as structs."""
+        """The columns that hold tools, or calls of them, as structs that were made from JSON."""
 
-        def among(schema: pa.Schema) -> list[str]:
-            return [each.name for each in schema if json_values.holds_tools_as_structs(each.type)]
+        def was_json(column: pa.Field) -> bool:
+            has_tools = json_values.holds_tools_as_structs(column.type)
+            is_text = has_tools and self.source.with_json_text(column.name) is not None
+            return is_text or json_values.is_json(column.type)
 
-        found = among(self.schema)
-        is_json = found and any(map(self.source.with_json_text, among(self.source.schema)))
-        return found if is_json else []
+        found = [each.name for each in self.schema if json_values.holds_tools_as_structs(each.type)]
+        # One that is handed on from the source is only as good as it is there.
+        found = [name for name in found if self.with_json_text(name) or not self._is_read(name)]
+        return found if found and any(map(was_json, self.source.schema)) else []
+
+    def _is_read(self, column: str) -> bool:
+        """Whether it is one of the source's, unchanged."""
+        origin = self.steps[-1].origin(column) if self.before else column
+        return origin is not None and (self.before is None or self.before._is_read(origin))
 
     def _carrying_json_text(self, column: str) -> "tuple[Plan, str] | None":
         if self.before is None:

@@ -50,12 +50,7 @@ def samples(plan: Plan, rows: int, model: str | None) -> Iterator[Sample]:
             "by tokenize.\nMake them with --tokenize COL --model NAME."
         )
     tokenizers = {name: _tokenizer(plan, name, known.get(name), model) for name in columns}
-    made = [record for record in plan.records if record["step"] == "tokenize"]
-    labels = {INPUT_IDS: LABELS} | {
-        record["into"]: record.get("labels", LABELS)
-        for record in made
-        if record.keys() & {"chat_version", "prompt", "labels"}
-    }
+    labels = _labels_of_columns(plan)
     # `pack` notes the lengths of one column alone.
     packs = [record["seq_lens"] for record in plan.records if record["step"] == "pack"]
     measured = packs[-1] if packs and packs[-1] in columns else INPUT_IDS
@@ -63,11 +58,23 @@ def samples(plan: Plan, rows: int, model: str | None) -> Iterator[Sample]:
         row = _lists(table.slice(number, 1))
         for name in columns:
             beside = (*MASKS, ATTENTION_MASK) if name == INPUT_IDS else ()
-            own = {key: row[key] for key in beside if key in row}
-            own |= {LABELS: row[labels[name]]} if labels.get(name) in row else {}
+            own = {mask: row[mask] for mask in beside if mask in row}
+            own |= {LABELS: row[key]} if (key := labels.get(name)) and key in row else {}
             lengths = row.get(SEQ_LENS) if name == measured else None
             if name in row:
                 yield from _samples(number + 1, name, row[name], own, lengths, tokenizers[name])
+
+
+def _labels_of_columns(plan: Plan) -> dict[str, str | None]:
+    """For each column of ids, the name that its labels have, if there are any."""
+    found: dict[str, str | None] = {}
+    for record in plan.records:
+        if record["step"] == "tokenize" and record.keys() & {"chat_version", "prompt", "labels"}:
+            found[record["into"]] = record.get("labels", LABELS)
+        elif record["step"] == "rename":
+            new = record["columns"]
+            found = {new.get(ids, ids): new.get(own, own) for ids, own in found.items()}
+    return {INPUT_IDS: LABELS} | found
 
 
 def _lists(row: pa.Table) -> dict[str, np.ndarray[Any, Any]]:

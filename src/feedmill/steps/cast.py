@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-import pyarrow as pa
-
-from feedmill.columns import as_json, casting, meaning
+from feedmill.columns import as_json, casting, json_values, meaning
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
+from feedmill.errors import how_to_read_as, listed, warn
+from feedmill.plan.plan import Plan
 from feedmill.plan.step import ColumnStep
 
 
@@ -22,9 +22,17 @@ class Cast(ColumnStep):
     """Each one's new type."""
 
     @classmethod
-    def of(cls, schema: pa.Schema, given: Mapping[str, TypeLike]) -> Self:
-        spelled = per_column("cast", given, schema.names).items()
-        return cls(schema, {name: as_json.from_type(parse_type(kind)) for name, kind in spelled})
+    def of(cls, plan: Plan, given: Mapping[str, TypeLike]) -> Self:
+        spelled = per_column("cast", given, plan.schema.names).items()
+        types = {name: parse_type(kind) for name, kind in spelled}
+        to_json = [name for name, kind in types.items() if json_values.is_json(kind)]
+        if altered := [name for name in to_json if name in plan.altered_tools()]:
+            warn(
+                f"cast spells the structs of {listed(altered)} as JSON, and they no longer hold "
+                "tools and their calls as the file wrote them. To keep those, read them with "
+                f"{how_to_read_as('json', *altered)} instead."
+            )
+        return cls(plan.schema, {name: as_json.from_type(kind) for name, kind in types.items()})
 
     def __post_init__(self) -> None:
         types = {name: as_json.to_type(kind) for name, kind in self.columns.items()}

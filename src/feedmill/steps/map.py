@@ -184,7 +184,8 @@ def _respelled(texts: pa.Array, given: pa.Array, made: pa.Array, column: str) ->
         warning_counts.add(
             f"a map changed {{count}} rows of column {quoted(column)} as structs, which do not "
             "keep tools and their calls as the file wrote them. Read the column with "
-            f"{how_to_read_as(column, 'json')}, and have the map change that JSON.",
+            f"{how_to_read_as('json', column)}, have the map return JSON as strings, and cast "
+            'those to "json".',
             len(changed),
         )
     for row in changed:

@@ -30,10 +30,12 @@ TOOLS = "tools"
 _IDS = pa.list_(pa.int32())
 # It changes whenever the same chats would give other ids or labels, so that no write is reused.
 _CHAT_VERSION = 2
+# With single quotes too, as pandas writes a list of dicts into a CSV file.
 _JSON_CHAT = (
     r'(?s)^\s*(\{\s*"(messages|conversations)"\s*:\s*)?\[\s*\{.*'
     r'"(role|from)"\s*:\s*"(system|user|assistant|human|gpt)"'
-)
+).replace('"', "[\"']")
+_MOST_FIELDS = 256
 
 
 def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **rest: Any) -> Plan:
@@ -53,9 +55,9 @@ def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **
             plan, texts[name] = found
         elif name in plan.altered_tools():
             warn(
-                f"a step has made column {quoted(name)} from a JSON file's structs, which do not "
-                "keep tools and their calls as the file wrote them. Tokenize before that step, or "
-                'read the file\'s column with the type "json" in types=.'
+                f"a step has made column {quoted(name)} as structs, which do not keep tools and "
+                "their calls as the file wrote them. Read the file's column with the type "
+                '"json" in types=, have a map return JSON as strings, and cast those to "json".'
             )
     return plan.then(Tokenize(plan.schema, column, prompt=prompt, tools=tools, texts=texts, **rest))
 
@@ -90,11 +92,10 @@ class Tokenize(Step):
             is_chat or self.prompt is not None or self.labels != LABELS
         )
         self._made: list[Any] = [self.into, self.labels] if has_labels else [self.into]
-        # As structs these would be altered, and a field for each tool's parameter is very slow.
         self._as_json = {
             name: text
             for name, text in self.texts.items()
-            if json_values.holds_tools_as_structs(self.input_schema.field(name).type)
+            if _is_unwieldy(self.input_schema.field(name).type)
         }
         kept = pa.schema(
             each.with_type(json_values.JSON) if each.name in self._as_json else each
@@ -207,9 +208,10 @@ class Tokenize(Step):
     def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         texts = casting.cast(nested.unwrapped(batch.column(name)), pa.large_string(), name)
         warning_counts.add(
-            f"{{count}} of the texts in column {quoted(name)} are chats in JSON, and are tokenized "
-            f"as that raw text. To put them through the chat template, read the column with "
-            f'{how_to_read_as(name, "json")}, or a file of JSON Lines with format="jsonl".',
+            f"{{count}} of the texts in column {quoted(name)} spell chats, and are tokenized as "
+            "that raw text. For the chat template to get them, they must be JSON, with double "
+            f'quotes: read the column with {how_to_read_as("json", name)}, cast it to "json", or '
+            'read a file of JSON Lines with format="jsonl".',
             pc.match_substring_regex(texts, _JSON_CHAT).true_count,
         )
         return texts
@@ -257,13 +259,26 @@ def _holds_chats(column: pa.Field) -> bool:
     )
 
 
+def _is_unwieldy(kind: pa.DataType) -> bool:
+    """A field for each parameter of many tools takes a hundred times as long as their tokens, and
+    Parquet cannot store an object with none."""
+
+    def fields(each: pa.DataType) -> int:
+        return 1 + sum(fields(each.field(index).type) for index in range(each.num_fields))
+
+    return json_values.holds_tools_as_structs(kind) and (
+        fields(kind) > _MOST_FIELDS or nested.holds(kind, pa.struct([]).equals)
+    )
+
+
 def _replaced(schema: pa.Schema, column: str, made: list[Any]) -> pa.Schema:
     others = [name for name in schema.names if name != column]
     for index, name in enumerate(made):
         if not isinstance(name, str) or not name or name in others + made[:index]:
+            option = "labels" if index else "into"
             raise UsageError(
                 f"tokenize cannot make a column {shown(name)}.\nChoose another name with "
-                f"{'labels' if index else 'into'}=, or rename or drop the column that has it."
+                f"{option}= or --{option}, or rename or drop the column that has it."
             )
     fields, place = list(schema), schema.get_field_index(column)
     fields[place : place + 1] = [pa.field(name, _IDS) for name in made]

@@ -124,12 +124,14 @@ def make_writer(plan: Plan, options: WriteOptions) -> Writer:
 
 
 def warn_of_altered_tools(plan: Plan) -> None:
-    if columns := plan.altered_tools():
+    columns = plan.altered_tools()
+    # Beside the tokens that were made from them, tools alone are only a record.
+    if set(columns) - {record.get("tools") for record in plan.records}:
         warn(
             f"the tools or tool calls in {listed(columns)} are stored as structs, which give all "
             "rows the same keys, in one order and with one type each. Tokens made from those would "
-            "differ from the file's. To keep them as they were written, read each with "
-            f"{how_to_read_as(columns[0], 'json')}."
+            "differ from the file's. To keep them as they were written, read them with "
+            f"{how_to_read_as('json', *columns)}."
         )
 
 

@@ -81,9 +81,9 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
     # These wait until the structs are read: `tokenize` takes the file's text, and loses nothing.
     deferred = {
         name: f"{doubts.pop(name)[0]} To keep the column as it was written, read it with "
-        f"{how_to_read_as(name, 'json')}."
+        f"{how_to_read_as('json', name)}."
         for name in list(doubts)
-        if doubts[name] and row.fields[name].is_about_tools
+        if doubts[name] and row.fields[name].holds_chats_or_tools
     }
     notices.warn_of_text_columns([doubt for each in doubts.values() for doubt in each])
     scans = []

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import json_values
 from feedmill.errors import FeedmillError, how_to_read_as, quoted
 from feedmill.formats.plaintext import kinds
 from feedmill.formats.plaintext.content import TextContent
@@ -19,6 +18,10 @@ Path = tuple[str | None, ...]
 """Keys from the row down, with None for a list's items."""
 
 _FORMS = ("a single value", "a list", "an object")
+_CHAT_KEYS = (
+    *({"role", "content"}, {"from", "value"}),
+    *({"name", "parameters"}, {"name", "arguments"}),
+)
 
 
 @dataclass
@@ -64,8 +67,9 @@ class Shape:
                 waiting.append(((*path, None), shape.item))
 
     @property
-    def is_about_tools(self) -> bool:
-        return any(json_values.is_about_tools(inner.fields) for _, inner in self.walk(()))
+    def holds_chats_or_tools(self) -> bool:
+        """Which `tokenize` takes from the file's text."""
+        return any(keys <= each.fields.keys() for _, each in self.walk(()) for keys in _CHAT_KEYS)
 
     @property
     def needs_quotes(self) -> bool:
@@ -90,12 +94,12 @@ def needs_json(column: str, shape: Shape) -> bool:
         return True
     if len(every) <= MOST_NESTED_KEYS + 1:
         return False
-    if shape.is_about_tools:
+    if shape.holds_chats_or_tools:
         return True
     content, _ = next(iter(shape.first.values()))
     raise FeedmillError(
         f"{content.name}: column {quoted(column)} has more different keys than the limit of "
-        f"{MOST_NESTED_KEYS:,}.\nRead the column as JSON with {how_to_read_as(column, 'json')}."
+        f"{MOST_NESTED_KEYS:,}.\nRead the column as JSON with {how_to_read_as('json', column)}."
     )
 
 

@@ -20,7 +20,7 @@ def refusal(column: pa.Field) -> FeedmillError:
         kind = "json" if nested.is_list(column.type) else "string"
         way_out = (
             "It holds an object that is always empty. From JSON, keep its text with "
-            + how_to_read_as(column.name, kind)
+            + how_to_read_as(kind, column.name)
         )
     return cannot_store("Parquet", (column.name,), column.type, way_out)
 
