@@ -175,8 +175,15 @@ def test_every_way_of_asking_gives_the_same_batches(rows):
     assert list(map(plain, resumed)) == expected[1:]
 
 
-@pytest.mark.parametrize("name", ["labels", "attention_mask", "assistant_masks", "gain"])
-@pytest.mark.parametrize("wrong", [None, [1], [1, None]])
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        (name, wrong)
+        for name in ("labels", "attention_mask", "assistant_masks", "gain")
+        for wrong in (None, [1], [1, None])
+        if wrong or name != "attention_mask"
+    ],
+)
 def test_a_list_that_does_not_fit_the_tokens_names_its_file_and_row(tmp_path, name, wrong):
     table = pa.table({"input_ids": [[3], [4, 5]], "gain": [[1], [1, 1]]} | {name: [[1], wrong]})
     pq.write_table(table, tmp_path / "p.parquet")

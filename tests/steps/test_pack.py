@@ -234,8 +234,15 @@ def test_a_wrong_call_fails_at_once(columns, capacity, options, message):
         fm.read(pa.table(columns)).pack(capacity, **options)
 
 
-@pytest.mark.parametrize("name", ["attention_mask", "token_type_ids", "completion_mask"])
-@pytest.mark.parametrize("wrong", [None, [1], [1, 1, 1]])
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        (name, wrong)
+        for name in ("attention_mask", "token_type_ids", "completion_mask")
+        for wrong in (None, [1], [1, 1, 1])
+        if wrong or name != "attention_mask"
+    ],
+)
 def test_a_mask_that_would_shift_against_the_tokens_is_refused(name, wrong):
     dataset = fm.read(pa.table({"input_ids": [[7], [8, 9]], name: [[1], wrong]}))
     with pytest.raises(fm.FeedmillError, match=f'row 2: "{name}" has .* not line up'):

@@ -14,7 +14,8 @@ from feedmill.loader.order import Order, Steps
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.tokens import TokenOptions
 from feedmill.loader.transform import Transform
-from feedmill.packing.collate import INPUT_IDS, USED
+from feedmill.packing.collate import INPUT_IDS, POSITION_IDS, SEQ_LENGTHS, USED
+from feedmill.packing.per_token import boundary_columns
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.runtime import randomness
@@ -87,7 +88,8 @@ def open_plan(
     source: Any, columns: list[str] | None, targets: Targets, tokens: TokenOptions | None
 ) -> tuple[Plan, Targets]:
     """Reads just the columns that a batch needs. It spells out the targets' patterns."""
-    implied = [*targets.columns, *((*USED, *tokens.per_token) if tokens else ())]
+    of_tokens = (*USED, SEQ_LENGTHS, POSITION_IDS, *tokens.per_token) if tokens else ()
+    implied = [*targets.columns, *of_tokens]
     dataset = source if isinstance(source, Dataset) else _read(source, columns, implied)
     for step in dataset._plan.steps:
         if step.needs_scratch:
@@ -99,7 +101,7 @@ def open_plan(
             warn(_COUNTING.format(f"the {step.name}"))
     if tokens:
         is_packs = any(step["step"] == "pack" for step in dataset._plan.records)
-        tokens.check_packs(is_packs, dataset.schema.names)
+        tokens.check_packs(is_packs, dataset.schema)
     targets = targets.among(schema := dataset.schema)
     if columns is not None or (tokens and INPUT_IDS in schema.names):
         dataset = dataset.select(_needed(schema, columns or [], targets, tokens))
@@ -109,7 +111,7 @@ def open_plan(
 def _needed(
     schema: pa.Schema, columns: list[str], targets: Targets, tokens: TokenOptions | None
 ) -> list[str]:
-    implied = {*targets.columns, *(USED if tokens else ())}
+    implied = {*targets.columns, *((*USED, *boundary_columns(schema)) if tokens else ())}
     own = [name for name in schema.names if name in implied]
     inner = [name for name in targets.columns if name not in own and fields.find(name, schema)]
     wanted = [columns, own, inner, tokens.per_token if tokens else ()]

@@ -12,7 +12,17 @@ from feedmill.columns import names, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, listed, nearest, quoted
 from feedmill.packing import collate, per_token
-from feedmill.packing.collate import ATTENTION_MASK, IGNORED, INPUT_IDS, LABELS, MASKS, SEQ_LENS
+from feedmill.packing.collate import (
+    ATTENTION_MASK,
+    IGNORED,
+    INPUT_IDS,
+    LABELS,
+    MASKS,
+    POSITION_IDS,
+    SEQ_LENGTHS,
+    SEQ_LENS,
+)
+from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of, whole_number
 from feedmill.tensors import numbers
 from feedmill.tensors.layout import BatchLayout, flattened
@@ -53,13 +63,14 @@ class TokenOptions:
     def __str__(self) -> str:
         return f"padded={quoted(self.padded)}" if self.padded else "packed=True"
 
-    def check_packs(self, is_packs: bool, columns: Sequence[str]) -> None:
-        if self.padded and (is_packs or SEQ_LENS in columns):
+    def check_packs(self, is_packs: bool, schema: pa.Schema) -> None:
+        has_lengths = SEQ_LENS in schema.names or SEQ_LENGTHS in per_token.boundary_columns(schema)
+        if self.padded and (is_packs or has_lengths):
             raise UsageError(
                 f"these rows are packs, and with {self} their samples would attend to each other."
                 "\nUse packed=True, or load the rows as they were before pack()."
             )
-        if is_packs and SEQ_LENS not in columns:
+        if is_packs and not has_lengths:
             raise UsageError(
                 f"these rows are packs, and without {quoted(SEQ_LENS)} their samples would attend "
                 "to each other.\nKeep that column, under that name."
@@ -87,6 +98,13 @@ class TokenBatches:
         self._extras = names.match(options.per_token, flat.names)
         collate.check_per_token(self._extras, () if options.padded else collate.MADE)
         used = [name for name in collate.USED if name in schema.names]
+        if (
+            ATTENTION_MASK in used
+            and nested.leaf_type(schema.field(ATTENTION_MASK).type) == pa.null()
+        ):
+            used.remove(ATTENTION_MASK)
+        self._bounds = per_token.boundary_columns(schema)
+        used += [SEQ_LENGTHS] * (SEQ_LENGTHS in self._bounds)
         # A classifier's labels are not the tokens', and no mask applies to them.
         self._is_classified = bool(
             options.padded and LABELS in used and LABELS not in per_token.label_columns(schema)
@@ -98,8 +116,8 @@ class TokenBatches:
             self._check_type(schema.field(name))
         for name in self._extras:
             self._check_type(flat.field(name))
-        asked = [*self._extras, *names.matching(named, MASKS)]
-        self._spent = [name for name in (ATTENTION_MASK, *MASKS) if name not in asked]
+        asked = [*self._extras, *names.matching(named, [*MASKS, *self._bounds])]
+        self._spent = [n for n in (ATTENTION_MASK, *MASKS, *self._bounds) if n not in asked]
 
         has_labels = bool(self._masks) or LABELS in self._used
         self._fills = {INPUT_IDS: self._pad_id(meanings)} | (
@@ -132,20 +150,31 @@ class TokenBatches:
         """Raises RowError, while a row can still be named."""
         if self._has_structs:
             batch = flattened(batch)
+        for name in {ATTENTION_MASK, SEQ_LENGTHS}.intersection(self._used):
+            batch = per_token.filled(batch, name)
         self._check_rows(batch)
+        if {ATTENTION_MASK, LABELS} <= {*self._used}:
+            message = f"The Loader {collate.LOST_LABELS}{collate.LOAD_APART}"
+            warning_counts.add(message, per_token.lost_labels(batch))
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if SEQ_LENGTHS in self._used:
+            columns[SEQ_LENS] = columns[SEQ_LENGTHS]
         if self._masks:
             columns[LABELS] = per_token.masked_labels(batch, self._masks)
         elif self._is_classified and pa.types.is_integer(columns[LABELS].type):
             # torch's losses take classes in no other type.
             columns[LABELS] = columns[LABELS].cast(pa.int64(), safe=False)
         own = [name for name in (*self._fills, SEQ_LENS) if name in columns]
-        columns |= {name: _varying(columns[name]) for name in own}
+        own += [POSITION_IDS] * (POSITION_IDS in self._spent)
+        columns |= {name: per_token.varying(columns[name]) for name in own}
         batch = pa.record_batch(columns)
-        if ATTENTION_MASK in columns:
-            # In a packed batch, the values of any other list may be read in line with the tokens.
-            lists = own if self.options.padded else filter(partial(_varies, batch), columns)
-            batch = per_token.without_padding(batch, set(lists).difference(self._spent))
+        if ATTENTION_MASK in self._used:
+            # In a packed batch, the values of these too may be read in line with the tokens.
+            known = () if self.options.padded else columns.keys() & collate.PER_TOKEN
+            own += [name for name in known if name not in self._spent and _varies(batch, name)]
+            batch, _ = per_token.without_padding(batch, set(own))
+        if POSITION_IDS in self._spent:
+            warning_counts.add(f"The Loader {collate.RESTARTS}", per_token.restarts(batch))
         return batch.select([name for name in columns if name not in self._spent])
 
     def collate(self, batch: Any) -> Any:
@@ -193,7 +222,7 @@ class TokenBatches:
 
     def _check_type(self, field: pa.Field) -> None:
         kind = nested.unwrapped_type(field.type)
-        if field.name in (INPUT_IDS, LABELS, SEQ_LENS):
+        if field.name in (INPUT_IDS, LABELS, SEQ_LENS, SEQ_LENGTHS):
             fits, what = per_token.is_integers(kind), f"{self.options} takes lists of integers"
         elif field.name in collate.USED:
             fits, what = per_token.is_numbers(kind), "a mask is a list of numbers, one a token"
@@ -203,25 +232,29 @@ class TokenBatches:
         if not fits:
             raise UsageError(
                 f"column {quoted(field.name)} is {kind}, and {what}.\nCast it, or drop it."
+                + _how_to_join(field.name, kind)
             )
 
     def _check_rows(self, batch: pa.RecordBatch) -> None:
         tokens = np.diff(per_token.parts(batch, INPUT_IDS)[0])
         for name in (*self._used, *self._extras):
             lists = nested.unwrapped(batch.column(name))
+            if lists.null_count and name in MASKS:
+                row = int(np.argmax(lists.is_null()))
+                raise RowError(row, f"column {collate.null_mask(name)}")
             numbers.refuse_nulls(lists, name)
             offsets, items = nested.list_parts(lists)
-            if items.null_count and name in collate.USED:
+            if items.null_count and name in (*collate.USED, SEQ_LENGTHS):
                 nested.convert_items(lists, partial(numbers.refuse_nulls, column=name))
             found, negative = np.diff(offsets), np.zeros(len(batch), bool)
-            if name == SEQ_LENS:
+            if name in (SEQ_LENS, SEQ_LENGTHS):
                 lengths = items.to_numpy().astype(np.int64)
                 negative = collate.counts_within(lengths < 0, found) > 0
                 found = np.diff(nested.offsets_of(lengths)[offsets])
             if (wrong := (found != tokens) | negative).any():
                 row = int(wrong.argmax())
                 problem = collate.mismatch(name, int(found[row]), int(tokens[row]))
-                raise RowError(row, f"column {problem}")
+                raise RowError(row, f"column {problem}{_how_to_join(name, lists.type)}")
 
 
 def _is_dense(kind: pa.DataType) -> bool:
@@ -237,9 +270,7 @@ def _varies(batch: pa.RecordBatch, name: str) -> bool:
     return nested.is_list(kind) and not pa.types.is_fixed_size_list(kind)
 
 
-def _varying(lists: pa.Array) -> pa.Array:
-    """Rows that were padded to one length are often stored as lists of a fixed size."""
-    lists = nested.unwrapped(lists)
-    if not pa.types.is_fixed_size_list(lists.type):
-        return lists
-    return nested.lists_of(pa.large_list(lists.type.value_type), lists, *nested.list_parts(lists))
+def _how_to_join(name: str, kind: pa.DataType) -> str:
+    is_unjoined = nested.is_list(kind) and pa.types.is_fixed_size_list(kind.value_type)
+    dtype = numbers.dtype_of(kind.value_type.value_type) if is_unjoined else None
+    return collate.how_to_join(name, dtype)

@@ -1,5 +1,6 @@
 """Samples, or packs of them, as one row of tokens in which no sample can see another."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
@@ -7,9 +8,23 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill.columns import names
-from feedmill.errors import FeedmillError, UsageError, import_extra, listed, quoted, shown, warn
+from feedmill.errors import (
+    FeedmillError,
+    UsageError,
+    how_to_set,
+    import_extra,
+    listed,
+    quoted,
+    shown,
+    warn,
+)
 
 INPUT_IDS, LABELS, SEQ_LENS = "input_ids", "labels", "seq_lens"
+
+SEQ_LENGTHS = "seq_lengths"
+"""TRL's name for `seq_lens`."""
+
+POSITION_IDS = "position_ids"
 
 ATTENTION_MASK = "attention_mask"
 """A token whose value is 0 is padding."""
@@ -20,7 +35,10 @@ MASKS = ("completion_mask", "assistant_masks", "loss_mask")
 USED = (INPUT_IDS, LABELS, SEQ_LENS, ATTENTION_MASK, *MASKS)
 """The columns from which a model's arguments are made."""
 
-MADE = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k", "use_cache")
+PER_TOKEN = (LABELS, ATTENTION_MASK, "token_type_ids", "special_tokens_mask", *MASKS)
+"""What transformers and TRL hold for each token. Other lists may have any length."""
+
+MADE = (POSITION_IDS, "cu_seq_lens_q", "cu_seq_lens_k", "use_cache")
 """The arguments that keep samples apart, which no column may replace."""
 
 IGNORED = -100
@@ -32,6 +50,18 @@ BESIDE = "feedmill_columns"
 By default transformers' Trainer drops every key that the model does not take before it collates.
 The samples of a pack would then attend to each other, and masked tokens get labels, with no error.
 """
+
+LOST_LABELS = (
+    "left out {count} of the labels as padding, though they are neither -100 nor the padded id.\n"
+    'If they are padding, make them -100. If "labels" is a second sequence, '
+)
+"""It ends with a way out."""
+
+LOAD_APART = "load the rows with the Loader's pad=, and neither packed nor padded."
+RESTARTS = (
+    'ignored {count} of the restarts in "position_ids", so samples there attend to each other.\n'
+    'Give their lengths as "seq_lens", in a packed batch. If that is meant, drop "position_ids".'
+)
 
 _MOST_TOKENS = 2**31 - 1
 
@@ -47,8 +77,8 @@ def collate_packed(
     """Keyword arguments for a transformers model, from dicts with `input_ids`.
 
     A dict may also have `labels`, masks and an `attention_mask`, with a value for each token, and
-    `seq_lens` if it is a pack of several samples. The keys in `per_token` come in line with the
-    tokens. Other keys are left out.
+    `seq_lens` or `seq_lengths` if it is a pack of several samples. The keys that `per_token` names
+    or matches come in line with the tokens. Other keys are left out.
     """
     torch = import_extra("torch", "torch")
     if isinstance(samples, Mapping):
@@ -58,14 +88,26 @@ def collate_packed(
     whole = list(map(_whole, samples))
     if not whole:
         raise UsageError("collate_packed was given no samples.")
-    parts = [_sample(number, sample, wanted) for number, sample in enumerate(whole)]
+    if wanted:
+        keys = dict.fromkeys(name for each in whole for name in each if isinstance(name, str))
+        check_per_token(wanted := names.match(wanted, list(keys)), MADE)
+    doubts = Counter[str]()
+    parts = [_sample(number, sample, wanted, doubts) for number, sample in enumerate(whole)]
     _warn_of_left_out(whole, wanted)
+    for message, count in doubts.items():
+        if count and message not in _warned_of:
+            _warned_of.add(message)
+            warn(f"In one batch, collate_packed {message.format(count=f'{count:,}')}")
     tokens = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
     lengths = tokens.pop(SEQ_LENS)
-    return {
+    batch = {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         for name, value in model_arguments(tokens, lengths).items()
     }
+    for name in wanted:
+        if {_is_bfloat16(each[name]) for each in whole if len(each[name])} == {True}:
+            batch[name] = batch[name].bfloat16()
+    return batch
 
 
 def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str, Any]:
@@ -86,7 +128,7 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
     longest = int(lengths.max(initial=0))
     return {
         INPUT_IDS: ids.astype(np.int64)[None],
-        "position_ids": (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths))[None],
+        POSITION_IDS: (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths))[None],
         LABELS: labels[None],
         "cu_seq_lens_q": bounds.astype(np.int32),
         "cu_seq_lens_k": bounds.astype(np.int32),
@@ -109,15 +151,43 @@ def counts_within(chosen: npt.NDArray[np.bool_], lengths: Integers) -> npt.NDArr
     return counts
 
 
+def count_lost_labels(ids: Array, labels: Array, real: npt.NDArray[np.bool_]) -> int:
+    return int(np.count_nonzero(~real & (labels != IGNORED) & (labels != ids)))
+
+
+def count_restarts(positions: Array, lengths: Integers) -> int:
+    """Those within samples of these lengths."""
+    restarts = np.zeros(len(positions) + 1, np.bool_)
+    restarts[1:-1] = positions[1:] <= positions[:-1]
+    restarts[np.cumsum(lengths)] = False
+    return int(np.count_nonzero(restarts))
+
+
 def mismatch(column: str, found: int, tokens: int) -> str:
     """Why one of a row's lists does not fit its tokens."""
-    has = "lengths that are negative or add up to" if column == SEQ_LENS else "a length of"
-    other = (
-        "" if column == SEQ_LENS or column not in USED else " If it is not per token, rename it."
-    )
+    are_lengths = column in (SEQ_LENS, SEQ_LENGTHS)
+    has = "lengths that are negative or add up to" if are_lengths else "a length of"
+    meant = "a pack's lengths" if are_lengths else "per token"
+    is_optional = column == SEQ_LENGTHS or (column in USED and column != SEQ_LENS)
+    other = f" If it is not {meant}, rename it." if is_optional else ""
     return (
         f"{quoted(column)} has {has} {found:,}, and {quoted(INPUT_IDS)} has {tokens:,} tokens.\n"
         f"Keep them in step wherever the tokens are changed.{other}"
+    )
+
+
+def how_to_join(column: str, dtype: np.dtype[Any] | None) -> str:
+    """For a list of fixed-size lists of `dtype`, where a list of numbers was expected."""
+    cast = how_to_set("cast", column, f"list<{dtype}>")
+    hint = f" If it had a fixed size, pack did not join it: before pack, use {cast}."
+    return "" if dtype is None else hint
+
+
+def null_mask(column: str) -> str:
+    return (
+        f"{quoted(column)} has a null, so it is not known which tokens have labels.\n"
+        f"Leave such rows out with filter(pc.field({quoted(column)}).is_valid()), or train on "
+        f"every token with drop({quoted(column)})."
     )
 
 
@@ -129,41 +199,60 @@ def _whole(sample: Mapping[str, Any]) -> dict[str, Any]:
     return {**getattr(sample.get(INPUT_IDS), BESIDE, {}), **sample}
 
 
+def _is_bfloat16(value: Any) -> bool:
+    """numpy lacks it, and float32 holds it exactly."""
+    return hasattr(value, "bfloat16") and str(value.dtype) == "torch.bfloat16"
+
+
 def _array(value: Any) -> Array:
     try:
-        return np.asarray(value)
+        return np.asarray(value.float() if _is_bfloat16(value) else value)
     except (TypeError, ValueError, RuntimeError):
         return np.asarray(None)
 
 
-def _sample(number: int, sample: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Array]:
-    """Its ids, labels and `wanted`, without padding, and its `seq_lens`."""
+def _sample(
+    number: int, sample: Mapping[str, Any], wanted: Sequence[str], doubts: Counter[str]
+) -> dict[str, Array]:
+    """Its ids, labels and `wanted`, without padding, and its `seq_lens`. It adds to `doubts`."""
     where = f"sample {number:,} of the batch"
 
     def numbers(name: str, default: Any = None) -> Array:
         array = _array(value := sample.get(name, default))
-        are_ids = name in (INPUT_IDS, LABELS, SEQ_LENS)
+        are_ids = name in (INPUT_IDS, LABELS, SEQ_LENS, SEQ_LENGTHS)
         is_list = array.ndim == 1 if name in USED else array.ndim >= 1
+        if value is None and name in MASKS:
+            raise UsageError(f"{where}: {null_mask(name)}")
         if not is_list or (len(array) and array.dtype.kind not in ("iu" if are_ids else "biuf")):
             what = "flat list of integers" if are_ids else "list with a number for each token"
             raise UsageError(f"{where}: {quoted(name)} must be a {what}, not {shown(value)}.")
         return array.astype(np.int64, copy=False) if are_ids else array
 
     ids = numbers(INPUT_IDS)
-    present = [name for name in (ATTENTION_MASK, *MASKS) if name in sample]
+    present = [ATTENTION_MASK] * (sample.get(ATTENTION_MASK) is not None)
+    present += [name for name in MASKS if name in sample]
     tokens = {INPUT_IDS: ids, LABELS: numbers(LABELS, ids)}
     tokens |= {name: numbers(name) for name in (*present, *wanted)}
-    lengths = numbers(SEQ_LENS, [len(ids)])
-    counts = {name: len(values) for name, values in tokens.items()} | {SEQ_LENS: int(lengths.sum())}
-    for column, found in counts.items():
-        if found != len(ids) or (column == SEQ_LENS and (lengths < 0).any()):
-            raise FeedmillError(f"{where}: {mismatch(column, found, len(ids))}")
+    is_trls = SEQ_LENS not in sample and _array(sample.get(SEQ_LENGTHS)).ndim == 1
+    lengths = numbers(bounds := SEQ_LENGTHS if is_trls else SEQ_LENS, [len(ids)])
+    for name, values in tokens.items():
+        if len(values) != len(ids):
+            hint = how_to_join(name, values.dtype if values.ndim == 2 else None)
+            raise FeedmillError(f"{where}: {mismatch(name, len(values), len(ids))}{hint}")
+    if (found := int(lengths.sum())) != len(ids) or (lengths < 0).any():
+        raise FeedmillError(f"{where}: {mismatch(bounds, found, len(ids))}")
+    labels, positions = tokens[LABELS], _array(sample.get(POSITION_IDS))
+    has_positions = positions.shape == ids.shape and positions.dtype.kind in "iu"
     for name in tokens.keys() & MASKS:
         tokens[LABELS] = np.where(tokens[name] != 0, tokens[LABELS], IGNORED)
     kept = {name: tokens[name] for name in (INPUT_IDS, LABELS, *wanted)}
     if ATTENTION_MASK in tokens and not (real := tokens[ATTENTION_MASK] != 0).all():
         kept = {name: values[real] for name, values in kept.items()}
         lengths = counts_within(real, lengths)
+        positions = positions[real] if has_positions else positions
+        doubts[LOST_LABELS + LOAD_APART] += count_lost_labels(ids, labels, real)
+    if has_positions:
+        doubts[RESTARTS] += count_restarts(positions, lengths)
     return kept | {SEQ_LENS: lengths}
 
 
@@ -190,7 +279,7 @@ def _warn_of_left_out(samples: list[dict[str, Any]], wanted: Sequence[str]) -> N
             for value, count in pairs
         )
 
-    quiet = {*USED, *MADE, *wanted, *_warned_of}
+    quiet = {*USED, SEQ_LENGTHS, *MADE, *wanted, *_warned_of}
     others = dict.fromkeys(name for each in samples for name in each if name not in quiet)
     if found := list(filter(is_per_token, others)):
         _warned_of.update(found)

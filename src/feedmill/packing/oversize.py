@@ -30,8 +30,7 @@ def fitted(
     batch: pa.RecordBatch, layout: PackLayout, oversize: str
 ) -> tuple[pa.RecordBatch, Offsets]:
     """The samples to pack, and the row that each came from. It counts what it drops or cuts."""
-    layout.check_alignment(batch)
-    batch = layout.without_padding(batch)
+    batch = layout.aligned(batch)
     over = too_large(layout.sizes(batch), layout.capacity)
     rows = np.arange(len(batch))
     if oversize == "drop":
@@ -119,9 +118,10 @@ def _count_unlabelled(
     whole: pa.RecordBatch, cut: pa.RecordBatch, rows: Offsets, tokens: str, keeps_all: bool
 ) -> None:
     emptied = per_token.unlabelled(cut, tokens) & ~per_token.unlabelled(whole, tokens)[rows]
-    what = "{count} of the parts have" if keeps_all else "That left {count} samples with"
+    what = "parts" if keeps_all else "samples"
     warning_counts.add(
-        f"{what} no label, and a batch of those alone has a loss of NaN. "
+        f"That left {{count}} of the {what} with no label, and a batch of those alone has a loss "
+        "of NaN. "
         'Raise the capacity, or set oversize (--oversize) to "drop".',
         int(emptied.sum()),
     )

@@ -15,7 +15,11 @@ from feedmill.packing.collate import (
     INPUT_IDS,
     LABELS,
     MASKS,
+    POSITION_IDS,
+    SEQ_LENGTHS,
     SEQ_LENS,
+    count_lost_labels,
+    count_restarts,
     counts_within,
 )
 
@@ -57,6 +61,53 @@ def has_padding_mask(schema: pa.Schema) -> bool:
     return ATTENTION_MASK in schema.names and is_numbers(schema.field(ATTENTION_MASK).type)
 
 
+def boundary_columns(schema: pa.Schema) -> list[str]:
+    """Those that may show, as `seq_lens` does, that a row holds several samples."""
+    known = [POSITION_IDS] + [SEQ_LENGTHS] * (SEQ_LENS not in schema.names)
+    return [field.name for field in schema if field.name in known and is_integers(field.type)]
+
+
+def varying(lists: pa.Array) -> pa.Array:
+    """Rows that were padded to one length are often stored as lists of a fixed size."""
+    lists = nested.unwrapped(lists)
+    if not pa.types.is_fixed_size_list(lists.type):
+        return lists
+    return nested.lists_of(pa.large_list(lists.type.value_type), lists, *nested.list_parts(lists))
+
+
+def filled(batch: pa.RecordBatch, name: str, tokens: str = INPUT_IDS) -> pa.RecordBatch:
+    """A null `attention_mask` becomes one of no padding, and a null `seq_lengths` one sample."""
+    if not batch[name].null_count:
+        return batch
+    lists, offsets = varying(batch[name]), parts(batch, tokens)[0]
+    if name == ATTENTION_MASK:
+        items = np.ones(offsets[-1], np.int64)
+    else:
+        offsets, items = np.arange(len(offsets)), np.diff(offsets)
+    typed = nested.array_of(items).cast(lists.type.value_type)
+    fills = nested.lists_of(lists.type, nested.array_of(offsets[1:]), offsets, typed)
+    return batch.set_column(batch.schema.get_field_index(name), name, pc.coalesce(lists, fills))
+
+
+def lost_labels(batch: pa.RecordBatch, tokens: str = INPUT_IDS) -> int:
+    """How many labels under padding do not look like padding. All lists must be as long."""
+    if not all(is_numbers(batch[name].type) for name in (tokens, LABELS)):
+        return 0
+    if (real := _other_than(0, parts(batch, ATTENTION_MASK)[1])).all():
+        return 0
+    ids, labels = (parts(batch, n)[1].to_numpy(zero_copy_only=False) for n in (tokens, LABELS))
+    return count_lost_labels(ids, labels, real)
+
+
+def restarts(batch: pa.RecordBatch) -> int:
+    """How often `position_ids` restart within a sample, in rows that have one for each token."""
+    tokens, own = (np.diff(parts(batch, name)[0]) for name in (INPUT_IDS, POSITION_IDS))
+    if not (fits := own == tokens).all():
+        return restarts(picking.where(batch, fits))
+    lengths = parts(batch, SEQ_LENS)[1].to_numpy() if SEQ_LENS in batch.schema.names else tokens
+    return count_restarts(parts(batch, POSITION_IDS)[1].to_numpy(zero_copy_only=False), lengths)
+
+
 def masked_labels(batch: pa.RecordBatch, masks: Iterable[str]) -> pa.Array:
     """The labels, or else the ids, with IGNORED where a mask is 0. All must be as long."""
     offsets, labels = parts(batch, LABELS if LABELS in batch.schema.names else INPUT_IDS)
@@ -68,17 +119,18 @@ def masked_labels(batch: pa.RecordBatch, masks: Iterable[str]) -> pa.Array:
     return nested.lists_of(pa.large_list(labels.type), batch.column(INPUT_IDS), offsets, labels)
 
 
-def without_padding(batch: pa.RecordBatch, lists: Iterable[str]) -> pa.RecordBatch:
-    """Less the tokens whose `attention_mask` is 0, in `seq_lens` too.
+def without_padding(
+    batch: pa.RecordBatch, lists: Iterable[str]
+) -> tuple[pa.RecordBatch, dict[str, int]]:
+    """Less the tokens whose `attention_mask` is 0, and for each list, the rows that lost items.
 
-    Of `lists`, which vary in length, only those that are as long as the mask in every row that
-    they fill lose items: one row alone may be as long by chance.
+    Each of `lists`, which vary in length, loses them in the rows where it is as long as the mask.
     """
     offsets, mask = parts(batch, ATTENTION_MASK)
     if (real := _other_than(0, mask)).all():
-        return batch
+        return batch, {}
     tokens, columns = np.diff(offsets), dict(zip(batch.schema.names, batch.columns, strict=True))
-    kept = counts_within(real, tokens)
+    kept, shortened = counts_within(real, tokens), {}
     for name in lists:
         array = columns[name]
         offsets, items = nested.list_parts(array)
@@ -86,11 +138,16 @@ def without_padding(batch: pa.RecordBatch, lists: Iterable[str]) -> pa.RecordBat
         if name == SEQ_LENS:
             counts = counts_within(real, items.to_numpy().astype(np.int64))
             items = nested.array_of(counts).cast(items.type)
-        elif ((own == tokens) | (own == 0)).all():
-            items = picking.where(items, real[np.repeat(own > 0, tokens)])
-            offsets = nested.offsets_of(kept * (own > 0))
+        elif (fits := own == tokens).any():
+            chosen = real
+            if not fits.all():
+                chosen = np.ones(len(items), np.bool_)
+                chosen[np.repeat(fits, own)] = real[np.repeat(fits, tokens)]
+            items = picking.where(items, chosen)
+            offsets = nested.offsets_of(np.where(fits, kept, own))
+            shortened[name] = int(np.count_nonzero(fits & (kept < own)))
         columns[name] = nested.lists_of(array.type, array, offsets, items)
-    return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema)
+    return pa.RecordBatch.from_arrays(list(columns.values()), schema=batch.schema), shortened
 
 
 def unlabelled(batch: pa.RecordBatch, tokens: str = INPUT_IDS) -> Chosen:

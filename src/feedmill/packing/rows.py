@@ -12,13 +12,19 @@ from feedmill.columns import names, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted
 from feedmill.packing import per_token
-from feedmill.packing.collate import ATTENTION_MASK, INPUT_IDS, LABELS, MASKS, SEQ_LENS
+from feedmill.packing.collate import (
+    ATTENTION_MASK,
+    INPUT_IDS,
+    LABELS,
+    LOST_LABELS,
+    PER_TOKEN,
+    POSITION_IDS,
+    SEQ_LENS,
+)
 from feedmill.packing.samples import Sizes, whole_sizes
+from feedmill.runtime import warning_counts
 
 SOURCE_ROWS = "source_rows"
-
-# What transformers and TRL hold for each token. Other lists may have any length.
-_PER_TOKEN = (LABELS, ATTENTION_MASK, "token_type_ids", "special_tokens_mask", *MASKS)
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,40 @@ class PackLayout:
 
     @property
     def drops_padding(self) -> bool:
-        is_joined = self.measured in self.joined and ATTENTION_MASK in self.joined
-        return is_joined and per_token.has_padding_mask(self.schema)
+        if ATTENTION_MASK not in self.joined or not per_token.has_padding_mask(self.schema):
+            return False
+        tokens = INPUT_IDS if INPUT_IDS in self.joined else self.measured
+        # Labels or a mask with a capacity stay whole, and may have to line up with the tokens.
+        is_tied = any(name in self.capacity for name in PER_TOKEN)
+        return tokens == self.measured and tokens in self._unpadded and not is_tied
 
-    def without_padding(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Takes a `plain` batch."""
-        return per_token.without_padding(batch, self.joined) if self.drops_padding else batch
+    @property
+    def _unpadded(self) -> list[str]:
+        """The lists that may lose the tokens' padding. A second sequence has its own."""
+        apart = {*self.capacity} - {self.measured}
+        apart |= {LABELS} if "decoder_input_ids" in self.joined else set()
+        return [n for n in self.joined if n not in apart and not n.startswith("decoder_")]
+
+    def aligned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A `plain` batch, checked and without padding. It counts what may not have been such."""
+        if self.drops_padding:
+            batch = per_token.filled(batch, ATTENTION_MASK, self.measured)
+        self._check_alignment(batch)
+        if not self.drops_padding:
+            return batch
+        way_out = "give it a capacity of its own."
+        if LABELS in (lists := self._unpadded):
+            lost = per_token.lost_labels(batch, self.measured)
+            warning_counts.add(f"pack {LOST_LABELS}{way_out}", lost)
+        batch, shortened = per_token.without_padding(batch, lists)
+        for name, rows in shortened.items():
+            if name not in (self.measured, POSITION_IDS, *PER_TOKEN):
+                warning_counts.add(
+                    f"pack took the padding out of {quoted(name)} too, in {{count}} of the rows, "
+                    f"where it is as long as the tokens.\nIf it is not per token, {way_out}",
+                    rows,
+                )
+        return batch
 
     def plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With dictionaries decoded, and one type of list for all that are joined."""
@@ -89,12 +123,12 @@ class PackLayout:
         """Raises RowError where a size is null or negative."""
         return np.stack([_sizes_of(batch, name) for name in self.capacity])
 
-    def check_alignment(self, batch: pa.RecordBatch) -> None:
+    def _check_alignment(self, batch: pa.RecordBatch) -> None:
         """One row with a label too few would shift those of every later sample in its pack."""
         if self.measured not in self.joined:
             return
         tokens = _sizes_of(batch, self.measured)
-        for name in _PER_TOKEN:
+        for name in PER_TOKEN:
             if name not in self.joined or name in self.capacity:
                 continue
             own = lengths_of(batch[name])
