@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -15,6 +17,11 @@ def found(report):
     return [(finding["kind"], finding["column"]) for finding in report["findings"]]
 
 
+def test_an_image_that_holds_its_bytes_needs_no_path(facts):
+    images = [{"bytes": each.tobytes(), "path": None} for each in NOISE]
+    assert not found(facts({"image": images}))
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "values", "words"),
     [
@@ -23,6 +30,7 @@ def found(report):
         ("constant", "x", [{"a": 1, "b": b} for b in NOISE], '"x.a" is 1'),
         ("all_null", "x", pa.nulls(ROWS, pa.int64()), "null in every row"),
         ("all_null", "x", pa.nulls(ROWS), "--drop x"),
+        ("all_null", "x", [{"path": None, "b": b} for b in NOISE], "--drop x.path"),
         ("all_null", "x", pa.nulls(ROWS, pa.struct({"a": "int8"})), '"x" is null'),
         ("all_null", "x", [np.nan] * ROWS, "nothing but NaN"),
         ("all_null", "x", [[]] * ROWS, "lists with no values"),
@@ -131,7 +139,9 @@ def test_samples_with_no_label_are_counted_in_rows_and_in_packs(facts, name, on,
     rows[name] = [[on if mark else off for mark in row] for row in marks]
     padded_pack = {key: [[value for row in each for value in row]] for key, each in rows.items()}
     padded_pack["seq_lens"] = [list(map(len, marks))]
-    for source in rows, padded_pack, fm.read(pa.table(rows)).pack({"input_ids": 5}).to_arrow():
+    with warnings.catch_warnings(action="ignore"):  # Of the labels under padding.
+        packs = fm.read(pa.table(rows)).pack({"input_ids": 5}).to_arrow()
+    for source in rows, padded_pack, packs:
         (finding,) = (each for each in facts(source)["findings"] if each["kind"] == "no_labels")
         assert finding["message"].startswith("5 of 7 samples (71.4%) have no label")
 

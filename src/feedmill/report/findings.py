@@ -23,6 +23,8 @@ TITLES = {
 
 _UNEVEN = 3
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|key|uid)s?$|^id_|(user|item)id$)|[a-z]I[dD]s?$")
+# drop reaches fields through structs and lists alone.
+_WRAPPED = re.compile(r"\b(map|extension|dictionary|category)<")
 _WHOLE_UP_TO = {"float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 Problem = tuple[str, str, str]
@@ -37,7 +39,7 @@ def find(
     for path, entry in flattened(columns) if rows else ():
         # Of an empty struct, once is enough.
         if len(path) == 1 or columns[path[0]]["count"]:
-            found += [_finding(path, *problem) for problem in _of_column(path, entry)]
+            found += [_finding(path, *problem) for problem in _of_column(path, entry, columns)]
     return sorted(found, key=lambda finding: list(TITLES).index(finding["kind"]))
 
 
@@ -84,9 +86,18 @@ def _of_labels(unlabelled: int, samples: int) -> Iterator[Problem]:
         )
 
 
-def _of_column(path: Sequence[str], entry: Entry) -> Iterator[Problem]:
-    is_field = len(path) > 1
-    drop = "Take it out with map()." if is_field else f"Leave it out with {how_to_drop(path[0])}."
+def _of_column(
+    path: Sequence[str], entry: Entry, columns: Mapping[str, Entry]
+) -> Iterator[Problem]:
+    is_field, siblings = len(path) > 1, columns
+    for name in path[:-1]:
+        siblings = siblings[name]["fields"]
+    # Hugging Face's Image and Audio need the field, and leave it null where they hold the bytes.
+    if is_field and path[-1] == "path" and {*siblings} == {"bytes", "path"} and not entry["count"]:
+        return
+    drop = f"Leave it out with {how_to_drop('.'.join(path))}."
+    if is_field and _WRAPPED.search(columns[path[0]]["type"]):
+        drop = "Take it out with map()."
     mend = "Replace them with map(), or leave their rows out with filter()."
     if infinities := entry["infinities"]:
         yield "infinities", f"has {counted(infinities, 'infinite value')}.", mend
