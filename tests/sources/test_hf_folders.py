@@ -93,6 +93,8 @@ def test_a_folder_of_splits_is_refused_with_their_names(tmp_path, feedmill):
     assert rows(tmp_path / "train") == stored(splits["train"])
     assert len(rows([tmp_path / "train", tmp_path / "test"])) == 10
     assert feedmill("verify", tmp_path)[0] == 0
+    with pytest.warns(fm.FeedmillWarning, match="different splits"):
+        assert len(rows(tmp_path / "**/*.arrow")) == 10
 
 
 def test_a_snapshot_of_the_hub_reads_through_its_links(tmp_path):
@@ -116,6 +118,8 @@ def test_a_snapshot_of_the_hub_reads_through_its_links(tmp_path):
         ("train-00000-of-00001", "unsupervised-00000-of-00001"),
         ("default/train/0000", "default/validation/0000"),
         ("squad_Train", "squad_dev"),
+        ("train/data-00000-of-00001", "test/data-00000-of-00001"),
+        ("train/part-00000-of-00001", "test/part-00000-of-00001"),
     ],
 )
 def test_splits_side_by_side_are_not_mixed_in_silence(tmp_path, names):
@@ -133,6 +137,7 @@ def test_splits_side_by_side_are_not_mixed_in_silence(tmp_path, names):
         ("train", "training_2", "latest", "values", "devices"),
         ("split=train/0", "split=test/0"),
         ("cats-00000-of-00001", "trains-00000-of-00001"),
+        ("train/a-00000-of-00001", "train/b-00000-of-00001"),
     ],
 )
 def test_files_of_one_split_give_no_warning(tmp_path, names):

@@ -98,13 +98,17 @@ def warn_of_mixed_splits(name: str, files: Sequence[str]) -> None:
         return
     examples: dict[str, str] = {}
     for path in files:
-        if found := _HUB_SHARD.search(path) or _SPLIT_WORD.search(path.lower()):
+        found = _HUB_SHARD.search(path)
+        # In "train/data-00000-of-00001.arrow", it is the folder that names the split.
+        if not (found and _SPLIT_WORD.search(found[1])):
+            found = _SPLIT_WORD.search(path.lower()) or found
+        if found:
             examples.setdefault(found[found.lastindex or 0], posixpath.join(name, path))
     if len(examples) > 1 and any(map(_SPLIT_WORD.search, examples)):
         warn(
             f"{listed(examples.values())} seem to be of different splits, and are read as one.\n"
-            "Choose one split with a pattern, such as 'data/train-*'. To mix them without this "
-            "warning, name each in a list."
+            "Choose one split by its folder, or with a pattern such as 'data/train-*'. To mix them "
+            "without this warning, name each in a list."
         )
 
 
