@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import datasets
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -169,3 +172,31 @@ def test_arrays_load_as_lists_or_once_cast_as_tensors():
     dense = rows.cast({"grid": pa.list_(pa.list_(pa.float32(), 3), 2)})
     (batch,) = fm.Loader(dense, 4, columns=["grid"], framework="numpy")
     assert batch["grid"].tolist() == list(featured(4)["grid"])
+
+
+def test_the_fields_that_are_kept_keep_their_features(tmp_path):
+    featured().save_to_disk(tmp_path)
+    rows, boxes = fm.read(tmp_path), FEATURES["boxes"].feature
+    chosen = {"boxes.kind": List(boxes["kind"]), "pair.left": FEATURES["pair"]["left"]}
+    for source in rows.select(list(chosen)), fm.read(tmp_path, columns=list(chosen)):
+        assert source.to_hf().features == chosen
+    left = rows.drop("boxes.mask", "pair.note", "image.path").to_hf().features
+    assert left["boxes"] == List({"kind": boxes["kind"]})
+    assert left["pair"] == {"left": chosen["pair.left"], "_type": Value("string")}
+    assert left["image"] == {"bytes": Value("binary")}
+    assert rows.select("image.bytes").to_hf().features == {"image.bytes": Value("binary")}
+
+
+def test_arrays_written_with_and_without_the_library_are_read_together(tmp_path):
+    (dataset := featured().select_columns(["grid", "boxes"])).to_parquet(tmp_path / "in.parquet")
+    fm.read(tmp_path / "in.parquet").write(tmp_path / "with")
+    program = "import feedmill as fm; fm.read('in.parquet').write('without')"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    for order in ("with", "without"), ("without", "with"):
+        back = fm.read([tmp_path / name for name in order]).to_hf()
+        assert (back.features, stored(back)) == (dataset.features, stored(dataset) * 2)
+
+
+def test_a_list_of_datasets_is_told_how_to_join_them():
+    with pytest.raises(fm.FeedmillError, match="concatenate_datasets"):
+        fm.read([featured(), featured()])

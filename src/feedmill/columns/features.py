@@ -4,13 +4,15 @@ A label's names, or that some bytes are an image, lie as JSON in a schema's meta
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import meaning
+from feedmill.columns import fields, meaning, nested
+from feedmill.columns.fields import Path
 from feedmill.columns.meaning import FEATURE, Meaning, Meanings
 from feedmill.errors import listed, quoted, warn
 
@@ -40,6 +42,11 @@ def with_features(schema: pa.Schema, meanings: Meanings) -> pa.Schema:
 def common(schema: pa.Schema, files: Sequence[tuple[str, pa.Schema, Meanings]]) -> Meanings:
     """The features that hold for files, each with its name, that are read as one `schema`."""
     kept = {}
+    if any(found for *_, found in files):
+        # Fields that `columns=` has made columns.
+        dotted = [name for name in schema.names if "." in name]
+        picked = [n for n in dotted if all(own.get_field_index(n) < 0 for _, own, _ in files)]
+        files = [(name, *_with_fields(picked, own, found)) for name, own, found in files]
     featured = (name for *_, found in files for name, each in found.items() if each.feature)
     for column in dict.fromkeys(name for name in featured if schema.get_field_index(name) >= 0):
         # A file that lacks the column adds only nulls to it.
@@ -62,6 +69,56 @@ def common(schema: pa.Schema, files: Sequence[tuple[str, pa.Schema, Meanings]]) 
         elif any(kind == schema.field(column).type for _, kind, _ in holders):
             kept[column] = feature
     return kept
+
+
+def _with_fields(picked: list[str], own: pa.Schema, found: Meanings) -> tuple[pa.Schema, Meanings]:
+    for name in picked:
+        if path := fields.find(name, own):
+            values = fields.pick(path[1:], nested.empty_array(own.field(path[0]).type))
+            own = own.append(pa.field(name, values.type))
+            if part := of_part(found.get(path[0]), partial(pick, path[1:])):
+                found = {**found, name: part}
+    return own, found
+
+
+def of_part(whole: Meaning | None, narrow: Callable[[Any], Any]) -> Meaning | None:
+    """What is left of a column's feature after `pick` or `without`."""
+    if not (whole and whole.feature):
+        return None
+    try:
+        feature = narrow(json.loads(whole.feature))
+    except KeyError:
+        return None  # A part of an Image, say, is no Image.
+    part = _parsed(json.dumps({"info": {"features": {"": feature}}}).encode()).get("")
+    return part and replace(part, voided_by=whole.voided_by)
+
+
+def pick(path: Path, feature: Any) -> Any:
+    """As `fields.pick`."""
+    return _in_struct(feature, lambda own: pick(path[1:], own[path[0]])) if path else feature
+
+
+def without(paths: Collection[Path], feature: Any) -> Any:
+    """As `fields.without`."""
+    if not paths or () in paths:
+        return None if paths else feature
+
+    def rest(own: dict[str, Any]) -> Any:
+        left = {n: without([p[1:] for p in paths if p[0] == n], each) for n, each in own.items()}
+        return {name: each for name, each in left.items() if each is not None} or None
+
+    return _in_struct(feature, rest)
+
+
+def _in_struct(feature: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """Changes the fields at the bottom of any lists."""
+    if isinstance(feature, list):
+        return (item := _in_struct(feature[0], change)) and [item]
+    if not isinstance(kind := feature.get("_type"), str):
+        return change(feature)
+    if kind not in _LISTS:
+        raise KeyError(kind)
+    return (item := _in_struct(feature["feature"], change)) and {**feature, "feature": item}
 
 
 @lru_cache(maxsize=16)

@@ -95,6 +95,11 @@ def _locations(source: Any) -> list[str]:
     if not items:
         raise UsageError("the list of sources is empty. Name a file, a folder or a pattern.")
     for item in items:
+        if hf_dataset.is_dataset(item):
+            raise UsageError(
+                "a list of sources takes paths, and not Hugging Face Datasets.\n"
+                "Join those first, with datasets.concatenate_datasets([first, second])."
+            )
         if not isinstance(item, str | os.PathLike):
             raise _unreadable(item)
     if isinstance(source, set | frozenset):

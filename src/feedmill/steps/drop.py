@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from feedmill.columns import fields, nested
+from feedmill.columns import features, fields, nested
 from feedmill.steps.select import Projection
 
 
@@ -24,4 +24,8 @@ class Drop(Projection):
             for name, paths in within.items()
             if fields.without(paths, nested.empty_array(schema.field(name).type)) is not None
         }
-        self.project({n: n for n in schema.names if n in parts or n not in within}, parts)
+        self.project(
+            {n: n for n in schema.names if n in parts or n not in within},
+            parts,
+            {name: partial(features.without, within[name]) for name in parts},
+        )

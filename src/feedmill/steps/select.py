@@ -1,13 +1,13 @@
 """select: which columns go on, and in what order. drop and rename build on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import fields, nested
+from feedmill.columns import features, fields, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Convert
 from feedmill.errors import UsageError
@@ -17,11 +17,18 @@ from feedmill.plan.step import Step
 class Projection(Step):
     changes, is_quick = "columns", True
 
-    def project(self, origins: Mapping[str, str], parts: Mapping[str, Convert] = {}) -> None:
-        """Takes each output column's name in the input, and for a part of one, what picks it."""
+    def project(
+        self,
+        origins: Mapping[str, str],
+        parts: Mapping[str, Convert] = {},
+        of_features: Mapping[str, Callable[[Any], Any]] = {},
+    ) -> None:
+        """Takes each output column's name in the input, and for a part of one, what picks it from
+        the values and from their feature."""
         if not origins:
             raise UsageError(f"{self.name} would leave no columns. Keep at least one.")
         self._origins, self._parts, field = origins, parts, self.input_schema.field
+        self._of_features = of_features
         self.schema = pa.schema(
             pa.field(new, parts[new](nested.empty_array(field(old).type)).type)
             if new in parts
@@ -30,8 +37,9 @@ class Projection(Step):
         )
 
     def meanings(self, before: Meanings) -> Meanings:
-        whole = {new: old for new, old in self._origins.items() if new not in self._parts}
-        return {new: before[old] for new, old in whole.items() if old in before}
+        found = {new: before.get(old) for new, old in self._origins.items()}
+        found |= {n: features.of_part(found[n], self._of_features[n]) for n in self._parts}
+        return {name: each for name, each in found.items() if each}
 
     def origin(self, column: str) -> str | None:
         return None if column in self._parts else self._origins.get(column)
@@ -65,4 +73,5 @@ class Select(Projection):
         self.project(
             {name: path[0] for name, path in paths.items()},
             {name: partial(fields.pick, path[1:]) for name, path in paths.items() if path[1:]},
+            {name: partial(features.pick, path[1:]) for name, path in paths.items()},
         )
