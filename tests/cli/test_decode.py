@@ -35,6 +35,8 @@ def test_packs_are_parted_into_samples_with_their_labels_marked(feedmill, alpaca
     (order,) = fm.read(tmp_path / "p").to_arrow()["source_rows"].to_pylist()
     packed = [f"--- row 1, sample {n + 1}, input_ids: {texts[row]}" for n, row in enumerate(order)]
     assert feedmill("head", tmp_path / "p", "--decode") == (0, "\n".join(packed), "")
+    fm.read(tmp_path / "p").rename({"seq_lens": "seq_lengths"}).write(tmp_path / "trl")
+    assert feedmill("head", tmp_path / "trl", "--decode")[1] == "\n".join(packed)
     first = f"--- row 1, input_ids: {texts[0]}"
     assert feedmill("head", alpaca, *flags, "--decode", "-n", 1) == (0, first, "")
 

@@ -22,6 +22,10 @@ EXPRESSIONS = [
     *(
         "ns.format(m)",
         "loop.index",
+        "{'index': 5}.index",
+        "m.role.index('s')",
+        "{'a': m}.a.role ~ m.role",
+        "[m] | map(attribute='role') | list",
         "loop.last",
         "loop.previtem",
         "loop._iterator",

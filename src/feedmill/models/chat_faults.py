@@ -30,8 +30,9 @@ def lacks_a_call(rendering: Rendering) -> bool:
         if "tool_calls" in message and not message.get("content"):
             text, turns = rendering.text, rendering.turns
             own = [turn for turn in turns if turn.message is message] or turns
-            for name in (str(each["name"]) for each in functions_called(message)):
-                if all(text.find(name, start, stop) < 0 for start, stop, _ in own):
+            said = "".join([text[start:stop] for start, stop, _ in own])
+            for function in functions_called(message):
+                if str(function["name"]) not in said:
                     return True
     return False
 

@@ -7,9 +7,10 @@ from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import TemplateError, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension, loopcontrols
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -18,8 +19,8 @@ _DATA = frozenset({str, int, bool, list, dict, type(None)})
 _HARMLESS: dict[type, set[str]] = {
     str: {"startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"},
     dict: {"get", "items", "keys", "values"},
-    LoopContext: {"first", "last", "index", "index0"},
 }
+_LOOP_ATTRIBUTES = ("first", "last", "index", "index0")
 
 
 class Reused(dict[str, Any]):
@@ -28,7 +29,25 @@ class Reused(dict[str, Any]):
     _json: tuple[json.JSONEncoder, str] | None = None
 
 
+class _Compiler(CodeGenerator):
+    """Writes out the commonest cases, which a chat meets a hundred times, to spare their calls."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+            return
+        key = repr(node.attr)
+        is_loops = node.attr in _LOOP_ATTRIBUTES
+        self.write(f"(_of.{node.attr}" if is_loops else f"(_of[{key}]")
+        self.write(" if type(_of := ")
+        self.visit(node.node, frame)
+        self.write(") is LoopContext" if is_loops else f") is dict and {key} in _of")
+        self.write(f" else environment.getattr(_of, {key}))")
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Compiler
+
     def __init__(self, variables: Mapping[str, str], today: date, tags: type[Extension]) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[tags, loopcontrols])
         self.filters["tojson"] = _to_json
@@ -40,11 +59,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
         kind = type(obj)
         if (kind is dict or kind is Reused) and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if attribute in _HARMLESS.get(kind, ()):
-            return getattr(obj, attribute)
         is_variable = kind is Namespace and not attribute.startswith("_")
         if is_variable and type(value := getattr(obj, attribute, self)) in _DATA:
             return value
+        if attribute in _HARMLESS.get(kind, ()):
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,7 @@ from feedmill.packing.collate import (
     INPUT_IDS,
     LABELS,
     MASKS,
+    SEQ_LENGTHS,
     SEQ_LENS,
     mismatch,
 )
@@ -60,7 +61,7 @@ def samples(plan: Plan, rows: int, model: str | None) -> Iterator[Sample]:
             beside = (*MASKS, ATTENTION_MASK) if name == INPUT_IDS else ()
             own = {mask: row[mask] for mask in beside if mask in row}
             own |= {LABELS: row[key]} if (key := labels.get(name)) and key in row else {}
-            lengths = row.get(SEQ_LENS) if name == measured else None
+            lengths = row.get(SEQ_LENS, row.get(SEQ_LENGTHS)) if name == measured else None
             if name in row:
                 yield from _samples(number + 1, name, row[name], own, lengths, tokenizers[name])
 

@@ -135,7 +135,8 @@ def _survey(survey: blocks.TextSurvey) -> tuple[blocks.TextSurvey, JsonLayout, S
         # Now and then, so that keys without end are refused early.
         if len(survey.blocks) > 1 and len(survey.blocks).bit_count() == 1:
             for name, column in row.fields.items():
-                _settle(name, column, options)
+                if not _is_kept_as_text(name, column, options):
+                    shapes.needs_json(name, column)
     if layout.is_array and survey.is_whole and not is_closed:
         raise FeedmillError(
             f'{content.place(end)}: the array has no closing "]", so the file may be cut short.\n'
@@ -170,15 +171,21 @@ def _report(
         survey.fault(count, offset, _FAULTS[fault], "Correct it")
 
 
+def _is_kept_as_text(name: str, shape: Shape, options: ReadOptions) -> bool:
+    asked = kinds.asked_for(name, options.types)
+    is_nested = shape.kinds & (kinds.LIST | kinds.OBJECT)
+    # A decimal is cast from the digits as they were written, not from a float.
+    is_decimal = asked is not None and pa.types.is_decimal(asked) and not is_nested
+    return kinds.is_verbatim(asked) or is_decimal or not kinds.is_read(name, options)
+
+
 def _settle(name: str, shape: Shape, options: ReadOptions) -> _Column:
     asked = kinds.asked_for(name, options.types)
     every = list(shape.walk((name,)))
     is_nested = shape.kinds & (kinds.LIST | kinds.OBJECT)
     is_opaque = is_nested and kinds.is_verbatim(asked)
     can_ignore = not is_opaque and not any(s.kinds & (kinds.NAN | kinds.ID) for _, s in every)
-    # A decimal is cast from the digits as they were written, not from a float.
-    is_decimal = asked is not None and pa.types.is_decimal(asked) and not is_nested
-    if kinds.is_verbatim(asked) or is_decimal or not kinds.is_read(name, options):
+    if _is_kept_as_text(name, shape, options):
         paths = [] if kinds.only(shape.kinds, kinds.WORDS) else [(name,)]
         kind = json_values.JSON if json_values.is_json(asked) else pa.string()
         return _Column(kind, pa.string(), paths, can_ignore)

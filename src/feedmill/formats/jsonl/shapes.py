@@ -24,7 +24,7 @@ _CHAT_KEYS = (
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class Shape:
     kinds: int = 0
     first: dict[str, Place] = field(default_factory=dict)
@@ -47,8 +47,9 @@ class Shape:
             self.fields[key.decode(errors="replace")].add_found(inner, content, offset)
 
     def add(self, other: "Shape") -> None:
-        self.kinds |= other.kinds
-        self.first = self.first | other.first | self.first
+        if other.kinds & ~self.kinds:
+            self.kinds |= other.kinds
+            self.first = other.first | self.first
         if other.item:
             self.item = self.item or Shape()
             self.item.add(other.item)
