@@ -15,14 +15,14 @@ JsonRules rules_of(nb::handle layout) {
           nb::cast<Strings>(layout.attr("opaque"))};
 }
 
-nb::tuple shape_of(const JsonShape& shape, const char* start) {
-  nb::list places, fields;
-  for (const char* place : shape.first) places.append(place ? place - start : -1);
+// Tuples alone, which the garbage collector soon stops looking at. There may be thousands.
+nb::tuple shape_of(const JsonShape& shape) {
+  nb::list fields;
   for (const auto& field : shape.fields) {
-    fields.append(nb::make_tuple(bytes_of(field->key), shape_of(*field, start)));
+    fields.append(nb::make_tuple(bytes_of(field->key), shape_of(*field)));
   }
-  const nb::object item = shape.item ? nb::object(shape_of(*shape.item, start)) : nb::none();
-  return nb::make_tuple(shape.kinds, places, item, fields);
+  const nb::object item = shape.item ? nb::object(shape_of(*shape.item)) : nb::none();
+  return nb::make_tuple(shape.kinds, item, nb::tuple(fields));
 }
 
 size_t whole_rows(nb::handle data) {
@@ -37,7 +37,7 @@ nb::tuple survey(nb::handle data, nb::handle layout, bool is_utf8) {
   const char* const start = buffer.data<char>();
   const nb::tuple fault = nb::make_tuple(found.fault, found.faults ? found.fault_at - start : 0);
   return nb::make_tuple(found.rows, found.plain, found.faults, fault, found.closed,
-                        shape_of(found.shape, start));
+                        shape_of(found.shape));
 }
 
 nb::bytes tidy(nb::handle data, nb::handle layout,

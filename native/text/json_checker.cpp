@@ -60,7 +60,6 @@ const char* JsonChecker::check_row(const char* start) {
 
 void JsonChecker::value(JsonShape* shape, int depth) {
   const char first = peek();
-  const char* const start = at_;
   JsonShape* const inner = shape && !shape->opaque ? shape : nullptr;
   uint32_t kind;
   if (first == '{' || first == '[') {
@@ -70,10 +69,7 @@ void JsonChecker::value(JsonShape* shape, int depth) {
   } else {
     kind = scalar();
   }
-  if (!shape || !(kind & ~shape->kinds)) return;
-  shape->kinds |= kind;
-  const char*& place = shape->first[kind == kObject ? 2 : kind == kList ? 1 : 0];
-  if (!place) place = start;
+  if (shape) shape->kinds |= kind;
 }
 
 void JsonChecker::object(JsonShape* shape, int depth) {

@@ -23,7 +23,6 @@ struct JsonRules {
 struct JsonShape {
   std::string key;
   uint32_t kinds = 0;
-  const char* first[3] = {};  // the first scalar, list and object
   std::unique_ptr<JsonShape> item;
   std::vector<std::unique_ptr<JsonShape>> fields;
 

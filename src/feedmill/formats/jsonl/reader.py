@@ -128,7 +128,7 @@ def _survey(survey: blocks.TextSurvey) -> tuple[blocks.TextSurvey, JsonLayout, S
         if fault:
             _report(survey, layout, fault, faults, offset + at)
         survey.add(offset, length, rows, is_plain)
-        row.add_found(shape, content, offset)
+        row.add_found(shape, content.name)
         is_closed, end = is_closed or closes, offset + length
         if len(row.fields) > _native.MOST_JSON_KEYS:
             raise content.error(offset, _TOO_MANY_KEYS)

@@ -1,6 +1,5 @@
 """The values found at each path of JSON rows, and the Arrow type that holds them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,15 +8,12 @@ import pyarrow as pa
 
 from feedmill.errors import FeedmillError, how_to_read_as, quoted
 from feedmill.formats.plaintext import kinds
-from feedmill.formats.plaintext.content import TextContent
 
 MOST_NESTED_KEYS = 10_000
 
-Place = tuple[TextContent, int]
 Path = tuple[str | None, ...]
 """Keys from the row down, with None for a list's items."""
 
-_FORMS = ("a single value", "a list", "an object")
 _CHAT_KEYS = (
     *({"role", "content"}, {"from", "value"}),
     *({"name", "parameters"}, {"name", "arguments"}),
@@ -27,34 +23,38 @@ _CHAT_KEYS = (
 @dataclass(slots=True)
 class Shape:
     kinds: int = 0
-    first: dict[str, Place] = field(default_factory=dict)
-    """Where each of `_FORMS` was first seen."""
+    file: str = ""
+    """The first that has a value here."""
     item: "Shape | None" = None
-    fields: dict[str, "Shape"] = field(default_factory=lambda: defaultdict(Shape))
+    fields: dict[str, "Shape"] = field(default_factory=dict)
 
-    def add_found(self, found: tuple[Any, ...], content: TextContent, offset: int) -> None:
-        """Adds what the native survey found in the block at `offset`."""
-        bits, places, item, fields = found
+    def add_found(self, found: tuple[Any, ...], file: str) -> None:
+        """Adds what the native survey found in a block."""
+        bits, item, fields = found
         if bits & ~self.kinds:
-            self.kinds |= bits
-            for form, at in zip(_FORMS, places, strict=True):
-                if at >= 0:
-                    self.first.setdefault(form, (content, offset + at))
+            self.kinds, self.file = self.kinds | bits, self.file or file
         if item:
             self.item = self.item or Shape()
-            self.item.add_found(item, content, offset)
+            self.item.add_found(item, file)
         for key, inner in fields:
-            self.fields[key.decode(errors="replace")].add_found(inner, content, offset)
+            self._field(key.decode(errors="replace")).add_found(inner, file)
 
     def add(self, other: "Shape") -> None:
-        if other.kinds & ~self.kinds:
-            self.kinds |= other.kinds
-            self.first = other.first | self.first
+        self.kinds, self.file = self.kinds | other.kinds, self.file or other.file
         if other.item:
             self.item = self.item or Shape()
             self.item.add(other.item)
         for key, inner in other.fields.items():
-            self.fields[key].add(inner)
+            self._field(key).add(inner)
+
+    def _field(self, key: str) -> "Shape":
+        return self.fields.get(key) or self.fields.setdefault(key, Shape())
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it has more than one of a single value, a list and an object."""
+        nested = self.kinds & (kinds.LIST | kinds.OBJECT)
+        return bool(nested) and self.kinds not in (kinds.LIST, kinds.OBJECT)
 
     def walk(self, path: Path) -> Iterator[tuple[Path, "Shape"]]:
         """Depth first. Not by recursion, through which each shape would pass up every level."""
@@ -91,15 +91,14 @@ class Shape:
 def needs_json(column: str, shape: Shape) -> bool:
     """Whether no struct or list holds its values. Refuses keys that seem to be data."""
     every = [inner for _, inner in shape.walk((column,))]
-    if any(len(inner.first) > 1 for inner in every):
+    if any(inner.is_mixed for inner in every):
         return True
     if len(every) <= MOST_NESTED_KEYS + 1:
         return False
     if shape.holds_chats_or_tools:
         return True
-    content, _ = next(iter(shape.first.values()))
     raise FeedmillError(
-        f"{content.name}: column {quoted(column)} has more different keys than the limit of "
+        f"{shape.file}: column {quoted(column)} has more different keys than the limit of "
         f"{MOST_NESTED_KEYS:,}.\nRead the column as JSON with {how_to_read_as('json', column)}."
     )
 
@@ -117,8 +116,7 @@ def doubts(column: str, shape: Shape) -> Iterator[str]:
                 "fractions": kinds.FLOAT if inner.kinds & kinds.INEXACT else 0,
             }
             held = " and ".join(name for name, bits in mixed.items() if inner.kinds & bits)
-            content, _ = inner.first[_FORMS[0]]
-            yield f"{content.name}: {spelled(path)} is read as text, since it holds {held}."
+            yield f"{inner.file}: {spelled(path)} is read as text, since it holds {held}."
 
 
 def spelled(path: Path) -> str:
