@@ -142,7 +142,7 @@ def with_peer(files, case, processes, scratch):
         return {"input_ids": tokenizer.apply_chat_template(batch[column], return_dict=False)}
 
     def tools(batch):
-        # Python parses the lines: from_json would change the arguments, and takes longer.
+        # Python parses the lines: `datasets` decodes JSON's floats inexactly.
         rendered = [rendered_with_tools(tokenizer, line) for line in batch[column]]
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return tokenizer(rendered, **options)

@@ -39,6 +39,17 @@ def is_binary(kind: pa.DataType) -> bool:
     )
 
 
+def may_be_text(kind: pa.DataType) -> bool:
+    """Whether a step that takes text takes it: strings, bytes, or nothing but nulls."""
+    kind = unwrapped_type(kind)
+    return is_text(kind) or is_binary(kind) or bool(pa.types.is_null(kind))
+
+
+def is_hugging_face_array(kind: pa.DataType) -> bool:
+    """Array2D and its kin, which are plain lists wherever that library was not imported."""
+    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name.startswith("datasets.")
+
+
 def unwrapped_type(kind: pa.DataType) -> pa.DataType:
     """The type of the values behind a dictionary or an extension type."""
     if pa.types.is_dictionary(kind):

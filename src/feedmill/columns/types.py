@@ -72,9 +72,8 @@ def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return b
     if pa.types.is_dictionary(a) or pa.types.is_dictionary(b):
         return widen(nested.unwrapped_type(a), nested.unwrapped_type(b))
-    # Hugging Face's Array2D and its kin are plain lists wherever that library was not imported.
     for one, other in (a, b), (b, a):
-        if getattr(one, "extension_name", "").startswith("datasets."):
+        if nested.is_hugging_face_array(one):
             return widen(one.storage_type, other)
     if nested.is_list(a) and nested.is_list(b):
         return _widen_lists(a, b)

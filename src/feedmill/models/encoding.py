@@ -53,6 +53,14 @@ def character_offsets(texts: pa.Array) -> Offsets:
     return nested.offsets_of(pc.utf8_length(texts).to_numpy())
 
 
+def special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Those that go before a text, and after."""
+    whole = tokenizer.encode("a")
+    own = np.flatnonzero(np.equal(whole.special_tokens_mask, 0))
+    first, end = (own[0], own[-1] + 1) if len(own) else (len(whole), len(whole))
+    return whole.ids[:first], whole.ids[end:]
+
+
 def with_special_tokens(encoded: Encoded, before: list[int], after: list[int]) -> Encoded:
     """With `before` and `after` around each text's ids."""
     offsets, ids = encoded

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,14 +39,6 @@ class Tokenizer:
     def backend(self) -> Any:
         return self.saved.build()
 
-    @cached_property
-    def special_tokens(self) -> tuple[list[int], list[int]]:
-        """Those that go before a text, and after."""
-        whole = self.backend.encode("a")
-        own = np.flatnonzero(np.equal(whole.special_tokens_mask, 0))
-        first, end = (own[0], own[-1] + 1) if len(own) else (len(whole), len(whole))
-        return whole.ids[:first], whole.ids[end:]
-
     def encode(self, texts: pa.Array) -> Encoded:
         """With its special tokens. `texts` are large strings, with no nulls."""
         if (words := self._checked(texts, special=True)) is None:
@@ -60,7 +51,7 @@ class Tokenizer:
         encoded, mask = turns.encode(self.backend, words, marked)
         if not special:
             return encoded, mask
-        before, after = self.special_tokens
+        before, after = encoding.special_tokens_around(self.backend)
         marks = Encoded(encoded.offsets, mask.astype(np.int32))
         marks = encoding.with_special_tokens(marks, [0] * len(before), [1] * len(after))
         return encoding.with_special_tokens(encoded, before, after), marks.ids.astype(np.bool_)

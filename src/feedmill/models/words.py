@@ -65,8 +65,7 @@ class WordTokenizer:
         bare, whole = tokenizer.encode("a", add_special_tokens=False).ids, tokenizer.encode("a")
         if not bare or whole.special_tokens_mask.count(0) != len(bare):
             return None
-        first = whole.special_tokens_mask.index(0)
-        return cls(tokenizer, whole.ids[:first], whole.ids[first + len(bare) :])
+        return cls(tokenizer, *encoding.special_tokens_around(tokenizer))
 
     @property
     def trims_offsets(self) -> bool:

@@ -169,7 +169,7 @@ class AddingStep(Step):
         schema = self.input_schema
         names.require(self.column, schema.names)
         kind = nested.unwrapped_type(schema.field(self.column).type)
-        if not (nested.is_text(kind) or nested.is_binary(kind) or pa.types.is_null(kind)):
+        if not nested.may_be_text(kind):
             raise UsageError(f"column {quoted(self.column)} is {kind}. Name a column of {holds}.")
         if not isinstance(self.into, str) or not self.into or self.into in schema.names:
             raise UsageError(

@@ -55,7 +55,7 @@ def to_pandas(table: pa.Table) -> Any:
 
     def series(column: pa.ChunkedArray) -> Any:
         # Hugging Face's own type for pandas, that of Array2D and its kin, does not fit in a Series.
-        if getattr(column.type, "extension_name", "").startswith("datasets."):
+        if nested.is_hugging_face_array(column.type):
             column = column.cast(column.type.storage_type)
         if pa.types.is_integer(column.type) and column.null_count:
             name = str(column.type).replace("int", "Int").replace("u", "U")

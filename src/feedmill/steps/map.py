@@ -64,7 +64,10 @@ class Map(Step):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([*self._output.schema, *map(self.input_schema.field, self._texts)])
+        schema = self._output.schema
+        for text in self._texts:
+            schema = schema.append(self.input_schema.field(text))
+        return schema
 
     @property
     def is_repeatable(self) -> bool:

@@ -33,7 +33,7 @@ class ToChat(Step):
         for name in self._columns:
             names.require(name, before.names)
             kind = nested.unwrapped_type(before.field(name).type)
-            if not (nested.is_text(kind) or nested.is_binary(kind) or pa.types.is_null(kind)):
+            if not nested.may_be_text(kind):
                 raise UsageError(
                     f"column {quoted(name)} is {kind}, and to_chat takes text.\n"
                     f"Cast it first, with {how_to_set('cast', name, 'string')}."

@@ -241,9 +241,7 @@ class Tokenize(Step):
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    plain = nested.unwrapped_type(kind)
-    is_plain = nested.is_text(plain) or nested.is_binary(plain) or pa.types.is_null(plain)
-    return is_plain and not json_values.is_json(kind)
+    return nested.may_be_text(kind) and not json_values.is_json(kind)
 
 
 def _holds_chats(column: pa.Field) -> bool:
@@ -260,7 +258,7 @@ def _holds_chats(column: pa.Field) -> bool:
 
 
 def _is_unwieldy(kind: pa.DataType) -> bool:
-    """A field for each parameter of many tools takes a hundred times as long as their tokens, and
+    """A field for each parameter of many tools takes dozens of times as long as their tokens, and
     Parquet cannot store an object with none."""
 
     def fields(each: pa.DataType) -> int:

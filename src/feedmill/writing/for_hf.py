@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import casting, hidden, meaning, nested
+from feedmill.columns import casting, hidden, json_values, meaning, nested
 from feedmill.columns.buffers import fixed_size_items
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import import_extra, quoted, shown, warn
@@ -86,9 +86,9 @@ def _warn_of_rough_json(sample: pa.Table) -> None:
 
 
 def _json_texts(array: pa.Array) -> list[str]:
-    if not nested.holds(array.type, lambda kind: isinstance(kind, pa.JsonType)):
+    if not nested.holds(array.type, json_values.is_json):
         return []
-    if isinstance(array.type, pa.JsonType):
+    if json_values.is_json(array.type):
         return list(array.storage.drop_null().to_pylist())
     if nested.has_items(array.type):
         return _json_texts(nested.list_parts(array)[1])
@@ -141,7 +141,7 @@ def _is_permuted(kind: pa.DataType) -> bool:
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     """The nearest type that the library has, which holds the same values."""
-    if isinstance(kind, pa.JsonType):
+    if json_values.is_json(kind):
         return pa.json_()
     if isinstance(kind, pa.FixedShapeTensorType):
         item = _plain(kind.value_type)
