@@ -162,3 +162,9 @@ def test_a_prompt_that_comes_twice_and_an_answer_in_a_prompt_are_warned_of(model
         assert tokens(model, CHAT[:2], "a") == "user:a;user:a;assistant:⟦b;⟧"
     with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* end with an answer"):
         tokens(model, CHAT, generation_prompt=True)
+
+
+def test_chats_may_be_dictionary_encoded(model):
+    chats = pa.DictionaryArray.from_arrays([0, None, 0], pa.array([weighted(None, 1, None, 0)]))
+    text = "user:a;assistant:⟦b;⟧user:c;assistant:d;"
+    assert shown(fm.read(pa.table({"m": chats})).tokenize("m", model)) == [text, None, text]

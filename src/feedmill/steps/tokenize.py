@@ -247,7 +247,8 @@ def _is_text(kind: pa.DataType) -> bool:
 def _holds_chats(column: pa.Field) -> bool:
     if _is_text(kind := column.type):
         return False
-    message = kind.value_type if nested.is_list(kind) else kind
+    plain = kind if json_values.is_json(kind) else nested.unwrapped_type(kind)
+    message = plain.value_type if nested.is_list(plain) else plain
     if json_values.is_json(message) or {"role", "from"} & {*getattr(message, "names", ())}:
         return True
     raise UsageError(
