@@ -38,7 +38,7 @@ class FillNull(ColumnStep):
         # Fields answer to their exact names alone, so that "*" means the columns.
         exact = [name for name in by_column("fill_null", given) if name in targets]
         values = per_column("fill_null", given, list(dict.fromkeys(schema.names + exact)))
-        return cls(schema, {n: _to_json(n, value, targets[n][1]) for n, value in values.items()})
+        return cls(schema, {n: to_json(n, value, targets[n][1]) for n, value in values.items()})
 
     def __post_init__(self) -> None:
         targets = _targets(self.input_schema)
@@ -46,7 +46,7 @@ class FillNull(ColumnStep):
         for name, value in self.columns.items():
             (column, *below), kind = targets[name]
             is_plain = not isinstance(value, dict)
-            scalar = _scalar(name, value, kind) if is_plain else as_json.to_array(value)[0]
+            scalar = scalar_of(name, value, kind) if is_plain else as_json.to_array(value)[0]
             fills.setdefault(column, []).append((tuple(below), scalar))
         self.convert({column: partial(_fill_all, column, each) for column, each in fills.items()})
 
@@ -77,7 +77,7 @@ def _paths(field: pa.Field, above: Path = ()) -> Iterator[tuple[Path, pa.DataTyp
             yield from _paths(child, path)
 
 
-def _scalar(name: str, value: Any, kind: pa.DataType) -> pa.Scalar:
+def scalar_of(name: str, value: Any, kind: pa.DataType) -> pa.Scalar:
     """`value` in the type of what it will fill. Text is parsed, as the command line needs."""
     plain = nested.unwrapped_type(kind)
     if nested.is_list(plain) and isinstance(value, str) and value.startswith("["):
@@ -111,13 +111,13 @@ def _one(value: Any) -> pa.Array:
     return pa.array([value], pa.uint64() if is_huge else None)
 
 
-def _to_json(name: str, given: Any, kind: pa.DataType) -> Any:
-    """The plainest spelling from which `_scalar` gives the very same."""
-    scalar = _scalar(name, given, kind)
+def to_json(name: str, given: Any, kind: pa.DataType) -> Any:
+    """The plainest spelling from which `scalar_of` gives the very same."""
+    scalar = scalar_of(name, given, kind)
     for spell in (lambda: scalar.as_py(), lambda: str(scalar)):
         with suppress(FeedmillError, ValueError, TypeError, OverflowError):
             plain = json.loads(json.dumps(spell(), allow_nan=False))
-            if not isinstance(plain, dict) and _scalar(name, plain, kind).equals(scalar):
+            if not isinstance(plain, dict) and scalar_of(name, plain, kind).equals(scalar):
                 return plain
     return as_json.from_array(pa.repeat(scalar, 1), shown(given))
 
