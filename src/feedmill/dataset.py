@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import fields, invalid, meaning
-from feedmill.columns.names import Names, flatten
+from feedmill.columns.names import Names, flatten, match
 from feedmill.columns.types import TypeLike
 from feedmill.engines.engine import cluster
 from feedmill.errors import RowError, UsageError, shown
@@ -33,9 +33,11 @@ from feedmill.steps.hash import ALL_BUCKETS, Hash
 from feedmill.steps.map import BatchFunction, Map
 from feedmill.steps.read_files import ReadFiles
 from feedmill.steps.rename import Rename
+from feedmill.steps.sample import Sample
 from feedmill.steps.select import Select
 from feedmill.steps.shuffle import Shuffle
 from feedmill.steps.split import split
+from feedmill.steps.split_text import SplitText
 from feedmill.steps.to_chat import ToChat
 from feedmill.steps.vocab import Vocab
 from feedmill.writing.write import write
@@ -156,6 +158,33 @@ class Dataset:
         vocabularies: to the columns given, or else to all that it has.
         """
         return self._then(Vocab.of(self._plan, cols, min_count, max_size, using))
+
+    def split_text(self, col: Names, separator: str) -> "Dataset":
+        """Replaces "a|b" with ["a", "b"], and "" with an empty list. `separator` is plain text."""
+        return self._then(SplitText(self.schema, match([col], self.schema.names), separator))
+
+    def lookup(self, table: Any, on: Names) -> "Dataset":
+        """Adds a side table's other columns, by the key in `on`. A missing key gives nulls.
+
+        `table` is a Dataset, or whatever `read` takes. It is read at once, and held in memory.
+        """
+        from feedmill.steps.lookup import Lookup
+
+        return self._then(Lookup.of(self.schema, read(table)._plan, on))
+
+    def sample(
+        self,
+        fraction: float | Mapping[Any, float],
+        *,
+        per: str | None = None,
+        seed: int = 0,
+        weight: str | None = None,
+    ) -> "Dataset":
+        """Keeps about `fraction` of the rows. `weight` names a new column of 1 / fraction.
+
+        With `per`, a column, `fraction` is a dict by its values, and other values are all kept.
+        """
+        return self._then(Sample.of(self._plan, fraction, per, seed, weight))
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """A uniform shuffle of all rows, through spill files."""

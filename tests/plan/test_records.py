@@ -62,6 +62,17 @@ def calls(name, folder):
         ],
         "hash": [(["word"], {}), (["id"], {}), (["word"], {"buckets": 5})],
         "vocab": [(["word"], own) for own in ({}, {"min_count": 6}, {"max_size": 2})],
+        "split_text": [(["word", "w"], {}), (["path", "w"], {}), (["word", "1"], {})],
+        "lookup": [
+            ([TABLE.select(on).append_column("side", [[side] * 40]), on], {})
+            for side, on in (("a", ["id"]), ("b", ["id"]), ("a", ["id", "n"]))
+        ],
+        "sample": [
+            *(([0.5], own) for own in ({}, {"seed": 1}, {"weight": "w"})),
+            ([0.4], {}),
+            *(([{1: 0.5}], {"per": per}) for per in ("id", "n")),
+            *(([{key: 0.5, None: 0.2}], {"per": "blob"}) for key in (b"\xff", b"\xfe")),
+        ],
         "shuffle": [([], {}), ([], {"seed": 1})],
         "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
         "to_chat": [

@@ -130,7 +130,9 @@ class Plan:
                 # Its `run` would only size tasks, which a few rows do not need.
                 return Prepared(rows.then(step), (*done, step), counted)
             if step.changes != "values":
-                return Prepared(rows, (*done, step), counted)
+                # It may add a column too, as a sample does its weights.
+                adding = step.for_serving() if step.schema != step.input_schema else None
+                return Prepared(rows.then(adding) if adding else rows, (*done, step), counted)
             first = rows.head(self.sample_rows)
             rows = Pipeline(MemorySource(first, ReadOptions(), may_widen=False))
         workspace = (workspace or Workspace()).named(f"step{len(self.steps)}")

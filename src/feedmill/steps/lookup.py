@@ -1,0 +1,317 @@
+"""lookup: adds the columns of a side table, which it holds whole, by key."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from feedmill.columns import casting, hidden, meaning, names, nested, picking, sizes
+from feedmill.columns.meaning import Meaning, Meanings
+from feedmill.columns.value_index import ValueIndex
+from feedmill.errors import FeedmillError, UsageError, how_to_set, listed, quoted, shown
+from feedmill.plan.pipeline import Pipeline
+from feedmill.plan.plan import Plan
+from feedmill.plan.step import Step
+from feedmill.runtime import warning_counts
+from feedmill.runtime.caching import once
+
+Places = npt.NDArray[np.int64]
+
+_TABLE = "table"
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+@dataclass(eq=False)
+class Lookup(Step):
+    """`fitted` holds the side table, less any rows with a null key, which nothing can match."""
+
+    name, is_quick = "lookup", True
+
+    on: list[str]
+    digest: str
+    """Of the side table's names, types and values."""
+    ids: dict[str, dict[str, Any]]
+    """The meanings of the columns that it adds."""
+
+    @classmethod
+    def of(cls, schema: pa.Schema, side: Plan, on: names.Names) -> Self:
+        keys = names.match([on], schema.names)
+        _check(schema, side.schema, keys)
+        with warning_counts.collected() as counted:
+            prepared = side.prepare()
+            batches = list(prepared.pipeline.stream(lambda batch: batch))
+        warning_counts.report(counted)
+        rows = _whole(batches, side.schema)
+        kept = np.flatnonzero(_has_key([nested.unwrapped(rows.column(name)) for name in keys]))
+        rows = picking.take(rows, kept) if len(kept) < len(rows) else rows
+        table = pa.Table.from_arrays(list(map(hidden.cleared, rows.columns)), rows.schema.names)
+        meanings = meaning.confirmed(side.meanings(prepared), counted)
+        ids = {
+            n: own.to_json() | {"size": own.size} for n, own in meanings.items() if n not in keys
+        }
+        step = cls(schema, keys, _digest(table), ids, fitted={_TABLE: table})
+        step._refuse_repeats(prepared.pipeline, kept)
+        return step
+
+    def __post_init__(self) -> None:
+        before, table = self.input_schema, self.fitted[_TABLE]
+        _check(before, table.schema, self.on)
+        self._side = _SideTable(table, self.on)
+        self._added = [name for name in table.schema.names if name not in self.on]
+        self._warning = (
+            f"{{share}} of the keys in {listed(self.on)} ({{count}}) are not in the side table, "
+            f"and got nulls for {listed(self._added)}."
+        )
+        keys = [nested.empty_array(before.field(name).type) for name in self.on]
+        types = (each.type for each in self._looked_up(keys, self._added))
+        self.schema = pa.schema([*before, *zip(self._added, types, strict=True)])
+
+    def meanings(self, before: Meanings) -> Meanings:
+        own = {name: Meaning.from_json(each, each["size"]) for name, each in self.ids.items()}
+        # A feature describes its column's whole type, which a key that is a list changes.
+        changed = [n for n in own if self.schema.field(n).type != self._side.rows.column(n).type]
+        return {**before, **meaning.without_features(own, changed)}
+
+    def origin(self, column: str) -> str | None:
+        return None if column in self._added else column
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        own = [name for name in wanted if name not in self._added]
+        return own if len(own) == len(wanted) else list(dict.fromkeys(own + self.on))
+
+    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        if not (added := [name for name in wanted if name in self._added]):
+            return batch
+        found = self._looked_up([batch.column(name) for name in self.on], added)
+        made = dict(zip(added, found, strict=True))
+        arrays = [made[name] if name in made else batch.column(name) for name in wanted]
+        return pa.RecordBatch.from_arrays(arrays, wanted)
+
+    def _looked_up(self, keys: Sequence[pa.Array], columns: list[str]) -> list[pa.Array]:
+        keys = [nested.unwrapped(key) for key in keys]
+        for lists in (key for key in keys if nested.is_list(key.type)):
+            offsets, items = nested.list_parts(lists)
+            # Each item goes with its row's other keys.
+            owners = np.repeat(np.arange(len(lists)), np.diff(offsets)) if len(keys) > 1 else []
+            inner = [items if key is lists else picking.take(key, owners) for key in keys]
+            return [
+                nested.lists_of(nested.list_type(lists.type, each.type), lists, offsets, each)
+                for each in self._looked_up(inner, columns)
+            ]
+        places = self._side.find(keys)
+        hits = given = int(np.count_nonzero(places))
+        if hits == len(places):
+            rows = nested.array_of(places - 1)
+        else:
+            rows = pa.array(places - 1, mask=places == 0)
+            given = int(np.count_nonzero(_has_key(keys)))
+        if given:
+            warning_counts.add(self._warning, given - hits, given)
+        return [picking.take(self._side.rows.column(name), rows) for name in columns]
+
+    def _refuse_repeats(self, source: Pipeline, kept: npt.NDArray[np.intp]) -> None:
+        """`kept` gives the number in `source` of each of the side table's rows."""
+        keys = self._side.keys
+        firsts = self._side.find(keys) - 1
+        for row in np.flatnonzero(firsts != np.arange(len(firsts)))[:1]:
+            (file, at), (first_file, first) = (
+                source.locate(int(kept[n])) for n in (row, firsts[row])
+            )
+            values = (shown(casting.value_at(key, int(row))) for key in keys)
+            key = ", ".join(
+                f"{quoted(n)} = {value}" for n, value in zip(self.on, values, strict=True)
+            )
+            where = "" if first_file == file else f"{first_file}, "
+            raise FeedmillError(
+                f"{file}, row {at + 1:,}: the side table has the key {key} in {where}row "
+                f"{first + 1:,} too.\nKeep one row for each key, or name more columns in on=."
+            )
+
+
+class _SideTable:
+    def __init__(self, table: pa.Table, on: list[str]) -> None:
+        self._table, self._on = table, on
+        self.rows = _whole(table.to_batches(), table.schema)
+
+    def __reduce__(self) -> tuple[type["_SideTable"], tuple[object, ...]]:
+        return _SideTable, (self._table, self._on)
+
+    @once
+    def keys(self) -> list[pa.Array]:
+        return [nested.unwrapped(self.rows.column(name)) for name in self._on]
+
+    def find(self, keys: Sequence[pa.Array]) -> Places:
+        """Each key's place among the table's distinct ones, from 1. 0 if it has none."""
+        if not len(self.rows) or any(key.null_count == len(key) for key in keys):
+            return np.zeros(len(keys[0]), np.int64)
+        (first, *later), pairs = self._indexes
+        places = first.find(keys[0])
+        for index, pair, key in zip(later, pairs, keys[1:], strict=True):
+            places = pair.find(index.paired(places, key))
+        return places
+
+    @once
+    def _indexes(self) -> tuple[list["_KeyIndex"], list["_KeyIndex"]]:
+        """One for each key column, and one for each later column paired with those before it."""
+        columns, pairs = [_KeyIndex(key) for key in self.keys], []
+        last, values = columns[0], self.keys[0]
+        for index, key in zip(columns[1:], self.keys[1:], strict=True):
+            values = index.paired(last.find(values), key)
+            pairs.append(last := _KeyIndex(values))
+        return columns, pairs
+
+
+class _KeyIndex:
+    def __init__(self, keys: pa.Array) -> None:
+        self._type = keys.type
+        distinct = self._plain(keys).unique()
+        self._index, self._size = ValueIndex(distinct), len(distinct)
+
+    def find(self, keys: pa.Array) -> Places:
+        return np.from_dlpack(self._index.find(self._plain(keys)))
+
+    def paired(self, earlier: Places, keys: pa.Array) -> pa.Array:
+        """One integer for each pair of places. None with a 0 in it equals one without."""
+        return nested.array_of(earlier * (self._size + 1) + self.find(keys))
+
+    def _plain(self, keys: pa.Array) -> pa.Array:
+        """As integers or bytes. A time that the table's unit cannot express becomes null."""
+        if pa.types.is_boolean(keys.type):
+            return keys.cast(pa.int8())
+        if not pa.types.is_temporal(keys.type):
+            return keys
+        ticks = keys.view(f"int{keys.type.bit_width}")
+        if (own := _tick(keys.type)) == (wanted := _tick(self._type)):
+            return ticks
+        numbers = ticks.fill_null(0).to_numpy().astype(np.int64)
+        if own > wanted:
+            most = (2**63 - 1) // (own // wanted)
+            numbers, is_lost = numbers * (own // wanted), (numbers > most) | (numbers < -most)
+        else:
+            numbers, is_lost = numbers // (wanted // own), numbers % (wanted // own) != 0
+        return pa.array(numbers, mask=is_lost | np.asarray(keys.is_null()))
+
+
+def _tick(kind: pa.DataType) -> int:
+    """In nanoseconds."""
+    if pa.types.is_date(kind):
+        return 86_400 * 10**9 if kind == pa.date32() else 10**6
+    return _NANOSECONDS[kind.unit]
+
+
+def _family(kind: pa.DataType) -> str | None:
+    """Keys of one family are compared by value. None for what cannot be a key."""
+    if pa.types.is_timestamp(kind):
+        return "instant" if kind.tz else "wall time"
+    tests = {
+        "null": pa.types.is_null,
+        "bytes": nested.may_be_text,
+        "integer": pa.types.is_integer,
+        "bool": pa.types.is_boolean,
+        "date": pa.types.is_date,
+        "time": pa.types.is_time,
+        "duration": pa.types.is_duration,
+    }
+    return next((name for name, test in tests.items() if test(kind)), None)
+
+
+def _check(schema: pa.Schema, side: pa.Schema, on: list[str]) -> None:
+    if not on:
+        raise UsageError('lookup needs a key column, as in lookup("movies.csv", "movie").')
+    for name in on:
+        if name not in side.names:
+            raise UsageError(
+                f"the side table has no column {quoted(name)}. It has {listed(side.names)}.\n"
+                f"Give its key that name, with read(table).rename({{OLD: {quoted(name)}}})."
+            )
+        _check_key(name, schema.field(name).type, side.field(name).type)
+    lists = [name for name in on if nested.is_list(nested.unwrapped_type(schema.field(name).type))]
+    if len(lists) > 1:
+        raise UsageError(
+            f"only one key may be a list, and {listed(lists)} are.\nJoin them into one with map()."
+        )
+    if len(side) == len(on):
+        raise UsageError(f"the side table has no columns to add, besides {listed(on)}.")
+    if both := [name for name in side.names if name in schema.names and name not in on]:
+        raise UsageError(
+            f"the rows and the side table both have {listed(both)}.\nRename or drop each on one "
+            f"side, as in read(table).drop({quoted(both[0])}), or name it in on=."
+        )
+
+
+def _check_key(name: str, kind: pa.DataType, side_kind: pa.DataType) -> None:
+    plain = nested.leaf_type(kind), nested.unwrapped_type(side_kind)
+    own, side = map(_family, plain)
+    if own and side and (own == side or "null" in (own, side)):
+        return
+    target = str(plain[1]) if side not in (None, "null") else "int64"
+    for _ in range(_list_depth(kind)):
+        target = f"list<{target}>"
+    way_out = (
+        f"Cast the rows' first, with {how_to_set('cast', name, target)}."
+        if side
+        else f'Cast the side table\'s first, as in read(table).cast({{{quoted(name)}: "int64"}}).'
+    )
+    rule = (
+        "they must be of one kind"
+        if own and side
+        else "a key must be text, an integer, a bool, a date or a time"
+    )
+    raise UsageError(
+        f"column {quoted(name)} is {kind}, and {side_kind} in the side table, but {rule}.\n"
+        + way_out
+    )
+
+
+def _list_depth(kind: pa.DataType) -> int:
+    kind = nested.unwrapped_type(kind)
+    return 1 + _list_depth(kind.value_type) if nested.is_list(kind) else 0
+
+
+def _has_key(keys: Sequence[pa.Array]) -> npt.NDArray[np.bool_]:
+    return np.all([np.asarray(key.is_valid()) for key in keys], axis=0)
+
+
+def _whole(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
+    return sizes.concatenated(batches or [nested.empty_batch(schema)])
+
+
+def _digest(table: pa.Table) -> str:
+    digest = hashlib.sha256(table.schema.serialize())
+    for column in _whole(table.to_batches(), table.schema).columns:
+        for part in _content(column):
+            digest.update(memoryview(part).nbytes.to_bytes(8, "little"))
+            digest.update(part)
+    return digest.hexdigest()[:32]
+
+
+def _content(array: pa.Array) -> Iterator[Any]:
+    """Buffers that depend on the values alone, and not on what a reader left under the nulls."""
+    array = nested.unwrapped(array)
+    yield np.asarray(present := array.is_valid())
+    array, kind = picking.where(array, present) if array.null_count else array, array.type
+    if not len(array):
+        return
+    if pa.types.is_struct(kind):
+        for each in nested.fields_of(array):
+            yield from _content(each)
+    elif nested.has_items(kind):
+        offsets, items = nested.list_parts(array)
+        yield offsets
+        yield from _content(items)
+    elif pa.types.is_union(kind):
+        yield repr(array.to_pylist()).encode()
+    elif pa.types.is_boolean(kind):
+        yield np.asarray(array)
+    elif kind.num_buffers == 3:
+        array = array.cast(pa.large_binary())
+        offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
+        yield np.diff(offsets)
+        yield memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+    else:
+        width = kind.byte_width
+        yield array.buffers()[1].slice(array.offset * width, len(array) * width)
