@@ -38,6 +38,9 @@ STEPS = [
     "vocab",
     "shuffle",
     "split",
+    "split_text",
+    "lookup",
+    "sample",
     "write",
     "write",
 ]
@@ -226,6 +229,41 @@ class Chain:
         assert sorted(kept + others) == sorted(row["id"] for row in self.rows)
         self.dataset, kept = parts["a"], set(kept)
         self.rows = [row for row in self.rows if row["id"] in kept]
+
+    def split_text(self):
+        if name := self.pick(lambda kind: is_text(model.innermost(kind))):
+            mark = self.rng.choice([" ", ".", "a", "\r\n"])
+            self.set_leaves(name, lambda text, _: [] if text == "" else text and text.split(mark))
+            self.dataset = self.dataset.split_text(name, mark)
+
+    def lookup(self):
+        """Adds a column of any type, by the id or by another column, which may hold lists."""
+        rng, new, kind = self.rng, next(self.names), columns.draw_type(self.rng)
+        on = self.pick(holds_ids) if rng.random() < 0.7 else None
+        keys = list(self.values_of(on)) if on else [row["id"] for row in self.rows]
+        key_kind = self.dataset.schema.field(on := on or "id").type
+        rng.shuffle(keys)
+        values = columns.draw_values(rng, kind, len(keys), nulls=0.1, extremes=0.05)
+        arrays = (
+            columns.build(rng, model.innermost(key_kind), keys),
+            columns.build(rng, kind, values),
+        )
+        self.dataset = self.dataset.lookup(pa.table(list(arrays), [on, new]), on)
+        side = dict(zip(keys, values, strict=True))
+        for row in self.rows:
+            row[new] = model.each_leaf(row[on], key_kind, lambda key, _: side.get(key))
+
+    def sample(self):
+        weight, per = next(self.names), self.pick(lambda kind: is_text(unwrapped(kind)))
+        fractions, options = (
+            {"a": 0.25, None: 0.5},
+            {"seed": self.rng.randrange(9), "weight": weight},
+        )
+        self.dataset = self.dataset.sample(fractions if per else 0.5, per=per, **options)
+        kept = set(ids_of(self.dataset))
+        for row in self.rows:
+            row[weight] = 1 / (fractions.get(row[per], 1) if per else 0.5)
+        self.rows = [row for row in self.rows if row["id"] in kept or row[weight] == 1]
 
     def write(self):
         """Sees each refusal, leaves out what was refused, and goes on from what was written."""

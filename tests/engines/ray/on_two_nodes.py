@@ -473,3 +473,12 @@ sys.exit(status)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("wrote 8,000 rows")
     assert "Ray found no GPU on this machine" in done.stdout
+
+
+def test_lookup_split_text_and_sample_give_the_local_engines_bytes(source, tmp_path):
+    side = pa.table({"id": range(1, ROWS), "tags": [f"a|{row % 3}" for row in range(1, ROWS)]})
+    rows = fm.read(source).lookup(side, "id").sample({"a|0": 0.3}, per="tags", weight="w")
+    for engine in ("local", "ray"):
+        with pytest.warns(fm.FeedmillWarning, match=r'keys in "id" \(1\)'):
+            rows.split_text("tags", "|").write(tmp_path / engine, shards=3, engine=engine)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
