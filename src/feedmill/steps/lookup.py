@@ -41,6 +41,8 @@ class Lookup(Step):
     def of(cls, schema: pa.Schema, side: Plan, on: names.Names) -> Self:
         keys = names.match([on], schema.names)
         _check(schema, side.schema, keys)
+        # This saves a stream, which is read again to name the row of a repeated key.
+        side.source.count_rows()
         with warning_counts.collected() as counted:
             prepared = side.prepare()
             batches = list(prepared.pipeline.stream(lambda batch: batch))
@@ -248,6 +250,12 @@ def _check_key(name: str, kind: pa.DataType, side_kind: pa.DataType) -> None:
     own, side = map(_family, plain)
     if own and side and (own == side or "null" in (own, side)):
         return
+    if any(each.num_fields for each in plain):
+        raise UsageError(
+            f"column {quoted(name)} is {kind}, and {side_kind} in the side table.\n"
+            "Choose a key with one plain value in each row of the side table, and in the rows, "
+            "such a value or a list of them."
+        )
     target = str(plain[1]) if side not in (None, "null") else "int64"
     for _ in range(_list_depth(kind)):
         target = f"list<{target}>"
