@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/bytes.h"
+
 // Arrow's C data interface fixes the layout of these two structs.
 struct ArrowSchema {
   const char* format;
@@ -82,11 +84,15 @@ class ArrowView {
       return {values<int32_t>(), values<int32_t>() + length_ + 1};
     if (is_one_of("UZ") || format() == "+L")
       return {values<int64_t>(), values<int64_t>() + length_ + 1};
-    const int64_t width = std::atoll(schema_->format + format().find(':') + 1);
+    const int64_t width = fixed_size();
     std::vector<int64_t> places(length_ + 1);
     for (int64_t i = 0; i <= length_; ++i) places[i] = (offset_ + i) * width;
     return places;
   }
+
+  // Of a fixed-size list or binary.
+  int64_t fixed_size() const { return std::atoll(schema_->format + format().find(':') + 1); }
+  int64_t offset() const { return offset_; }
 
   // A struct's field, over the struct's own rows.
   ArrowView field(int64_t index) const { return child(index, offset_, length_); }
@@ -133,6 +139,25 @@ bool visit_integers(const ArrowView& array, Visit visit) {
     case 'I': visit(array.values<uint32_t>()); break;
     case 'l': visit(array.values<int64_t>()); break;
     default: visit(array.values<uint64_t>());
+  }
+  return true;
+}
+
+// Calls `visit` with a function from a row to its Span. False if the values are not byte strings.
+template <typename Visit>
+bool visit_bytes(const ArrowView& array, Visit visit) {
+  if (!array.is_bytes()) return false;
+  const uint8_t* data = array.byte_data();
+  const auto between = [&](const auto* ends) {
+    visit([=](int64_t i) { return Span{data + ends[i], size_t(ends[i + 1] - ends[i])}; });
+  };
+  if (array.is_one_of("uz")) {
+    between(array.values<int32_t>());
+  } else if (array.is_one_of("UZ")) {
+    between(array.values<int64_t>());
+  } else {
+    const size_t width = array.fixed_size(), first = array.offset();
+    visit([=](int64_t i) { return Span{data + (first + i) * width, width}; });
   }
   return true;
 }

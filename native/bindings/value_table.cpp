@@ -19,17 +19,6 @@ void add(ValueTable& table, nb::handle values, nb::handle weights) {
   table.add(input.view(), each ? each->data<int64_t>() : nullptr);
 }
 
-nb::object find(const ValueTable& table, nb::handle values) {
-  const ArrowInput input(values);
-  nb::object numbers = allocate(input.view().length() * sizeof(int64_t));
-  const Buffer out(numbers, true);
-  {
-    const WithoutGil unlocked;
-    table.find(input.view(), out.data<int64_t>());
-  }
-  return numbers;
-}
-
 // Copies out the values with these numbers, and clears the table. Returns how many they are, their
 // integers or offsets, their bytes and their counts.
 nb::tuple take(ValueTable& table, const std::vector<uint32_t>& numbers) {
@@ -86,9 +75,7 @@ nb::tuple ranked(ValueTable& table, int64_t least, uint64_t most, bool is_signed
 const Binding binding([](nb::module_& module) {
   nb::class_<ValueTable>(module, "ValueTable")
       .def(nb::init<bool>())
-      .def("reserve", &ValueTable::reserve)
       .def("add", add, nb::arg("values"), nb::arg("weights").none())
-      .def("find", find)
       .def("drained", drained)
       .def("ranked", ranked);
 });

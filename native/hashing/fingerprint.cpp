@@ -110,14 +110,10 @@ uint64_t fingerprint64(const uint8_t* data, size_t size) {
 void hash_to_buckets(const ArrowView& values, uint64_t buckets, int64_t* out) {
   if (buckets == 0) throw std::invalid_argument("buckets must be positive");
   const int64_t count = values.length();
-  if (values.is_bytes()) {
-    const std::vector<int64_t> offsets = values.offsets();
-    const uint8_t* data = values.byte_data();
-    for (int64_t i = 0; i < count; ++i) {
-      out[i] = fingerprint64(data + offsets[i], offsets[i + 1] - offsets[i]) % buckets;
-    }
-    return;
-  }
+  const bool are_bytes = visit_bytes(values, [&](auto get) {
+    for (int64_t i = 0; i < count; ++i) out[i] = fingerprint64(get(i).data, get(i).size) % buckets;
+  });
+  if (are_bytes) return;
   const bool known = visit_integers(values, [&](const auto* numbers) {
     char text[24];
     for (int64_t i = 0; i < count; ++i) {

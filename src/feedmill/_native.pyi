@@ -12,7 +12,6 @@ def limit_instructions(level: int, /) -> None:
 
 def crc32c(data: Buffer, crc: int = 0) -> int: ...
 def crc32c_joined(first: int, second: int, second_size: int, /) -> int: ...
-def hash_to_buckets(values: pa.Array, buckets: int, /) -> pa.Buffer: ...
 def encode_examples(
     batch: pa.RecordBatch, as_steps: list[bool], sequence: bool, framed: bool
 ) -> tuple[pa.Buffer, pa.Buffer, list[int]]:
@@ -147,15 +146,40 @@ def sort_by_draw(key: int, numbers: Buffer, /) -> pa.Buffer: ...
 
 class ValueTable:
     def __init__(self, holds_bytes: bool, /) -> None: ...
-    def reserve(self, values: int, /) -> None: ...
     def add(self, values: pa.Array, weights: Buffer | None) -> None: ...
-    def find(self, values: pa.Array, /) -> pa.Buffer: ...
     def drained(self) -> tuple[int, pa.Buffer, pa.Buffer, pa.Buffer]:
         """Empties it, and gives its size, its integers or offsets, its bytes and its counts."""
 
     def ranked(
         self, least: int, most: int, is_signed: bool, /
     ) -> tuple[int, pa.Buffer, pa.Buffer, pa.Buffer]: ...
+
+class KernelFault(Exception):
+    """A value was refused. Its arguments: the call's index, the row's."""
+
+class Kernel:
+    """Its static methods are the functions of native/transform/kernels.h."""
+
+class Program:
+    """The methods that take Python's values give None for any but plain ones, and for a fault."""
+
+    def __init__(
+        self,
+        inputs: Sequence[tuple[str, str]],
+        calls: Sequence[tuple[Kernel, Sequence[int], str]],
+        outputs: Sequence[tuple[str, int]],
+        imported: Callable[[int], pa.RecordBatch],
+        /,
+    ) -> None: ...
+    def of_arrow(self, batch: pa.RecordBatch, /) -> pa.RecordBatch: ...
+    def of_row(self, row: object) -> dict[str, Any] | None: ...
+    def of_rows(self, rows: list[Any], /) -> pa.RecordBatch | None: ...
+    def of_columns(self, columns: object, rows: int, /) -> pa.RecordBatch | None: ...
+
+class Moments:
+    def add(self, values: pa.Array, /) -> None: ...
+    def totals(self) -> tuple[int, int, bytes]:
+        """The count, the first exponent, and for each exponent, the three int128 of its Sums."""
 
 def parquet_chunks(footer: Buffer, columns: int, /) -> bytes | None:
     """For each chunk, the int64 fields of a ChunkPlace."""

@@ -1,14 +1,14 @@
 """The lazy plan: a source and a list of steps."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import fields, invalid, meaning
+from feedmill.columns import fields, invalid, meaning, numeric
 from feedmill.columns.names import Names, flatten, match
 from feedmill.columns.types import TypeLike
 from feedmill.engines.engine import cluster
@@ -25,12 +25,18 @@ from feedmill.runtime.arguments import by_column, whole_number
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource
+from feedmill.steps.bucketize import Bucketize
 from feedmill.steps.cast import Cast
+from feedmill.steps.clip import Clip
+from feedmill.steps.cross import Cross
 from feedmill.steps.drop import Drop
 from feedmill.steps.fill_null import FillNull
 from feedmill.steps.filter import Filter
 from feedmill.steps.hash import ALL_BUCKETS, Hash
+from feedmill.steps.log1p import Log1p
+from feedmill.steps.lookup import Lookup
 from feedmill.steps.map import BatchFunction, Map
+from feedmill.steps.normalize import Normalize
 from feedmill.steps.read_files import ReadFiles
 from feedmill.steps.rename import Rename
 from feedmill.steps.sample import Sample
@@ -141,6 +147,36 @@ class Dataset:
         """
         return self._then(Map.of(self._plan, fn, schema, version))
 
+    def clip(self, *cols: Names, min: float | None = None, max: float | None = None) -> "Dataset":
+        """Brings numbers within these bounds."""
+        return self._then(Clip.of(self.schema, cols, min, max))
+
+    def log1p(self, *cols: Names) -> "Dataset":
+        """log(1 + x), as float32. A value of -1 or less is an error."""
+        return self._then(Log1p(self.schema, numeric.columns_for("log1p", cols, self.schema)))
+
+    def normalize(self, *cols: Names) -> "Dataset":
+        """(x - mean) / standard deviation, as float32. Both are fitted on these rows."""
+        columns = numeric.columns_for("normalize", cols, self.schema)
+        return self._then(Normalize(self.schema, columns))
+
+    def bucketize(
+        self,
+        *cols: Names,
+        boundaries: Iterable[float] | None = None,
+        quantiles: int | None = None,
+        into: str | None = None,
+    ) -> "Dataset":
+        """How many boundaries each number has reached. `quantiles` fits up to so many buckets.
+
+        `into`, such as "{}_bin", names new columns, and keeps the numbers.
+        """
+        return self._then(Bucketize.of(self.schema, cols, boundaries, quantiles, into))
+
+    def cross(self, *cols: Names, into: str, buckets: int) -> "Dataset":
+        """Adds an id for each combination of these columns, as tf.ragged.cross_hashed does."""
+        return self._then(Cross.of(self.schema, cols, into, buckets))
+
     def hash(self, *cols: Names, buckets: int | Mapping[str, int] = ALL_BUCKETS) -> "Dataset":
         """Replaces strings and integers with what tf.strings.to_hash_bucket_fast gives."""
         return self._then(Hash.of(self.schema, cols, buckets))
@@ -168,8 +204,6 @@ class Dataset:
 
         `table` is a Dataset, or whatever `read` takes. It is read at once, and held in memory.
         """
-        from feedmill.steps.lookup import Lookup
-
         return self._then(Lookup.of(self.schema, read(table)._plan, on))
 
     def sample(

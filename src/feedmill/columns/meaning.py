@@ -14,7 +14,7 @@ from feedmill import _native
 from feedmill.runtime import warning_counts
 
 VOCABULARY, HASH, TOKENIZER = "vocabulary", "hash", "tokenizer"
-FEATURE, UNKNOWN = "feature", "unknown"
+BUCKETS, FEATURE, UNKNOWN = "buckets", "feature", "unknown"
 
 
 @dataclass(frozen=True)

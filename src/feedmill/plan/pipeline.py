@@ -96,6 +96,21 @@ class Pipeline:
         The steps after the last filter, which may be slow, see no other rows. `found` is filled
         with the rows that each piece kept.
         """
+        return self.stream_chunks(
+            lambda chunk: chunk.run(finish), pieces, skip, rows, columns=columns, found=found
+        )
+
+    def stream_chunks(
+        self,
+        finish: Callable[[Chunk], R],
+        pieces: range | None = None,
+        skip: int = 0,
+        rows: int | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        found: dict[int, Kept] | None = None,
+    ) -> Generator[R, None, None]:
+        """As `stream`, where `finish` must know where its rows came from."""
         wanted = self.schema.names if columns is None else list(columns)
         early, late = Route(self.steps, wanted).at_last_filter()
         chosen = range(len(self.source.pieces)) if pieces is None else pieces
@@ -103,7 +118,7 @@ class Pipeline:
             chosen, skip = chosen[1:], skip - held
 
         def finished(chunk: Chunk) -> tuple[R, warning_counts.WarningCounts]:
-            return late.apply(chunk).run(finish), chunk.warnings
+            return finish(late.apply(chunk)), chunk.warnings
 
         chunks = _within(self._kept(early, chosen, found), skip, rows)
         return _reported(parallel.ordered(finished, chunks))

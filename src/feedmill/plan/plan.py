@@ -1,7 +1,8 @@
 """A source and its steps, with nothing run yet, and the one walk that runs them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
@@ -9,13 +10,15 @@ import pyarrow as pa
 
 from feedmill.columns import json_text, json_values, meaning, nested
 from feedmill.columns.meaning import Meanings
+from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError
 from feedmill.formats.options import ReadOptions
+from feedmill.plan import fitting
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.step import Record, Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, warning_counts
-from feedmill.runtime.caching import once
+from feedmill.runtime.caching import cached, once
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 
@@ -30,6 +33,8 @@ class Prepared(NamedTuple):
     """All of the plan's, with what they have fitted."""
     counted: frozenset[str] = frozenset()
     """The keys of the warning counts of its passes. They show where a `map` changed ids."""
+    fits: Mapping[Step, Step] = {}
+    """Steps with their fitted copies, among them later ones that shared a pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,42 +111,52 @@ class Plan:
             "sample": 0,
         }[purpose]
         is_cached = True
-        prepared = (prefixes := self._prefixes())[0]._cached
+        prepared = (prefixes := self._prefixes())[0]._start
         for plan, step in zip(prefixes[1:], self.steps, strict=True):
             for_step: Purpose = "all" if len(plan.steps) <= exact_steps else purpose
             if step.needs_pass or step.needs_files or step.needs_model:
                 is_cached &= workspace is None and for_step == "all"
-            prepared = plan._cached if is_cached else plan._after(prepared, workspace, for_step)
+            later = prefixes[len(plan.steps) + 1 : exact_steps + 1] if step.needs_fit else []
+            if is_cached:
+                # Every plan that starts with these steps shares it.
+                prepared = cached(plan, "_prepared", partial(plan._after_here, prepared, later))
+            else:
+                prepared = plan._after(prepared, later, workspace, for_step)
         return prepared
 
     @once
-    def _cached(self) -> Prepared:
-        """For all rows, on this machine. Every plan that starts with these steps shares it."""
-        if self.before is None:
-            return Prepared(Pipeline(self.source), ())
-        with parallel.limited_to(None):
-            return self._after(self.before._cached, None, "all")
+    def _start(self) -> Prepared:
+        return Prepared(Pipeline(self.source), ())
 
-    def _after(self, before: Prepared, workspace: Workspace | None, purpose: Purpose) -> Prepared:
-        """Runs the last step."""
-        step, (rows, done, counted) = self.steps[-1], before
+    def _after_here(self, before: Prepared, later: Sequence["Plan"]) -> Prepared:
+        with parallel.limited_to(None):
+            return self._after(before, later, None, "all")
+
+    def _after(
+        self,
+        before: Prepared,
+        later: Sequence["Plan"],
+        workspace: Workspace | None,
+        purpose: Purpose,
+    ) -> Prepared:
+        """Runs the last step. Its pass may also fit the last steps of the `later` plans."""
+        step, (rows, done, counted, fits) = self.steps[-1], before
         if purpose != "all":
             if not step.needs_pass:
                 # Its `run` would only size tasks, which a few rows do not need.
-                return Prepared(rows.then(step), (*done, step), counted)
+                return Prepared(rows.then(step), (*done, step), counted, fits)
             if step.changes != "values":
-                # It may add a column too, as a sample does its weights.
-                adding = step.for_serving() if step.schema != step.input_schema else None
-                return Prepared(rows.then(adding) if adding else rows, (*done, step), counted)
+                return Prepared(rows, (*done, step), counted, fits)
             first = rows.head(self.sample_rows)
             rows = Pipeline(MemorySource(first, ReadOptions(), may_widen=False))
         workspace = (workspace or Workspace()).named(f"step{len(self.steps)}")
         with warning_counts.collected() as found:
-            if step.needs_fit and self.before:
-                step = step.fit(rows, self.before.meanings(before), workspace.engine)
+            if step.needs_fit and step not in fits:
+                fits = _fitted([self, *later], before._replace(pipeline=rows), workspace.engine)
+            step = fits.get(step, step)
             rows = step.run(rows, workspace)
         warning_counts.report(found)
-        return Prepared(rows, (*done, step), counted.union(found))
+        return Prepared(rows, (*done, step), counted.union(found), fits)
 
     def head(self, rows: int) -> pa.Table:
         if not rows:
@@ -164,7 +179,7 @@ class Plan:
 
     def meanings(self, prepared: Prepared | None = None) -> Meanings:
         """`prepared` covers the first steps, or all. Only a fitted vocabulary has a size."""
-        _, fitted, counted = prepared or self._prefixes()[0]._cached
+        _, fitted, counted, _ = prepared or self._prefixes()[0]._start
         found = self.source.meanings
         for step in (*fitted, *self.steps[len(fitted) :]):
             found = step.meanings(meaning.confirmed(found, counted))
@@ -182,6 +197,7 @@ class Plan:
         # The schema shows some changes to a map's function that its version does not.
         steps = [
             [step.record, step.schema.serialize().hex().decode(), *map(version, step.libraries)]
+            + ([step.effect] if step.fitted_in and step.fitted else [])
             for step in self.steps
         ]
         files, engine = [], (workspace or Workspace()).engine
@@ -215,3 +231,15 @@ class Plan:
     def _last(self, test: Callable[[Step], bool]) -> int:
         """The number, from 1, of the last step that passes `test`. 0 if none does."""
         return max((count for count, step in enumerate(self.steps, 1) if test(step)), default=0)
+
+
+def _fitted(plans: Sequence[Plan], before: Prepared, runner: Engine) -> dict[Step, Step]:
+    """Fits the first plan's last step, and those of the next that can share its pass."""
+    routes = fitting.sharing_a_pass([plan.steps[-1] for plan in plans])
+    summaries, counted = fitting.summarise(before.pipeline, routes, runner)
+    before = before._replace(counted=before.counted | counted)
+    return {
+        step: step.with_fit(summaries.pop(step), plan.before.meanings(before))
+        for plan in plans
+        if plan.before and (step := plan.steps[-1]) in routes
+    }

@@ -1,13 +1,14 @@
 """The contract that every step keeps. docs/architecture.md says how to add one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 import pyarrow as pa
 
-from feedmill.columns import json_text, names, nested
+from feedmill.columns import json_text, names, nested, tables
+from feedmill.columns.kernels import FORMATS, NUMBERS, Call, Kernel, Program
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Convert
 from feedmill.engines.engine import Engine
@@ -16,11 +17,27 @@ from feedmill.plan.workspace import Workspace
 
 if TYPE_CHECKING:
     from feedmill.plan.pipeline import Pipeline
+    from feedmill.plan.plan import Plan
 
 Record = dict[str, Any]
 
 UNRECORDED = {"unrecorded": True}
 """The metadata of a field that is left out of the record, as it is not JSON or changes no row."""
+
+
+class Summary(Protocol):
+    """What a fit keeps of the rows. It must not depend on how they are cut into batches or tasks.
+
+    Each task adds rows to a summary of its own, and one more merges what those give, in order.
+    """
+
+    def add(self, batch: pa.RecordBatch, starts_piece: bool) -> None:
+        """Gets the step's `fit_columns`. It may raise RowError."""
+
+    def drained(self) -> Any:
+        """All that was added, in a form that pickles."""
+
+    def merge(self, drained: Sequence[Any]) -> None: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -45,10 +62,14 @@ class Step:
     needs_model: ClassVar[bool] = False
     needs_scratch: ClassVar[bool] = False
     """Whether it sets all its rows aside before it gives the first, so that a Loader refuses it."""
+    joins_rows: ClassVar[bool] = False
+    """Whether it makes one row of several, so that a Preprocessor ends before it."""
 
     input_schema: pa.Schema = field(metadata=UNRECORDED)
     fitted: Mapping[str, pa.Table] = field(default_factory=dict, kw_only=True, metadata=UNRECORDED)
-    """What `fit` has learnt, by column."""
+    """What it has learnt, by column, or any other tables that it needs."""
+    fitted_in: str | None = field(default=None, kw_only=True, metadata=UNRECORDED)
+    """The output or file that `fitted` was loaded from, if it was learnt from other rows."""
 
     def __post_init__(self) -> None:
         self.schema: pa.Schema = self.input_schema
@@ -68,6 +89,21 @@ class Step:
     @property
     def needs_fit(self) -> bool:
         return False
+
+    @property
+    def fit_columns(self) -> list[str]:
+        """If it `needs_fit`: the input's columns that it learns from."""
+        raise NotImplementedError
+
+    @property
+    def vocabularies(self) -> Mapping[str, pa.Table]:
+        """Those of `fitted` that a write stores as vocabularies."""
+        return {}
+
+    @property
+    def effect(self) -> object:
+        """Once it is fitted: JSON that is equal only for steps that make the same values."""
+        return [self.record, {name: tables.digest(each) for name, each in self.fitted.items()}]
 
     @property
     def needs_pass(self) -> bool:
@@ -94,9 +130,26 @@ class Step:
         step.schema = json_text.added(self.schema, text)
         return step
 
-    def fit(self, rows: "Pipeline", meanings: Meanings, runner: Engine) -> Self:
-        """If it `needs_fit`: a copy that has `fitted`. `meanings` are those of `rows`."""
+    def summary(self) -> Summary:
+        """If it `needs_fit`: an empty one."""
         raise NotImplementedError
+
+    def with_fit(self, summary: Any, meanings: Meanings) -> Self:
+        """A copy that has `fitted`, from the summary of all rows. `meanings` are their columns'."""
+        raise NotImplementedError
+
+    def for_serving(self) -> "Step | None":
+        """What a Preprocessor keeps of it."""
+        return None if self.changes in ("rows", "order") else self
+
+    def added_to(self, plan: "Plan") -> "Plan":
+        """For a step that was rebuilt on `plan`'s schema."""
+        return plan.then(self)
+
+    def call_for(self, column: str) -> Call | None:
+        """How a kernel makes this column of its output, if one does. Requests then skip Arrow."""
+        origin = self.origin(column)
+        return None if origin is None else Call(None, [origin])
 
     def run(self, rows: "Pipeline", workspace: Workspace) -> "Pipeline":
         """Makes any passes over `rows`, and gives its output. Most just join the pipeline."""
@@ -123,20 +176,37 @@ class Step:
 
 
 class ColumnStep(Step):
-    """Converts some columns in place, each by itself. `__post_init__` calls `convert`."""
+    """Converts some columns, each by itself. `__post_init__` calls `convert`."""
 
     is_quick = True
 
     def convert(
-        self, converters: Mapping[str, Convert], types: Mapping[str, pa.DataType] | None = None
+        self,
+        converters: Mapping[str, Convert],
+        types: Mapping[str, pa.DataType] | None = None,
+        kernels: Mapping[str, Kernel] = {},
+        sources: Mapping[str, str] = {},
     ) -> None:
-        """Without `types`, each is that of its converter's result for no rows."""
-        before, self._converters = self.input_schema, converters
-        types = types or {
-            name: convert(nested.empty_array(before.field(name).type)).type
-            for name, convert in converters.items()
+        """Without `types`, each is that of its converter's result for no rows.
+
+        `kernels` are what the converters run on the flat values. `sources` gives the input of any
+        column that is new, and not converted in place.
+        """
+        before, self._converters, self._sources = self.input_schema, converters, sources
+        inputs = {name: before.field(sources.get(name, name)).type for name in converters}
+        types = types or {n: converters[n](nested.empty_array(inputs[n])).type for n in inputs}
+        kept = [(each.name, types.get(each.name, each.type)) for each in before]
+        self.schema = pa.schema(kept + [(name, types[name]) for name in sources])
+        plain = {name: nested.unwrapped_type(inputs[name]) for name in kernels}
+        self._kernels = {name: each for name, each in kernels.items() if plain[name] in FORMATS}
+        # A converter may spare the work for a dictionary's repeats, or a copy of strings.
+        self._at_once = {
+            n for n, each in self._kernels.items() if inputs[n] in FORMATS and each.type in NUMBERS
         }
-        self.schema = pa.schema((each.name, types.get(each.name, each.type)) for each in before)
+        self._programs: dict[tuple[str, ...], Program] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_programs": {}}
 
     def meanings(self, before: Meanings) -> Meanings:
         return {name: each for name, each in before.items() if name not in self._converters}
@@ -144,17 +214,32 @@ class ColumnStep(Step):
     def origin(self, column: str) -> str | None:
         return None if column in self._converters else column
 
+    def call_for(self, column: str) -> Call | None:
+        if column not in self._kernels:
+            return super().call_for(column)
+        return Call(self._kernels[column], self.inputs_for([column]))
+
     def inputs_for(self, wanted: list[str]) -> list[str]:
-        return wanted
+        if not self._sources:
+            return wanted
+        return list(dict.fromkeys(self._sources.get(name, name) for name in wanted))
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        arrays = [
-            self._converters[name](batch.column(name))
-            if name in self._converters
-            else batch.column(name)
-            for name in wanted
-        ]
-        return pa.RecordBatch.from_arrays(arrays, wanted) if wanted else batch
+        made = self._run_kernels(batch, [name for name in wanted if name in self._at_once])
+        for name in wanted:
+            if name not in made:
+                column = batch.column(self._sources.get(name, name))
+                made[name] = self._converters[name](column) if name in self._converters else column
+        return pa.RecordBatch.from_arrays([made[n] for n in wanted], wanted) if wanted else batch
+
+    def _run_kernels(self, batch: pa.RecordBatch, columns: list[str]) -> dict[str, pa.Array]:
+        if not columns:
+            return {}
+        if (key := tuple(columns)) not in self._programs:
+            calls = [(self._kernels[name], [at]) for at, name in enumerate(columns)]
+            self._programs[key] = Program(calls, columns)
+        made = self._programs[key](batch.select([self._sources.get(n, n) for n in columns]))
+        return dict(zip(columns, made.columns, strict=True))
 
 
 @dataclass(eq=False, repr=False)
@@ -171,11 +256,7 @@ class AddingStep(Step):
         kind = nested.unwrapped_type(schema.field(self.column).type)
         if not nested.may_be_text(kind):
             raise UsageError(f"column {quoted(self.column)} is {kind}. Name a column of {holds}.")
-        if not isinstance(self.into, str) or not self.into or self.into in schema.names:
-            raise UsageError(
-                f"the result cannot go into a column {shown(self.into)}.\n"
-                "Choose a new name with into=, or rename the column that has it."
-            )
+        check_new_column(self.into, schema)
 
     def make(self, texts: pa.Array) -> pa.Array:
         raise NotImplementedError
@@ -194,3 +275,11 @@ class AddingStep(Step):
             return batch
         made = self.make(batch.column(self.column))
         return batch.select(self.inputs_for(wanted)).append_column(self.into, made)
+
+
+def check_new_column(into: object, schema: pa.Schema) -> None:
+    if not isinstance(into, str) or not into or into in schema.names:
+        raise UsageError(
+            f"the result cannot go into a column {shown(into)}.\n"
+            "Choose a new name with into=, or rename the column that has it."
+        )

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 R = TypeVar("R")
@@ -24,14 +25,19 @@ class once(Generic[R]):
     def __get__(self, instance: object, owner: object = None) -> R:
         if instance is None:
             return self  # type: ignore[return-value]
-        name, values = self._compute.__name__, vars(instance)
-        # By process, since a fork lacks the threads that hold its parent's locks.
-        key = os.getpid(), id(instance), name
-        with _computing.setdefault(key, threading.RLock()):
-            try:
-                if name not in values:
-                    values.setdefault(name, self._compute(instance))
-            finally:
-                _computing.pop(key, None)
-        value: R = values[name]
-        return value
+        return cached(instance, self._compute.__name__, partial(self._compute, instance))
+
+
+def cached(instance: object, name: str, compute: Callable[[], R]) -> R:
+    """The attribute `name`, which the first thread to ask for it computes."""
+    values = vars(instance)
+    # By process, since a fork lacks the threads that hold its parent's locks.
+    key = os.getpid(), id(instance), name
+    with _computing.setdefault(key, threading.RLock()):
+        try:
+            if name not in values:
+                values.setdefault(name, compute())
+        finally:
+            _computing.pop(key, None)
+    value: R = values[name]
+    return value

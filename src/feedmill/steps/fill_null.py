@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import as_json, casting, hidden, meaning, nested, picking
+from feedmill.columns.kernels import FORMATS, Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.errors import FeedmillError, UsageError, quoted, shown
@@ -23,6 +24,7 @@ from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import by_column
 
 Path = tuple[str, ...]
+_Fill = tuple[Path, pa.Scalar, Kernel | None]
 
 
 @dataclass(eq=False)
@@ -42,13 +44,16 @@ class FillNull(ColumnStep):
 
     def __post_init__(self) -> None:
         targets = _targets(self.input_schema)
-        fills: dict[str, list[tuple[Path, pa.Scalar]]] = {}
+        fills: dict[str, list[_Fill]] = {}
         for name, value in self.columns.items():
             (column, *below), kind = targets[name]
             is_plain = not isinstance(value, dict)
             scalar = scalar_of(name, value, kind) if is_plain else as_json.to_array(value)[0]
-            fills.setdefault(column, []).append((tuple(below), scalar))
-        self.convert({column: partial(_fill_all, column, each) for column, each in fills.items()})
+            fills.setdefault(column, []).append((tuple(below), scalar, _kernel(scalar)))
+        self.convert(
+            {column: partial(_fill_all, column, each) for column, each in fills.items()},
+            kernels={column: kernel for column, each in fills.items() if (kernel := each[0][2])},
+        )
 
     def meanings(self, before: Meanings) -> Meanings:
         """An id past the end, such as one kept for nulls, makes the table longer."""
@@ -122,24 +127,31 @@ def to_json(name: str, given: Any, kind: pa.DataType) -> Any:
     return as_json.from_array(pa.repeat(scalar, 1), shown(given))
 
 
-def _fill_all(column: str, fills: list[tuple[Path, pa.Scalar]], array: pa.Array) -> pa.Array:
-    for path, scalar in fills:
-        array = _fill(column, path, scalar, array)
+def _kernel(scalar: pa.Scalar) -> Kernel | None:
+    has_one = scalar.type in FORMATS and scalar.type != pa.bool_()
+    return Kernel("fill_null", scalar.type, (pa.repeat(scalar, 1),)) if has_one else None
+
+
+def _fill_all(column: str, fills: list[_Fill], array: pa.Array) -> pa.Array:
+    for fill in fills:
+        array = _fill(column, *fill, array)
     return array
 
 
-def _fill(column: str, path: Path, scalar: pa.Scalar, array: pa.Array) -> pa.Array:
+def _fill(
+    column: str, path: Path, scalar: pa.Scalar, kernel: Kernel | None, array: pa.Array
+) -> pa.Array:
     kind = array.type
     if path:
         fields = dict(zip(kind.names, nested.fields_of(array), strict=True))
-        fields[path[0]] = _fill(column, path[1:], scalar, fields[path[0]])
+        fields[path[0]] = _fill(column, path[1:], scalar, kernel, fields[path[0]])
         # A struct that was null stays so only where the field still is.
         mask = pc.and_(array.is_null(), fields[path[0]].is_null())
         return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=mask)
     if nested.is_list(scalar.type):
         filled = _fill_lists(scalar, casting.cast(nested.unwrapped(array), scalar.type, column))
     else:
-        filled = nested.convert_leaves(array, partial(_fill_values, scalar))
+        filled = nested.convert_leaves(array, partial(_fill_values, scalar, kernel))
     is_untyped = pa.types.is_null(nested.leaf_type(kind))
     return filled if is_untyped else casting.cast(filled, kind, column)
 
@@ -155,10 +167,12 @@ def _fill_lists(scalar: pa.Scalar, array: pa.Array) -> pa.Array:
     return picking.take(pa.concat_arrays([hidden.cleared(array), fill]), rows)
 
 
-def _fill_values(scalar: pa.Scalar, array: pa.Array) -> pa.Array:
+def _fill_values(scalar: pa.Scalar, kernel: Kernel | None, array: pa.Array) -> pa.Array:
     plain = nested.unwrapped(array).cast(scalar.type)
     if not plain.null_count:
         return plain
+    if kernel:
+        return kernel(plain)
     if pa.types.is_float16(plain.type):
         return pc.fill_null(plain.cast(pa.float32()), scalar.cast(pa.float32())).cast(plain.type)
     return pc.fill_null(plain, scalar)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import pyarrow as pa
 
-from feedmill import _native
 from feedmill.columns import meaning, names, nested, picking
-from feedmill.columns.buffers import validity
+from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.errors import UsageError, how_to_set, listed, quoted
@@ -48,7 +47,7 @@ class Hash(ColumnStep):
         for name, count in self.buckets.items():
             check_ids(name, self.input_schema.field(name).type, "be hashed")
             converters[name] = partial(nested.convert_leaves, convert=partial(hash_values, count))
-        self.convert(converters)
+        self.convert(converters, kernels={n: _kernel(count) for n, count in self.buckets.items()})
 
     def meanings(self, before: Meanings) -> Meanings:
         own = self.buckets.items()
@@ -80,5 +79,9 @@ def hash_values(buckets: int, array: pa.Array) -> pa.Array:
     array = nested.unwrapped(array)
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.int64())
-    hashes = _native.hash_to_buckets(array, buckets)
-    return pa.Array.from_buffers(pa.int64(), len(array), [validity(array), hashes])
+    return _kernel(buckets)(array)
+
+
+@lru_cache(maxsize=256)
+def _kernel(buckets: int) -> Kernel:
+    return Kernel("hash", pa.int64(), (buckets,))

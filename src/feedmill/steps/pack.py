@@ -36,7 +36,7 @@ _SEGMENT_BYTES = 4 << 20
 
 @dataclass(eq=False)
 class Pack(Step):
-    name, needs_scratch = "pack", True
+    name, needs_scratch, joins_rows = "pack", True, True
 
     capacity: Mapping[str, int]
     summed: list[str] = field(init=False)

@@ -1,11 +1,10 @@
 """vocab: counts each column's values in one pass, and then replaces them with their ranks."""
 
 import os
-import threading
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Self
 
 import numpy as np
@@ -14,8 +13,7 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.columns import casting, meaning, names, nested, picking
 from feedmill.columns.meaning import UNKNOWN, VOCABULARY, Meaning, Meanings
-from feedmill.engines import tasks
-from feedmill.engines.engine import Engine
+from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.errors import (
     RowError,
     UsageError,
@@ -25,21 +23,17 @@ from feedmill.errors import (
     warn,
 )
 from feedmill.manifest import vocabularies
-from feedmill.plan.kept_rows import Kept
-from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, ColumnStep
-from feedmill.runtime import parallel, progress, warning_counts
+from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.caching import once
-from feedmill.runtime.progress import Advance
 from feedmill.steps.hash import check_ids
 from feedmill.storage import public_name
 
-# Each task's counts must be merged, so tasks are as large as keeps every slot busy.
-_MOST_TASK_BYTES = 1 << 30
-
 Counts = tuple[pa.Array, pa.Array]
+Check = Callable[[pa.Array, pa.Array], None]
+"""Sees some flat values and their ids."""
 
 
 @dataclass(eq=False)
@@ -89,16 +83,37 @@ class Vocab(ColumnStep):
             check_ids(name, kind, "have a vocabulary")
             if self.using:
                 self._check_type(name, kind)
-        self._kinds = list(map(_value_type, types.values()))
-        ids = {name: self._ids(name) if self.fitted else _zeros for name in self.columns}
+        self._kinds = list(map(value_type, types.values()))
+        # Columns that share a table share its index.
+        indexes = {id(table): ValueIndex(table["value"]) for table in self.fitted.values()}
+        own = {name: indexes[id(table)] for name, table in self.fitted.items()}
+        finders = {name: own[name].find if own else _zeros for name in self.columns}
         self.convert(
-            {name: partial(nested.convert_leaves, convert=each) for name, each in ids.items()},
+            {name: partial(nested.convert_leaves, convert=each) for name, each in finders.items()},
             {n: nested.convert_leaves(nested.empty_array(types[n]), _zeros).type for n in types},
+            {name: index.kernel for name, index in own.items()},
         )
+        self._checks = {name: check for name in own if (check := self._check_of_ids(name))}
 
     @property
     def needs_fit(self) -> bool:
         return not self.fitted
+
+    @property
+    def fit_columns(self) -> list[str]:
+        return self.columns
+
+    @property
+    def vocabularies(self) -> Mapping[str, pa.Table]:
+        return self.fitted
+
+    @property
+    def effect(self) -> object:
+        """A vocabulary gives the same ids wherever, and however, it was fitted."""
+        return [
+            self.name,
+            {n: meaning.digest_of_values(t["value"]) for n, t in self.fitted.items()},
+        ]
 
     def meanings(self, before: Meanings) -> Meanings:
         after = {**before, **self._meanings}
@@ -108,23 +123,17 @@ class Vocab(ColumnStep):
                 after[name] = after[name].applied_to(before[name])
         return after
 
-    def fit(self, rows: Pipeline, meanings: Meanings, runner: Engine) -> Self:
-        rows.source.count_rows()
-        task_bytes = min(_MOST_TASK_BYTES, sum(rows.piece_bytes) // runner.slots)
-        planned = tasks.by_bytes(rows.piece_bytes, max(1, task_bytes))
-        totals = [_native.ValueTable(_is_bytes(kind)) for kind in self._kinds]
-        count = partial(_count, rows, self.columns, self._kinds)
-        kept: list[dict[int, Kept]] = []
-        with progress.bar("counting values", rows.known_rows()) as advance:
-            # In waves, so that the counts that wait to be merged stay few.
-            pending = iter(planned)
-            while some := list(islice(pending, runner.slots)):
-                wave = runner.run(count, some, advance, None)
-                counted = [counts for counts, _, _ in wave]
-                kept += [found for _, found, _ in wave]
-                meanings = meaning.confirmed(meanings, {key for *_, keys in wave for key in keys})
-                parallel.run_tasks(partial(_merge, totals, counted), range(len(totals)))
-        rows.remember(kept)
+    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        result = super().apply(batch, wanted)
+        for name in filter(self._checks.__contains__, wanted):
+            _check_leaves(self._checks[name], batch.column(name), result.column(name))
+        return result
+
+    def summary(self) -> "_Counts":
+        return _Counts(self._kinds)
+
+    def with_fit(self, summary: "_Counts", meanings: Meanings) -> Self:
+        totals = summary.tables
         limits = min(self.min_count, 2**63 - 1), min(self.max_size or 2**62, 2**62)
 
         def ranked(column: int) -> pa.Table:
@@ -145,18 +154,18 @@ class Vocab(ColumnStep):
             n: vocabularies.meaning_of(each, checksums.get(n)) for n, each in self.fitted.items()
         }
 
-    def _ids(self, name: str) -> "_Ids":
-        values = self.fitted[name]["value"]
-        if self.using:
-            return _Ids(values, partial(_report_unknown, self.folder, name))
-        is_whole = self.min_count == 1 and (self.max_size is None or len(values) < self.max_size)
-        return _Ids(values, partial(_refuse_unknown, name) if is_whole else None)
+    def _check_of_ids(self, name: str) -> Check | None:
+        if self.using or self.fitted_in:
+            return partial(_report_unknown, self.fitted_in or self.folder, name)
+        size = len(self.fitted[name])
+        is_whole = self.min_count == 1 and (self.max_size is None or size < self.max_size)
+        return partial(_refuse_unknown, name) if is_whole else None
 
     def _check_type(self, name: str, kind: pa.DataType) -> None:
         values = self.fitted[name]["value"]
         are_bytes = _is_bytes(values.type)
         is_untyped = pa.types.is_null(nested.leaf_type(kind)) or not len(values)
-        if not is_untyped and _is_bytes(_value_type(kind)) != are_bytes:
+        if not is_untyped and _is_bytes(value_type(kind)) != are_bytes:
             raise UsageError(
                 f"column {quoted(name)} is {kind}, and its vocabulary in {self.folder} holds "
                 f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
@@ -203,20 +212,21 @@ def _ids_in(plan: Plan, columns: Container[str]) -> Meanings:
     return meaning.in_first_rows(found, plan.sample)
 
 
-def _count(
-    rows: Pipeline, columns: list[str], kinds: list[pa.DataType], task: tasks.Task, advance: Advance
-) -> tuple[list[Counts | None], dict[int, Kept], list[str]]:
-    """Also gives the rows that the filters kept, and the keys of the warning counts."""
-    kept: dict[int, Kept] = {}
-    tables = [_native.ValueTable(_is_bytes(kind)) for kind in kinds]
-    # The steps will count their warnings again when the rows are written.
-    with warning_counts.collected() as warnings:
-        for batch in rows.stream(lambda batch: batch, task.pieces, columns=columns, found=kept):
-            for table, array in zip(tables, batch.columns, strict=True):
-                _add(table, array)
-            advance(len(batch))
-    pairs = zip(kinds, tables, strict=True)
-    return [_arrays(kind, *table.drained()) for kind, table in pairs], kept, list(warnings)
+class _Counts:
+    def __init__(self, kinds: Sequence[pa.DataType]) -> None:
+        self._kinds = kinds
+        self.tables = [_native.ValueTable(_is_bytes(kind)) for kind in kinds]
+
+    def add(self, batch: pa.RecordBatch, starts_piece: bool) -> None:
+        for table, array in zip(self.tables, batch.columns, strict=True):
+            _add(table, array)
+
+    def drained(self) -> list[Counts | None]:
+        pairs = zip(self._kinds, self.tables, strict=True)
+        return [_arrays(kind, *table.drained()) for kind, table in pairs]
+
+    def merge(self, drained: Sequence[list[Counts | None]]) -> None:
+        parallel.run_tasks(partial(_merge, self.tables, drained), range(len(self.tables)))
 
 
 def _add(table: "_native.ValueTable", array: pa.Array) -> None:
@@ -248,14 +258,6 @@ def _arrays(
     buffers = [None, words, data] if _is_bytes(kind) else [None, words]
     values = pa.Array.from_buffers(kind, size, buffers)
     return values, pa.Array.from_buffers(pa.int64(), size, [None, counts])
-
-
-def _value_type(kind: pa.DataType) -> pa.DataType:
-    """How a vocabulary holds the values of a column of this type."""
-    leaf = nested.leaf_type(kind)
-    if pa.types.is_integer(leaf):
-        return pa.uint64() if leaf == pa.uint64() else pa.int64()
-    return pa.large_binary() if nested.is_binary(leaf) else pa.large_string()
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
@@ -298,46 +300,10 @@ def _zeros(array: pa.Array) -> pa.Array:
     return nested.array_of(np.zeros(len(array), np.int64))
 
 
-class _Ids:
-    def __init__(
-        self, values: pa.ChunkedArray, check: Callable[[pa.Array, pa.Array], None] | None
-    ) -> None:
-        self._values = values
-        self._check = check
-        self._lock = threading.Lock()
-        self._table: _native.ValueTable | None = None
-
-    def __reduce__(self) -> tuple[type["_Ids"], tuple[object, ...]]:
-        return _Ids, (self._values, self._check)
-
-    def __call__(self, array: pa.Array) -> pa.Array:
-        ids = self._find(array)
-        if self._check:
-            self._check(array, ids)
-        return ids
-
-    def _find(self, array: pa.Array) -> pa.Array:
-        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
-            taken = picking.take(self._find(array.dictionary), array.indices)
-            return taken.fill_null(0) if taken.null_count else taken
-        array = nested.unwrapped(array)
-        if array.null_count == len(array) or not len(self._values):
-            return _zeros(array)
-        ids = np.frombuffer(self._built().find(array), np.int64)
-        if not _is_bytes(array.type) and _value_type(array.type) != self._values.type:
-            # The table holds bits, in which -1 and 2**64 - 1 are alike.
-            numbers = array.fill_null(0).to_numpy()
-            ids = np.where(numbers.astype(np.int64) < 0, 0, ids)
-        return nested.array_of(ids)
-
-    def _built(self) -> "_native.ValueTable":
-        with self._lock:
-            self._table = self._table or self._build()
-            return self._table
-
-    def _build(self) -> "_native.ValueTable":
-        table = _native.ValueTable(_is_bytes(self._values.type))
-        table.reserve(len(self._values))
-        for chunk in self._values.chunks:
-            table.add(chunk, None)
-        return table
+def _check_leaves(check: Check, array: pa.Array, ids: pa.Array) -> pa.Array:
+    """Gives `ids` back, so that an error's row is traced through the lists as a conversion's is."""
+    if nested.is_list(ids.type):
+        items = nested.list_parts(nested.unwrapped(array))[1]
+        return nested.convert_items(ids, partial(_check_leaves, check, items))
+    check(array, ids)
+    return ids

@@ -79,8 +79,9 @@ def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[_Vocabulary]:
     for place, each in enumerate(meanings.values()):
         for digest in each.digests:
             places[digest].append(place)
-    # A fit that gives no ids is no vocabulary.
-    fits = [(step, *ids) for step in steps if step.fitted for ids in step.meanings({}).items()]
+    fits = [
+        (step, *ids) for step in steps if step.vocabularies for ids in step.meanings({}).items()
+    ]
     last = {column: step for step, column, _ in fits}
     taken = set(last)
     for step, column, ids in fits:
@@ -89,4 +90,4 @@ def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[_Vocabulary]:
         if step is not last[column]:
             numbered = (f"{column}.{number}" for number in count(1))
             taken.add(name := next(each for each in chain(holders, numbered) if each not in taken))
-        yield _Vocabulary(name, column, step.fitted[column], holders)
+        yield _Vocabulary(name, column, step.vocabularies[column], holders)

@@ -43,9 +43,9 @@ def write_parts(dataset: Dataset, dest: str, shards: int, *, overwrite: bool) ->
             try:
                 storage.make_folder(f"{staging}/{VOCAB}")
                 workspace = Workspace(scratch=lambda: Scratch(storage, staging))
-                ratings, steps, _ = dataset._plan.prepare(workspace)
+                ratings, steps, *_ = dataset._plan.prepare(workspace)
                 written = _deal(ratings, writer, [f"{staging}/{name}" for name in names])
-                for column, table in (each for step in steps for each in step.fitted.items()):
+                for column, table in (each for step in steps for each in step.vocabularies.items()):
                     names.append(_VOCABULARIES[column])
                     pq.write_table(table, f"{staging}/{names[-1]}")
                     storage.make_folder(f"{folder}/{VOCAB}")

@@ -1,0 +1,33 @@
+// Finds values among distinct ones that stay where they are, as in a mapped file.
+#pragma once
+
+#include "vocab/probing.h"
+
+namespace feedmill {
+
+class ValueIndex {
+ public:
+  // `values` are 64-bit integers or large byte strings, with no null, and must outlive it.
+  explicit ValueIndex(const ArrowView& values);
+
+  // Writes each one's place, from 1, or else 0. Any number of threads may do so at once.
+  void find(const ArrowView& values, int64_t* out) const;
+
+  const Slots& slots() const { return slots_; }
+  uint32_t size() const { return size_; }
+  bool holds_bytes() const { return holds_bytes_; }
+  uint64_t integer(uint32_t number) const { return words_[number - 1]; }
+  Span bytes(uint32_t number) const {
+    return {data_ + words_[number - 1], words_[number] - words_[number - 1]};
+  }
+  void prefetch(uint32_t number) const { __builtin_prefetch(words_ + number - 1); }
+
+ private:
+  Slots slots_;
+  uint32_t size_;
+  bool holds_bytes_, is_unsigned_;
+  const uint64_t* words_;  // the integers, or the offsets
+  const uint8_t* data_;
+};
+
+}  // namespace feedmill
