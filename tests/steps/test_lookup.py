@@ -119,8 +119,8 @@ def test_a_repeated_key_is_named_with_both_its_rows(tmp_path):
         fm.FeedmillError, match=r'b.csv, row 3: .*"movie" = 2 in .*a.csv, row 3 too'
     ):
         fm.read(RATINGS).lookup(side, "movie")
+    twice = pa.concat_tables([MOVIES.append_column("stars", [[1, 1, 1]])] * 2)
     with pytest.raises(fm.FeedmillError, match=r'row 4: .*"movie" = 7, .* in row 1 too'):
-        twice = pa.concat_tables([MOVIES.append_column("stars", [[1, 1, 1]])] * 2)
         fm.read(RATINGS).lookup(twice.to_reader(), ["movie", "stars"])
 
 
@@ -159,6 +159,19 @@ def test_a_wrong_call_fails_at_once(side, on, message):
     lists = pa.array([[1]] * 5)
     with pytest.raises(fm.FeedmillError, match=message):
         fm.read(RATINGS.append_column("a", lists).append_column("b", lists)).lookup(side, on)
+
+
+@pytest.mark.parametrize(
+    ("value", "large"),
+    [("x" * 40_000, "large_string"), ([True] * 40_000, "large_list<bool>")],
+    ids=["text", "list"],
+)
+def test_values_that_would_overflow_a_batch_are_refused(value, large, monkeypatch):
+    rows, side = fm.read(pa.table({"k": [1] * 2**16})), fm.read(pa.table({"k": [1], "v": [value]}))
+    with pytest.raises(fm.FeedmillError, match='"v" gives more than one batch can hold'):
+        rows.lookup(side, "k").to_arrow()
+    monkeypatch.setattr("feedmill.steps.lookup._MOST_BYTES", 0)
+    assert rows.lookup(side.cast({"v": large}), "k").head(2)["v"].to_pylist() == [value] * 2
 
 
 def test_filters_head_and_the_loader_see_the_added_columns():

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from feedmill.runtime.caching import once
 Places = npt.NDArray[np.int64]
 
 _TABLE = "table"
+_MOST_BYTES = 2**31 - 1
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -72,6 +74,10 @@ class Lookup(Step):
         types = (each.type for each in self._looked_up(keys, self._added))
         self.schema = pa.schema([*before, *zip(self._added, types, strict=True)])
 
+    @property
+    def effect(self) -> object:
+        return self.record
+
     def meanings(self, before: Meanings) -> Meanings:
         own = {name: Meaning.from_json(each, each["size"]) for name, each in self.ids.items()}
         # A feature describes its column's whole type, which a key that is a list changes.
@@ -98,7 +104,7 @@ class Lookup(Step):
         for lists in (key for key in keys if nested.is_list(key.type)):
             offsets, items = nested.list_parts(lists)
             # Each item goes with its row's other keys.
-            owners = np.repeat(np.arange(len(lists)), np.diff(offsets)) if len(keys) > 1 else []
+            owners = np.repeat(np.arange(len(lists)), np.diff(offsets))
             inner = [items if key is lists else picking.take(key, owners) for key in keys]
             return [
                 nested.lists_of(nested.list_type(lists.type, each.type), lists, offsets, each)
@@ -113,6 +119,8 @@ class Lookup(Step):
             given = int(np.count_nonzero(_has_key(keys)))
         if given:
             warning_counts.add(self._warning, given - hits, given)
+        for name in columns:
+            self._side.check_room(name, places)
         return [picking.take(self._side.rows.column(name), rows) for name in columns]
 
     def _refuse_repeats(self, source: Pipeline, kept: npt.NDArray[np.intp]) -> None:
@@ -156,6 +164,28 @@ class _SideTable:
             places = pair.find(index.paired(places, key))
         return places
 
+    def check_room(self, column: str, places: Places) -> None:
+        """Arrow's `take` lets a list's 32-bit offsets wrap around, and says nothing."""
+        longest, row_bytes = self._sizes.get(column, (0, places))
+        if longest * len(places) > _MOST_BYTES and row_bytes[places].sum() > _MOST_BYTES:
+            raise FeedmillError(
+                f"the side table's column {quoted(column)} gives more than one batch can hold.\n"
+                "Cast it there to a large type, such as large_string or large_list<float32>, "
+                "or look up a path and then call read_files."
+            )
+
+    @once
+    def _sizes(self) -> dict[str, tuple[int, Places]]:
+        """Of each column with 32-bit offsets: the bytes of its longest row, and those by place."""
+        found = {}
+        for name, kind in zip(self.rows.schema.names, self.rows.schema.types, strict=True):
+            if nested.holds(kind, _has_short_offsets) and not pa.types.is_dictionary(kind):
+                own = np.diff(sizes.row_offsets(self.rows.select([name])), prepend=0)
+                # Four bools count for a byte, and each takes an offset.
+                own *= 4 if nested.holds(kind, pa.types.is_boolean) else 1
+                found[name] = int(own.max()), own
+        return found
+
     @once
     def _indexes(self) -> tuple[list["_KeyIndex"], list["_KeyIndex"]]:
         """One for each key column, and one for each later column paired with those before it."""
@@ -174,7 +204,7 @@ class _KeyIndex:
         self._index, self._size = ValueIndex(distinct), len(distinct)
 
     def find(self, keys: pa.Array) -> Places:
-        return np.from_dlpack(self._index.find(self._plain(keys)))
+        return np.asarray(np.from_dlpack(self._index.find(self._plain(keys))), np.int64)
 
     def paired(self, earlier: Places, keys: pa.Array) -> pa.Array:
         """One integer for each pair of places. None with a 0 in it equals one without."""
@@ -196,6 +226,10 @@ class _KeyIndex:
         else:
             numbers, is_lost = numbers // (wanted // own), numbers % (wanted // own) != 0
         return pa.array(numbers, mask=is_lost | np.asarray(keys.is_null()))
+
+
+def _has_short_offsets(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.MapType) or kind in (pa.string(), pa.binary())
 
 
 def _tick(kind: pa.DataType) -> int:
@@ -281,7 +315,7 @@ def _list_depth(kind: pa.DataType) -> int:
 
 
 def _has_key(keys: Sequence[pa.Array]) -> npt.NDArray[np.bool_]:
-    return np.all([np.asarray(key.is_valid()) for key in keys], axis=0)
+    return reduce(np.logical_and, (np.asarray(key.is_valid()) for key in keys))
 
 
 def _whole(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:

@@ -148,7 +148,7 @@ class _Rule:
         if self._values is None:
             return np.zeros(len(batch), np.int32)
         column = _comparable(batch.column(self.columns[0]))
-        return np.from_dlpack(pc.index_in(column, self._values).fill_null(len(self._values)))
+        return np.asarray(pc.index_in(column, self._values).fill_null(len(self._values)))
 
 
 def _checked(fraction: object) -> float:
