@@ -14,8 +14,8 @@ from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines.engine import Scratch
 from feedmill.formats import parquet
 from feedmill.formats.options import WriteOptions
-from feedmill.manifest.manifest import VOCAB, VocabFile
-from feedmill.manifest.vocabularies import fitted_on, meaning_of
+from feedmill.manifest.manifest import VOCAB, Shard, VocabFile
+from feedmill.manifest.vocabularies import fitted_on, meaning_of, with_fitted_on
 from feedmill.plan.step import Step
 from feedmill.writing import cutting
 from feedmill.writing.shard_files import write_shards
@@ -34,40 +34,47 @@ class _Vocabulary(NamedTuple):
 
 def stage(
     steps: Sequence[Step], meanings: dict[str, Meaning], staging: Scratch, write_id: str
-) -> tuple[dict[str, VocabFile], dict[str, str]]:
-    """Gives each column's file, and the moves that publish them.
+) -> tuple[dict[str, VocabFile], dict[str, str], dict[int, str]]:
+    """Gives each column's file, the moves that publish them, and a key of each table by its `id`.
 
-    Each file's checksum joins `meanings`, since older outputs know a vocabulary by that alone.
+    Columns that share a table share its file. Each file's checksum joins `meanings`, since older
+    outputs know a vocabulary by that alone.
     """
-    assert parquet.FORMAT.writer is not None
     files: dict[str, VocabFile] = {}
     moves: dict[str, str] = {}
+    keys: dict[int, str] = {}
     taken: set[str] = set()
-    for number, (name, column, fitted, holders) in enumerate(_named(steps, meanings)):
-        table, ids = fitted.replace_schema_metadata(), fitted_on(fitted)
-        writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
-        rows = (
-            writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch)
-        )
-        blocks = cutting.cut(rows, [cutting.Limit(rows=len(table))], writer.block_bytes)
-        staged = repeat(f"vocab-{number}.parquet")
-        (done,) = write_shards(
-            blocks, writer, staging.storage, staging.folder, staged, lambda _: None
-        )
+    for number, (name, column, table, holders) in enumerate(_named(steps, meanings)):
+        fitted_as = None if name == column else column
+        if (key := keys.setdefault(id(table), name)) != name:
+            files[name] = replace(files[key], fitted_as=fitted_as)
+            continue
+        file, ids = _write(table, staging, f"vocab-{number}.parquet"), fitted_on(table)
         # A column may be called anything, and some file systems ignore case.
         stem = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:100].strip("_") or "column"
         stem = f"{stem}.{number}" if stem.lower() in taken else stem
         taken.add(stem.lower())
-        file = done.shard
         path = moves[file.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
-        fitted_as = None if name == column else column
         files[name] = VocabFile(
             path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None
         )
-        digests = meaning_of(fitted, file.checksum).digests
+        digests = meaning_of(table, file.checksum).digests
         for each in holders:
             meanings[each] = replace(meanings[each], digests=meanings[each].digests | digests)
-    return files, moves
+    return files, moves, keys
+
+
+def _write(fitted: pa.Table, staging: Scratch, name: str) -> Shard:
+    assert parquet.FORMAT.writer is not None
+    # What it was fitted on goes in the manifest.
+    table = with_fitted_on(fitted, None)
+    writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
+    rows = (writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch))
+    blocks = cutting.cut(rows, [cutting.Limit(rows=len(table))], writer.block_bytes)
+    (done,) = write_shards(
+        blocks, writer, staging.storage, staging.folder, repeat(name), lambda _: None
+    )
+    return done.shard
 
 
 def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[_Vocabulary]:

@@ -67,7 +67,7 @@ def write(
                 prepared = plan.prepare(Workspace(runner, lambda: staging, checkpoints=True))
                 finished = _run(runner, prepared.pipeline, writer, options, staging)
                 meanings = meaning.confirmed(plan.meanings(prepared), warnings)
-                saved, moves = vocabularies.stage(prepared.steps, meanings, staging, write_id)
+                saved, moves, _ = vocabularies.stage(prepared.steps, meanings, staging, write_id)
                 manifest = Manifest(
                     format=options.format,
                     schema=plan.schema,
