@@ -184,16 +184,19 @@ class Dataset:
     def vocab(
         self,
         *cols: Names,
-        min_count: int = 1,
-        max_size: int | None = None,
+        min_count: int | Mapping[str, int] = 1,
+        max_size: int | Mapping[str, int | None] | None = None,
         using: str | os.PathLike[str] | None = None,
+        shared: bool = False,
+        extend: str | os.PathLike[str] | None = None,
     ) -> "Dataset":
         """Replaces values with dense ids: 1 is the most frequent, and 0 is null or unknown.
 
         The vocabularies are saved with the output. `using` names such an output, and applies its
-        vocabularies: to the columns given, or else to all that it has.
+        vocabularies: to the columns given, or else to all that it has. `extend` does the same, and
+        gives new values the ids that follow. `shared` counts one vocabulary over all the columns.
         """
-        return self._then(Vocab.of(self._plan, cols, min_count, max_size, using))
+        return self._then(Vocab.of(self._plan, cols, min_count, max_size, using, shared, extend))
 
     def split_text(self, col: Names, separator: str) -> "Dataset":
         """Replaces "a|b" with ["a", "b"], and "" with an empty list. `separator` is plain text."""

@@ -1,6 +1,7 @@
 """What a column's values stand for: a vocabulary's values, a hash's buckets, tokens, or what a
 Hugging Face feature says."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -30,32 +31,43 @@ class Meaning:
     """A tokenizer's pad token, or else its end token."""
     feature: str | None = field(default=None, compare=False)
     """Of the kind FEATURE: Hugging Face's own JSON. It holds for just these values in this type."""
+    extends: str = field(default="", compare=False)
+    """The short digests of the vocabularies that it grew from, with spaces between.
+
+    They are short, and one string, since a daily job adds one each day to each column.
+    """
 
     def is_same(self, other: "Meaning") -> bool:
         """As far as can be told."""
         if self.kind != other.kind:
             return UNKNOWN in (self.kind, other.kind)
         if self.digests and other.digests:
-            return not self.digests.isdisjoint(other.digests)
+            is_grown = self.grew_from(other) or other.grew_from(self)
+            return is_grown or not self.digests.isdisjoint(other.digests)
         return None in (self.size, other.size) or self.size == other.size
+
+    def grew_from(self, other: "Meaning") -> bool:
+        return bool(self.extends) and any(short(each) in self.extends for each in other.digests)
 
     def applied_to(self, earlier: "Meaning | None") -> Self:
         """Ids that were made from other ids also depend on what those meant."""
         if earlier is None or earlier.feature:
             return self
         pairs = ((own, other) for own in self.digests for other in earlier.digests)
-        return replace(self, digests=frozenset(map(digest, pairs)))
+        return replace(self, digests=frozenset(map(digest, pairs)), extends="")
 
     def to_json(self) -> dict[str, Any]:
         padding = {} if self.pad_id is None else {"pad_id": self.pad_id}
         feature = {"feature": json.loads(self.feature)} if self.feature else {}
-        return {"kind": self.kind, "digests": sorted(self.digests), **padding, **feature}
+        extends = {"extends": self.extends} if self.extends else {}
+        return {"kind": self.kind, "digests": sorted(self.digests), **padding, **feature, **extends}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any], size: int | None = None) -> Self:
         digests = frozenset(map(str, entry["digests"]))
         feature = json.dumps(entry["feature"]) if "feature" in entry else None
-        return cls(str(entry["kind"]), digests, size, pad_id=entry.get("pad_id"), feature=feature)
+        pad_id, extends = entry.get("pad_id"), str(entry.get("extends", ""))
+        return cls(str(entry["kind"]), digests, size, (), pad_id, feature, extends)
 
 
 Meanings = Mapping[str, Meaning]
@@ -85,7 +97,7 @@ def digest_of_values(values: pa.ChunkedArray) -> str:
 
 
 def disagree(meanings: Sequence[Meaning]) -> bool:
-    known = sorted(meanings, key=lambda each: (not each.digests, each.kind == UNKNOWN))
+    known = sorted(_latest(meanings), key=lambda each: (not each.digests, each.kind == UNKNOWN))
     named = [each.digests for each in known if each.digests]
     return not all(map(known[0].is_same, known)) or bool(
         named and not frozenset.intersection(*named)
@@ -96,17 +108,25 @@ def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
     """Of a column whose rows come from several places. A mixture is unlike any of its parts."""
     if not (known := [each for each in meanings if each]):
         return None
-    kinds, named = {each.kind for each in known}, [each.digests for each in known if each.digests]
+    latest = _latest(known)
+    kinds, named = {each.kind for each in known}, [each.digests for each in latest if each.digests]
     kind = next(each for each in (VOCABULARY, TOKENIZER, HASH, *sorted(kinds)) if each in kinds)
     sizes = [each.size for each in meanings if each and each.size is not None]
-    is_mixture = len(known) < len(meanings) or disagree(known)
+    is_mixture = len(known) < len(meanings) or disagree(latest)
     has_size = len(sizes) == len(meanings) and not (is_mixture and len(set(sizes)) > 1)
     if is_mixture:
         named = [frozenset({digest(sorted(frozenset().union(*named)))})]
     digests = frozenset.intersection(*named) if named else frozenset()
     pads = {each.pad_id for each in known} - {None}
     pad_id = pads.pop() if len(pads) == 1 and not is_mixture else None
-    return Meaning(kind, digests, max(sizes) if has_size else None, pad_id=pad_id)
+    extends = "" if is_mixture else max((each.extends for each in latest), key=len)
+    return Meaning(kind, digests, max(sizes) if has_size else None, pad_id=pad_id, extends=extends)
+
+
+def _latest(meanings: Sequence[Meaning]) -> Sequence[Meaning]:
+    """Less those that another grew from. Two extensions of one base both stay, and so differ."""
+    grown = sorted((each for each in meanings if each.extends), key=lambda m: -len(m.extends))
+    return [each for each in meanings if not any(g.grew_from(each) for g in grown)] or meanings
 
 
 def without_features(meanings: Meanings, changed: Container[str]) -> dict[str, Meaning]:
@@ -137,3 +157,8 @@ def vocab_sizes(meanings: Meanings) -> dict[str, int]:
 
 def digest(parts: Sequence[str]) -> str:
     return hashlib.blake2b("\n".join(parts).encode(), digest_size=8).hexdigest()
+
+
+def short(whole: str) -> str:
+    """Eight characters that stand for a digest."""
+    return base64.b64encode(hashlib.blake2b(whole.encode(), digest_size=6).digest()).decode()

@@ -1,5 +1,6 @@
 """A source of files."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -20,6 +21,7 @@ from feedmill.formats.inputs import Input
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
+from feedmill.manifest.saved_steps import Dataset
 from feedmill.sources import salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entry, entries_of, folders_below_roots
@@ -30,7 +32,10 @@ from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
 
 _MIXED = {
-    meaning.VOCABULARY: ("vocabularies", "vocab(using=) or --vocab-from for all but the first"),
+    meaning.VOCABULARY: (
+        "vocabularies",
+        "vocab(using=) or --vocab-from for all but the first, or vocab(extend=) of the one before",
+    ),
     meaning.TOKENIZER: ("tokenizers", "one tokenizer"),
     meaning.HASH: ("hashes", "the same buckets"),
 }
@@ -130,6 +135,25 @@ class FileSource:
 
         source._opened = Opened(schema, pieces.conformed_by(adding))
         return source
+
+    def with_types(self, types: Mapping[str, pa.DataType]) -> Self:
+        if self.format.sample is None or all(map(self._uses_manifest, self._entries)):
+            return self
+        if self._opened and all(pa.field(*each) in self.schema for each in types.items()):
+            return self
+        source = copy(self)
+        source.options = replace(self.options, types={**types, **self.options.types})
+        source._opened = None
+        return source
+
+    def datasets(self) -> list[Dataset | None]:
+        def of(entry: Entry) -> Dataset | None:
+            file, parent = entry.input.file, posixpath.dirname
+            place = file.storage, parent(file.path), parent(file.name) or "."
+            return Dataset(entry.manifest, *place) if entry.manifest else None
+
+        entries = self._entries if self.options.record != "raw" else []
+        return list(map(of, {id(entry.manifest): entry for entry in entries}.values()))
 
     def peek(self, rows: int) -> Opened | None:
         sample = self.format.sample

@@ -9,7 +9,8 @@ from feedmill.errors import FeedmillError, FeedmillWarning, UsageError
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece
 from feedmill.formats.options import ReadOptions
-from feedmill.manifest import vocabularies
+from feedmill.manifest import saved_steps, vocabularies
+from feedmill.manifest.saved_steps import Dataset
 from feedmill.runtime import parallel, progress
 from feedmill.sources import listing
 from feedmill.sources.files import FileSource
@@ -40,7 +41,7 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
         except FeedmillError as error:
             findings.problems.append(str(error))
 
-    _check_vocabularies([each for _, each in files], findings)
+    _check_side_files([each for _, each in files], findings)
 
     def check(place: tuple[Root, Listed]) -> tuple[list[str], int | FeedmillError]:
         root, each = place
@@ -66,15 +67,22 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
     return findings
 
 
-def _check_vocabularies(files: Sequence[Listed], findings: Findings) -> None:
+def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
     datasets = {posixpath.dirname(each.file.path): each for each in files if each.manifest}
     for folder, each in datasets.items():
         name = posixpath.dirname(each.file.name) or "."
-        for file in each.manifest._vocabularies.values() if each.manifest else ():
+        known = len(findings.problems)
+        saved = each.manifest._vocabularies.values() if each.manifest else ()
+        for file in {file.name: file for file in saved}.values():
             try:
                 vocabularies.load(each.file.storage, folder, name, file)
             except FeedmillError as error:
                 findings.problems.append(str(error))
+        try:
+            if each.manifest and len(findings.problems) == known:
+                saved_steps.in_dataset(Dataset(each.manifest, each.file.storage, folder, name))
+        except FeedmillError as error:
+            findings.problems.append(str(error))
 
 
 def _checksum_problems(each: Listed) -> list[str]:

@@ -1,39 +1,30 @@
 """vocab: counts each column's values in one pass, and then replaces them with their ranks."""
 
 import os
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from feedmill import _native
-from feedmill.columns import casting, meaning, names, nested, picking
-from feedmill.columns.meaning import UNKNOWN, VOCABULARY, Meaning, Meanings
+from feedmill.columns import meaning, names, nested
+from feedmill.columns.meaning import VOCABULARY, Meaning, Meanings
+from feedmill.columns.unknown_values import Check, check_leaves, refuse_unknown, report_unknown
+from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes
 from feedmill.columns.value_index import ValueIndex, value_type
-from feedmill.errors import (
-    RowError,
-    UsageError,
-    how_to_set,
-    quoted,
-    shown,
-    warn,
-)
+from feedmill.errors import UsageError, how_to_set, listed, quoted, shown
 from feedmill.manifest import vocabularies
+from feedmill.manifest.manifest import VocabFile
+from feedmill.plan import incoming_ids
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, ColumnStep
-from feedmill.runtime import parallel, warning_counts
-from feedmill.runtime.arguments import whole_number
+from feedmill.runtime import parallel
+from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
 from feedmill.steps.hash import check_ids
-from feedmill.storage import public_name
-
-Counts = tuple[pa.Array, pa.Array]
-Check = Callable[[pa.Array, pa.Array], None]
-"""Sees some flat values and their ids."""
 
 
 @dataclass(eq=False)
@@ -41,39 +32,61 @@ class Vocab(ColumnStep):
     name = "vocab"
 
     columns: list[str]
-    min_count: int
-    max_size: int | None
+    min_count: int | dict[str, int]
+    max_size: int | dict[str, int | None] | None
     using: dict[str, str] | None = None
     """The checksums of the saved vocabularies that it applies."""
+    extend: dict[str, str] | None = None
+    """The checksums of those that it extends."""
+    shared: list[list[str]] | None = None
+    """The groups of columns that have one vocabulary."""
     folder: str = field(default="the saved step", metadata=UNRECORDED)
-    """Where those came from, for messages."""
+    """Where the saved ones came from, for messages."""
+    bases: Mapping[str, pa.Table] = field(default_factory=dict, metadata=UNRECORDED)
+    """Those that it extends, until it is fitted."""
 
     @classmethod
     def of(
         cls,
         plan: Plan,
         wanted: Iterable[names.Names],
-        min_count: int,
-        max_size: int | None,
+        min_count: int | Mapping[str, int],
+        max_size: int | Mapping[str, int | None] | None,
         using: str | os.PathLike[str] | None,
+        shared: bool = False,
+        extend: str | os.PathLike[str] | None = None,
     ) -> Self:
-        columns = names.match(wanted, plan.schema.names)
-        min_count = whole_number("min_count", min_count)
-        max_size = None if max_size is None else whole_number("max_size", max_size)
-        if using is None:
+        schema, shared = plan.schema, flag("shared", shared)
+        columns = names.match(wanted, schema.names)
+        if saved := _saved(using, extend):
+            files = saved.files_for(columns, schema.names, shared)
+            columns = list(files)
+        least = _limit("min_count", min_count, 1, columns, schema.names)
+        most = _limit("max_size", max_size, None, columns, schema.names)
+        if not saved:
             _refuse_second_vocab(plan, columns)
-            return cls(plan.schema, columns, min_count, max_size)
-        if (min_count, max_size) != (1, None):
+            return cls(
+                schema,
+                columns,
+                least,
+                most,
+                shared=_groups(dict.fromkeys(columns) if shared else {}),
+            )
+        if using is None:
+            _refuse_fork(saved, files, schema.names)
+        elif (least, most) != (1, None):
             raise UsageError(
                 "min_count and max_size shape a new vocabulary, and using= applies a saved one.\n"
                 "Leave them out."
             )
-        if not isinstance(using, str | os.PathLike):
-            raise UsageError(f"using takes the folder of an earlier output, not {shown(using)}.")
-        folder = public_name(os.fspath(using))
-        checksums, tables = vocabularies.for_columns(os.fspath(using), columns, plan.schema.names)
-        _check_incoming_ids(plan, tables, folder)
-        return cls(plan.schema, list(tables), 1, None, checksums, folder, fitted=tables)
+        tables = _load(saved, files, plan)
+        incoming_ids.check_against_saved(plan, tables, saved.name)
+        checksums = {name: file.checksum for name, file in files.items()}
+        groups = _groups({name: file.name for name, file in files.items()})
+        make = partial(cls, schema, columns, least, most, shared=groups, folder=saved.name)
+        if using is None:
+            return make(extend=checksums, bases=tables)
+        return make(using=checksums, fitted=tables)
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -81,11 +94,13 @@ class Vocab(ColumnStep):
         types = {name: self.input_schema.field(name).type for name in self.columns}
         for name, kind in types.items():
             check_ids(name, kind, "have a vocabulary")
-            if self.using:
-                self._check_type(name, kind)
-        self._kinds = list(map(value_type, types.values()))
+            if tables := self.fitted or self.bases:
+                self._check_type(name, kind, tables[name]["value"])
+        for group in self.shared or ():
+            self._check_group({name: types[name] for name in group})
+        self._kinds = {name: value_type(kind) for name, kind in types.items()}
         # Columns that share a table share its index.
-        indexes = {id(table): ValueIndex(table["value"]) for table in self.fitted.values()}
+        indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
         own = {name: indexes[id(table)] for name, table in self.fitted.items()}
         finders = {name: own[name].find if own else _zeros for name in self.columns}
         self.convert(
@@ -110,10 +125,8 @@ class Vocab(ColumnStep):
     @property
     def effect(self) -> object:
         """A vocabulary gives the same ids wherever, and however, it was fitted."""
-        return [
-            self.name,
-            {n: meaning.digest_of_values(t["value"]) for n, t in self.fitted.items()},
-        ]
+        digests = {k: meaning.digest_of_values(t["value"]) for k, t in _by_id(self.fitted).items()}
+        return [self.name, {name: digests[id(table)] for name, table in self.fitted.items()}]
 
     def meanings(self, before: Meanings) -> Meanings:
         after = {**before, **self._meanings}
@@ -126,24 +139,28 @@ class Vocab(ColumnStep):
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         result = super().apply(batch, wanted)
         for name in filter(self._checks.__contains__, wanted):
-            _check_leaves(self._checks[name], batch.column(name), result.column(name))
+            check_leaves(self._checks[name], batch.column(name), result.column(name))
         return result
 
-    def summary(self) -> "_Counts":
-        return _Counts(self._kinds)
+    def summary(self) -> ValueCounts:
+        return ValueCounts(self._kinds)
 
-    def with_fit(self, summary: "_Counts", meanings: Meanings) -> Self:
-        totals = summary.tables
-        limits = min(self.min_count, 2**63 - 1), min(self.max_size or 2**62, 2**62)
+    def with_fit(self, summary: ValueCounts, meanings: Meanings) -> Self:
+        def fit(group: list[str]) -> pa.Table:
+            ids, first = incoming_ids.in_common(meanings, group), group[0]
+            if not self.extend:
+                table = vocabularies.as_table(*summary.ranked(group, *self._limits(first), None))
+                return vocabularies.with_fitted_on(table, ids)
+            base = self.bases[first]
+            old = Counted(base["value"].combine_chunks(), base["count"].combine_chunks())
+            table = vocabularies.as_table(*summary.ranked(group, *self._limits(first), old))
+            return vocabularies.as_extension(table, base, self.extend[first], ids)
 
-        def ranked(column: int) -> pa.Table:
-            kind = self._kinds[column]
-            found = totals[column].ranked(*limits, pa.types.is_signed_integer(kind))
-            table = vocabularies.as_table(*_arrays(kind, *found))
-            return vocabularies.with_fitted_on(table, meanings.get(self.columns[column]))
-
-        tables = parallel.run_tasks(ranked, range(len(totals)))
-        return replace(self, fitted=dict(zip(self.columns, tables, strict=True)))
+        firsts = {name: group[0] for group in self.shared or () for name in group}
+        groups = {name: [name] for name in self.columns if name not in firsts}
+        groups |= {group[0]: group for group in self.shared or ()}
+        tables = dict(zip(groups, parallel.run_tasks(fit, list(groups.values())), strict=True))
+        return replace(self, fitted={n: tables[firsts.get(n, n)] for n in self.columns}, bases={})
 
     @once
     def _meanings(self) -> Meanings:
@@ -154,22 +171,112 @@ class Vocab(ColumnStep):
             n: vocabularies.meaning_of(each, checksums.get(n)) for n, each in self.fitted.items()
         }
 
+    def _limits(self, name: str) -> tuple[int, int | None]:
+        least, most = self.min_count, self.max_size
+        return (
+            least[name] if isinstance(least, dict) else least,
+            most[name] if isinstance(most, dict) else most,
+        )
+
     def _check_of_ids(self, name: str) -> Check | None:
         if self.using or self.fitted_in:
-            return partial(_report_unknown, self.fitted_in or self.folder, name)
-        size = len(self.fitted[name])
-        is_whole = self.min_count == 1 and (self.max_size is None or size < self.max_size)
-        return partial(_refuse_unknown, name) if is_whole else None
+            return partial(report_unknown, self.fitted_in or self.folder, name)
+        least, most = self._limits(name)
+        is_whole = least == 1 and (most is None or len(self.fitted[name]) < most)
+        return partial(refuse_unknown, name) if is_whole else None
 
-    def _check_type(self, name: str, kind: pa.DataType) -> None:
-        values = self.fitted[name]["value"]
-        are_bytes = _is_bytes(values.type)
-        is_untyped = pa.types.is_null(nested.leaf_type(kind)) or not len(values)
-        if not is_untyped and _is_bytes(value_type(kind)) != are_bytes:
+    def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:
+        are_bytes = is_bytes(values.type)
+        if len(values) and _is_typed(kind) and is_bytes(value_type(kind)) != are_bytes:
             raise UsageError(
-                f"column {quoted(name)} is {kind}, and its vocabulary in {self.folder} holds "
+                f"column {quoted(name)} is {kind}, and its vocabulary in "
+                f"{self.fitted_in or self.folder} holds "
                 f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
                 f"{how_to_set('cast', name, 'string' if are_bytes else 'int64')}."
+            )
+
+    def _check_group(self, types: Mapping[str, pa.DataType]) -> None:
+        if len(set(map(self._limits, types))) > 1:
+            raise UsageError(
+                f"{listed(types)} share a vocabulary, and their min_count or max_size differ.\n"
+                "Give each of them the same."
+            )
+        typed = {
+            name: is_bytes(value_type(kind)) for name, kind in types.items() if _is_typed(kind)
+        }
+        if len(set(typed.values())) > 1:
+            number, text = min(typed, key=typed.__getitem__), max(typed, key=typed.__getitem__)
+            raise UsageError(
+                f"column {quoted(number)} is {types[number]} and {quoted(text)} is {types[text]}, "
+                "and a shared vocabulary holds integers or strings, not both.\n"
+                f"Cast it first, with {how_to_set('cast', number, 'string')}."
+            )
+
+
+def _limit(
+    option: str, given: object, default: int | None, columns: list[str], present: list[str]
+) -> Any:
+    """By column, or as one value where all have the same."""
+
+    def checked(value: object) -> int | None:
+        return None if value is None and default is None else whole_number(option, value)
+
+    if not isinstance(given, Mapping):
+        return checked(given)
+    named = names.per_column(option, given, present)
+    if others := [name for name in named if name not in columns]:
+        raise UsageError(f"{option} names {listed(others)}, which is not among those to number.")
+    limits = {name: checked(named.get(name, default)) for name in columns}
+    return limits[columns[0]] if len(set(limits.values())) == 1 else limits
+
+
+def _groups(keys: Mapping[str, object]) -> list[list[str]] | None:
+    """Those of several columns with one key."""
+    groups: dict[object, list[str]] = {}
+    for name, key in keys.items():
+        groups.setdefault(key, []).append(name)
+    return [group for group in groups.values() if len(group) > 1] or None
+
+
+def _saved(using: object, extend: object) -> vocabularies.Saved | None:
+    if using is not None and extend is not None:
+        raise UsageError(
+            "using= applies a saved vocabulary as it is, and extend= adds to it.\nLeave one out."
+        )
+    option, location = ("extend", extend) if using is None else ("using", using)
+    if location is None:
+        return None
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"{option} takes the folder of an earlier output, not {shown(location)}.")
+    return vocabularies.Saved(os.fspath(location))
+
+
+def _load(
+    saved: vocabularies.Saved, files: Mapping[str, VocabFile], plan: Plan
+) -> dict[str, pa.Table]:
+    """Each file once. An earlier step's table is taken, so that the output shares it too."""
+    earlier = {
+        (name, checksum): step.fitted[name]
+        for step in plan.steps
+        if isinstance(step, Vocab) and step.using and step.folder == saved.name
+        for name, checksum in step.using.items()
+    }
+    tables = {}
+    for file in {each.name: each for each in files.values()}.values():
+        keys = earlier.keys() & {(name, file.checksum) for name in saved.sharing(file)}
+        tables[file.name] = earlier[min(keys)] if keys else saved.load(file)
+    return {name: tables[file.name] for name, file in files.items()}
+
+
+def _refuse_fork(
+    saved: vocabularies.Saved, files: Mapping[str, VocabFile], present: Sequence[str]
+) -> None:
+    for name, file in files.items():
+        if left_out := [n for n in saved.sharing(file) if n not in files and n in present]:
+            raise UsageError(
+                f"{quoted(name)} shares its vocabulary in {saved.name} with {listed(left_out)}, "
+                "and extending it alone would part them.\n"
+                "Name them all in one call of vocab, or drop the others first."
             )
 
 
@@ -177,133 +284,18 @@ def _refuse_second_vocab(plan: Plan, columns: list[str]) -> None:
     """It is most likely a slip, such as two patterns that overlap."""
     since = takewhile(lambda step: step.changes != "columns", reversed(plan.steps))
     numbered = {name for step in since if isinstance(step, Vocab) for name in step.columns}
-    for name, ids in _ids_in(plan, numbered.intersection(columns)).items():
+    for name, ids in incoming_ids.ids_in(plan, numbered.intersection(columns)).items():
         if ids.kind == VOCABULARY:
             raise UsageError(f"{quoted(name)} has a vocabulary already. Leave it out.")
 
 
-def _check_incoming_ids(plan: Plan, tables: Mapping[str, pa.Table], folder: str) -> None:
-    """Ids that are looked up in a vocabulary of other values become other values' ids."""
-    for name, ids in _ids_in(plan, tables).items():
-        expected = vocabularies.fitted_on(tables[name])
-        if expected and not ids.digests:
-            ids = plan.meanings(plan.fitted()).get(name, ids)
-        if expected and expected.is_same(ids):
-            is_sure = bool(expected.digests and ids.digests)
-        elif ids.kind == VOCABULARY or (ids.kind, ids.size) == (UNKNOWN, len(tables[name]) + 1):
-            raise UsageError(
-                f"column {quoted(name)} holds a vocabulary's ids already, and the one in {folder} "
-                "was not fitted on those ids, so it would give wrong ones.\n"
-                "Apply it to the raw data, or leave the column out."
-            )
-        else:
-            # It may have been fitted on the same hashes or tokens, made by another tool.
-            is_sure = not expected and ids.kind != UNKNOWN
-        if not is_sure:
-            warn(
-                f"column {quoted(name)} may hold other ids than the vocabulary in {folder} was "
-                "fitted on, and then it gives wrong ones.\n"
-                "Start from the raw data, and take the steps that came before that vocabulary."
-            )
+def _by_id(tables: Mapping[str, pa.Table]) -> dict[int, pa.Table]:
+    return {id(table): table for table in tables.values()}
 
 
-def _ids_in(plan: Plan, columns: Container[str]) -> Meanings:
-    found = {name: each for name, each in plan.meanings().items() if name in columns}
-    return meaning.in_first_rows(found, plan.sample)
-
-
-class _Counts:
-    def __init__(self, kinds: Sequence[pa.DataType]) -> None:
-        self._kinds = kinds
-        self.tables = [_native.ValueTable(_is_bytes(kind)) for kind in kinds]
-
-    def add(self, batch: pa.RecordBatch, starts_piece: bool) -> None:
-        for table, array in zip(self.tables, batch.columns, strict=True):
-            _add(table, array)
-
-    def drained(self) -> list[Counts | None]:
-        pairs = zip(self._kinds, self.tables, strict=True)
-        return [_arrays(kind, *table.drained()) for kind, table in pairs]
-
-    def merge(self, drained: Sequence[list[Counts | None]]) -> None:
-        parallel.run_tasks(partial(_merge, self.tables, drained), range(len(self.tables)))
-
-
-def _add(table: "_native.ValueTable", array: pa.Array) -> None:
-    while nested.is_list(nested.unwrapped_type(array.type)):
-        array = nested.list_parts(nested.unwrapped(array))[1]
-    if array.null_count == len(array) or pa.types.is_null(nested.unwrapped_type(array.type)):
-        return
-    if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
-        uses = np.bincount(np.from_dlpack(array.indices.drop_null()).astype(np.intp))
-        used = np.flatnonzero(uses)
-        values = picking.take(array.dictionary, nested.array_of(used))
-        table.add(nested.unwrapped(values), uses[used].astype(np.int64).data)
-    else:
-        table.add(nested.unwrapped(array), None)
-
-
-def _merge(
-    totals: Sequence["_native.ValueTable"], wave: Sequence[list[Counts | None]], column: int
-) -> None:
-    for found in wave:
-        counted, found[column] = found[column], None
-        if counted:
-            totals[column].add(counted[0], np.from_dlpack(counted[1]).data)
-
-
-def _arrays(
-    kind: pa.DataType, size: int, words: pa.Buffer, data: pa.Buffer, counts: pa.Buffer
-) -> Counts:
-    buffers = [None, words, data] if _is_bytes(kind) else [None, words]
-    values = pa.Array.from_buffers(kind, size, buffers)
-    return values, pa.Array.from_buffers(pa.int64(), size, [None, counts])
-
-
-def _is_bytes(kind: pa.DataType) -> bool:
-    return not pa.types.is_integer(kind)
-
-
-def _report_unknown(source: str, column: str, array: pa.Array, ids: pa.Array) -> None:
-    """For the saved vocabulary in `source`."""
-    message = (
-        f"column {quoted(column)}: {{share}} of the values ({{count}}) are unknown to the "
-        f"vocabulary in {source}, and became 0."
-    )
-    nulls = _nulls(array)
-    misses = len(ids) - int(np.count_nonzero(np.from_dlpack(ids))) - nulls
-    warning_counts.add(message, misses, len(ids) - nulls)
-
-
-def _refuse_unknown(column: str, array: pa.Array, ids: pa.Array) -> None:
-    """For a vocabulary that holds every value that was counted."""
-    numbers = np.from_dlpack(ids)
-    if np.count_nonzero(numbers) + _nulls(array) < len(ids):
-        array = nested.unwrapped(array)
-        row = int(np.argmax((numbers == 0) & np.asarray(array.is_valid())))
-        raise RowError(
-            row,
-            f"column {quoted(column)} holds {shown(casting.value_at(array, row))}, which was not "
-            "there when vocab counted the values.\n"
-            "Make any map before a vocab give the same result every time, or write its rows first.",
-        )
-
-
-def _nulls(array: pa.Array) -> int:
-    if isinstance(array, pa.ExtensionArray):
-        return _nulls(array.storage)
-    has_null_entries = isinstance(array, pa.DictionaryArray) and _nulls(array.dictionary)
-    return int((nested.unwrapped(array) if has_null_entries else array).null_count)
+def _is_typed(kind: pa.DataType) -> bool:
+    return not pa.types.is_null(nested.leaf_type(kind))
 
 
 def _zeros(array: pa.Array) -> pa.Array:
     return nested.array_of(np.zeros(len(array), np.int64))
-
-
-def _check_leaves(check: Check, array: pa.Array, ids: pa.Array) -> pa.Array:
-    """Gives `ids` back, so that an error's row is traced through the lists as a conversion's is."""
-    if nested.is_list(ids.type):
-        items = nested.list_parts(nested.unwrapped(array))[1]
-        return nested.convert_items(ids, partial(_check_leaves, check, items))
-    check(array, ids)
-    return ids
