@@ -71,15 +71,16 @@ class Program {
     return batch_of_values(get, rows.size());
   }
 
-  nb::object of_columns(nb::handle columns, int64_t rows) const {
+  nb::object of_columns(nb::handle columns) const {
     std::vector<nb::object> lists;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const nb::object& list = lists.emplace_back(nb::borrow(item(columns.ptr(), i)));
-      if (!list || !PyList_CheckExact(list.ptr()) || int64_t(nb::len(list)) != rows) {
+      if (!list || !PyList_CheckExact(list.ptr()) || nb::len(list) != nb::len(lists[0])) {
         return nb::none();
       }
     }
-    return batch_of_values([&](int64_t row, size_t i) { return at(lists[i].ptr(), row); }, rows);
+    const auto get = [&](int64_t row, size_t input) { return at(lists[input].ptr(), row); };
+    return batch_of_values(get, nb::len(lists.at(0)));
   }
 
  private:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from feedmill.packing.collate import collate_packed
     from feedmill.packing.plan import pack
     from feedmill.packing.sampler import PackSampler
+    from feedmill.serving.preprocessor import Preprocessor
     from feedmill.tensors.pad import Pad
     from feedmill.tensors.ragged import Ragged
 
@@ -24,6 +25,7 @@ __all__ = [
     "Manifest",
     "PackSampler",
     "Pad",
+    "Preprocessor",
     "Ragged",
     "collate_packed",
     "pack",
@@ -38,6 +40,7 @@ _HOMES = {
     "Manifest": "feedmill.manifest.manifest",
     "PackSampler": "feedmill.packing.sampler",
     "Pad": "feedmill.tensors.pad",
+    "Preprocessor": "feedmill.serving.preprocessor",
     "Ragged": "feedmill.tensors.ragged",
     "collate_packed": "feedmill.packing.collate",
     "pack": "feedmill.packing.plan",

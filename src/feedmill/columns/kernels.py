@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import casting
+from feedmill.columns import casting, nested
 from feedmill.errors import RowError, shown
-from feedmill.runtime.caching import once
+from feedmill.runtime.caching import cached
 
 _NUMBERS = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64"
 _OTHERS = "bool string large_string binary large_binary"
@@ -46,10 +46,9 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.name, self.type, self.arguments, self.problem)
 
-    @once
-    def native(self) -> _native.Kernel:
-        made: _native.Kernel = getattr(_native.Kernel, self.name)(*self.arguments)
-        return made
+    def built(self) -> _native.Kernel:
+        make: Callable[..., _native.Kernel] = getattr(_native.Kernel, self.name)
+        return cached(self, "_built", partial(make, *self.arguments))
 
 
 class Call(NamedTuple):
@@ -58,6 +57,14 @@ class Call(NamedTuple):
     kernel: Kernel | None
     """None hands the input on."""
     inputs: Sequence[str]
+
+    @staticmethod
+    def of_cast(column: pa.Field, target: pa.DataType) -> "Call | None":
+        """Its kernel takes only the values that need no rule, and leaves the rest to `casting`."""
+        if nested.unwrapped_type(column.type) == nested.unwrapped_type(target):
+            return Call(None, [column.name])
+        is_of_numbers = {column.type, target} <= NUMBERS
+        return Call(Kernel("exact_cast", target), [column.name]) if is_of_numbers else None
 
 
 Calls = Sequence[tuple[Kernel, Sequence[int]]]
@@ -89,7 +96,7 @@ def compiled(
     schema = pa.schema(field for field, _ in outputs)
     return _native.Program(
         [(field.name, FORMATS[field.type]) for field in inputs],
-        [(kernel.native, list(numbers), FORMATS[kernel.type]) for kernel, numbers in calls],
+        [(kernel.built(), list(numbers), FORMATS[kernel.type]) for kernel, numbers in calls],
         [(field.name, number) for field, number in outputs],
         partial(pa.RecordBatch._import_from_c, schema=schema),
     )

@@ -5,16 +5,17 @@ import hashlib
 import pyarrow as pa
 
 
-def to_bytes(table: pa.Table) -> pa.Buffer:
+def to_bytes(table: pa.Table, compression: str | None = None) -> pa.Buffer:
     """In one batch where they fit, so that no reader has to join chunks."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as stream:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
         stream.write_table(table.combine_chunks())
     return sink.getvalue()
 
 
 def from_bytes(content: pa.Buffer) -> pa.Table:
-    return pa.ipc.open_stream(content).read_all()
+    return pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
 def digest(table: pa.Table) -> str:

@@ -22,6 +22,7 @@ from feedmill.storage.names import ForeignName, plain_name
 MANIFEST = "_manifest.json"
 MARKER = "_unfinished"
 VOCAB = "_vocab"
+FITTED = "_fitted"
 FORMAT_VERSION = 1
 
 
@@ -44,11 +45,15 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class VocabFile:
+class SideFile:
     name: str
     """From the dataset's folder."""
     bytes: int
     checksum: str
+
+
+@dataclass(frozen=True)
+class VocabFile(SideFile):
     fitted_as: str | None = None
     """Its column's name at the step, where a later vocabulary took that name."""
     fitted_on: dict[str, Any] | None = None
@@ -71,6 +76,10 @@ class Manifest:
     _ranks: int | None
     _vocabularies: Mapping[str, VocabFile]
     _meanings: Meanings = field(default_factory=dict)
+    _preprocessor: dict[str, Any] | None = None
+    """As JSON, which only saved_steps.py reads, so that no damage to it keeps the rows unread."""
+    _fitted: SideFile | None = None
+    """Its tables, other than the vocabularies."""
 
     @property
     def rows(self) -> int:
@@ -85,8 +94,12 @@ class Manifest:
 
 def sizes_of_files(manifest: Manifest) -> dict[str, int]:
     """Of every file that it names."""
-    files: list[Shard | VocabFile] = [*manifest.shards, *manifest._vocabularies.values()]
+    files: list[Shard | SideFile] = [*manifest.shards, *side_files(manifest)]
     return {each.name: each.bytes for each in files}
+
+
+def side_files(manifest: Manifest) -> list[SideFile]:
+    return [*manifest._vocabularies.values(), *filter(None, [manifest._fitted])]
 
 
 def stored(manifest: Manifest, shard: Shard) -> Stored:
@@ -96,7 +109,7 @@ def stored(manifest: Manifest, shard: Shard) -> Stored:
     )
 
 
-def file_to_json(file: Shard | VocabFile) -> dict[str, Any]:
+def file_to_json(file: Shard | SideFile) -> dict[str, Any]:
     return {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
 
 
@@ -142,6 +155,8 @@ def encode(manifest: Manifest) -> bytes:
         "meanings": {column: each.to_json() for column, each in manifest._meanings.items()},
         "vocabularies": {column: file_to_json(f) for column, f in manifest._vocabularies.items()},
         "ranks": manifest._ranks,
+        "preprocessor": manifest._preprocessor,
+        "fitted": manifest._fitted and file_to_json(manifest._fitted),
     }
     # A line for each key and each shard: easy to read, and far smaller than indented JSON.
     lines = [f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items()]
@@ -177,6 +192,7 @@ def _decoded(content: bytes, name: str) -> Manifest:
         if "meanings" not in found:
             inferred_meanings.add_to(found, schema.names)
         sizes = {column: int(size) for column, size in found["vocab_sizes"].items()}
+        fitted = found.get("fitted")
         manifest = Manifest(
             format=str(found["format"]),
             schema=schema,
@@ -201,6 +217,9 @@ def _decoded(content: bytes, name: str) -> Manifest:
                 column: Meaning.from_json(entry, sizes.get(column))
                 for column, entry in found["meanings"].items()
             },
+            _preprocessor=found.get("preprocessor"),
+            _fitted=fitted
+            and SideFile(plain_name(fitted["name"]), int(fitted["bytes"]), fitted["checksum"]),
         )
         if manifest.format not in table.FORMATS:
             raise ValueError(f"this version knows no format {shown(manifest.format)}")

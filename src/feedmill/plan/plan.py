@@ -146,6 +146,8 @@ class Plan:
                 # Its `run` would only size tasks, which a few rows do not need.
                 return Prepared(rows.then(step), (*done, step), counted, fits)
             if step.changes != "values":
+                # It may add a column too, as a sample does its weights.
+                rows = rows.then(adding) if (adding := step.for_serving()) else rows
                 return Prepared(rows, (*done, step), counted, fits)
             first = rows.head(self.sample_rows)
             rows = Pipeline(MemorySource(first, ReadOptions(), may_widen=False))

@@ -1,6 +1,6 @@
 """The contract that every step keeps. docs/architecture.md says how to add one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
@@ -17,7 +17,6 @@ from feedmill.plan.workspace import Workspace
 
 if TYPE_CHECKING:
     from feedmill.plan.pipeline import Pipeline
-    from feedmill.plan.plan import Plan
 
 Record = dict[str, Any]
 
@@ -142,9 +141,9 @@ class Step:
         """What a Preprocessor keeps of it."""
         return None if self.changes in ("rows", "order") else self
 
-    def added_to(self, plan: "Plan") -> "Plan":
-        """For a step that was rebuilt on `plan`'s schema."""
-        return plan.then(self)
+    def found(self, counted: Container[str]) -> Record:
+        """What a Preprocessor must keep of it besides. `counted` has its rows' warning counts."""
+        return {}
 
     def call_for(self, column: str) -> Call | None:
         """How a kernel makes this column of its output, if one does. Requests then skip Arrow."""

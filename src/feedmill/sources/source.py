@@ -1,12 +1,13 @@
 """What the rest of Feedmill asks of a source."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
+from feedmill.manifest.saved_steps import Dataset
 
 UNCOUNTED = -1
 """The `rows` of a one-shot stream's piece. Every other piece knows its own."""
@@ -52,8 +53,14 @@ class BaseSource:
     def check_destination(self, path: str, name: str) -> None:
         pass
 
-    def with_json_text(self, column: str) -> None:
+    def with_json_text(self, column: str) -> "InputSource | None":
         return None
+
+    def with_types(self, types: Mapping[str, pa.DataType]) -> Self:
+        return self
+
+    def datasets(self) -> Sequence[Dataset | None]:
+        return ()
 
 
 class InputSource(Source, Protocol):
@@ -74,3 +81,9 @@ class InputSource(Source, Protocol):
 
     def with_json_text(self, column: str) -> "InputSource | None":
         """A copy that also gives the column's hidden `json_text`, if it is read from JSON."""
+
+    def with_types(self, types: Mapping[str, pa.DataType]) -> "InputSource":
+        """A copy that parses these columns as these types, where it would have to guess theirs."""
+
+    def datasets(self) -> Sequence[Dataset | None]:
+        """Those that Feedmill wrote and that it reads, with None for any other files."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from feedmill.columns import as_json, casting, json_values, meaning, nested
-from feedmill.columns.kernels import NUMBERS, Call, Kernel
+from feedmill.columns import as_json, casting, json_values, meaning
+from feedmill.columns.kernels import Call
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
 from feedmill.columns.types import TypeLike, parse_type
@@ -47,8 +47,4 @@ class Cast(ColumnStep):
         return meaning.without_features(before, changed)
 
     def call_for(self, column: str) -> Call | None:
-        """Its kernel takes only the values that need no rule, and leaves the rest to `apply`."""
-        old, new = (each.field(column).type for each in (self.input_schema, self.schema))
-        if nested.unwrapped_type(old) == nested.unwrapped_type(new):
-            return Call(None, [column])
-        return Call(Kernel("exact_cast", new), [column]) if {old, new} <= NUMBERS else None
+        return Call.of_cast(self.input_schema.field(column), self.schema.field(column).type)

@@ -1,6 +1,7 @@
 """map: the user's own function from batch to batch."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +13,7 @@ from feedmill.columns import as_json, casting, json_text, json_values, names, ne
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, how_to_read_as, listed, quoted, shown
 from feedmill.plan.plan import Plan
-from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.step import UNRECORDED, Record, Step
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
 
@@ -53,11 +54,22 @@ class Map(Step):
         first_rows, ids = partial(_first_rows, plan), list(plan.meanings())
         return cls(plan.schema, fn, first_rows, ids, len(plan.steps), version, declared)
 
+    @classmethod
+    def saved(cls, plan: Plan, fn: BatchFunction, record: Record, found: Record) -> Self:
+        """It gives the types that it gave before, so `fn` is not tried on any rows."""
+        step = cls.of(plan, fn, None, record["version"])
+        step.declared = record.get("declared")
+        schema = pa.schema((name, as_json.to_type(kind)) for name, kind in found["types"].items())
+        vars(step)["_output"] = _Output(schema, found["handed_on"])
+        return step
+
     def __post_init__(self) -> None:
         self.function = getattr(self.fn, "__qualname__", type(self.fn).__qualname__)
         self._columns: list[str] = self.input_schema.names
         self._texts: dict[str, str] = {}
         """The hidden columns that go round the function, each with the column that it spells."""
+        self._unread: frozenset[str] = frozenset()
+        """Columns that are null for the function, unless they are wanted."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_output": self._output, "first_rows": None}
@@ -94,7 +106,36 @@ class Map(Step):
         step._texts = {**self._texts, text.name: column}
         return step
 
+    def found(self, counted: Container[str]) -> Record:
+        schema, handed_on = self._output
+        return {
+            "types": {each.name: as_json.from_type(each.type) for each in schema},
+            "handed_on": {
+                n: old for n, old in handed_on.items() if self._changed(n) not in counted
+            },
+        }
+
+    def do_without(self, unwanted: Collection[str]) -> None:
+        """Stops asking for these columns, if the function runs without them and makes the rest."""
+        others = [name for name in self._columns if name not in unwanted]
+        with suppress(RowError):
+            made = self._call(nested.empty_batch(self.input_schema).select(others))
+            if set(self._output.schema.names) <= {*made.schema.names, *unwanted}:
+                self._unread = frozenset(unwanted)
+
+    def call_for(self, column: str) -> None:
+        return None
+
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        unread = self._unread.difference(wanted)
+        return [name for name in self.input_schema.names if name not in unread]
+
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        for name in self._unread.intersection(self._columns).difference(wanted):
+            nulls = pa.nulls(len(batch), self.input_schema.field(name).type)
+            batch = batch.select([n for n in batch.schema.names if n != name]).append_column(
+                name, nulls
+            )
         result, (schema, handed_on) = self._call(batch.select(self._columns)), self._output
         if sorted(result.schema.names) != sorted(schema.names):
             raise self._fault(

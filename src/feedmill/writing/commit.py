@@ -16,7 +16,8 @@ from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
-from feedmill.manifest.manifest import MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
+from feedmill.manifest import saved_steps
+from feedmill.manifest.manifest import FITTED, MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
 from feedmill.storage import Storage, is_folder
 from feedmill.storage.lease import CLAIMS
 from feedmill.storage.names import plain_name
@@ -26,7 +27,7 @@ STAGING = "_staging"
 LOCK = "_lock"
 # In STAGING, beside the folders that ids name.
 _NAMING = "naming"
-_OWN_NAME = re.compile(rf"(?:part-\d+|{VOCAB}/.+)-([0-9a-f]{{16}})\.[a-z0-9.]+")
+_OWN_NAME = re.compile(rf"(?:part-\d+|{FITTED}|{VOCAB}/.+)-([0-9a-f]{{16}})\.[a-z0-9.]+")
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,13 @@ class Destination:
     def finished(self, write_id: str, *, overwrite: bool) -> Manifest | None:
         """The manifest, if this very write has been committed and its shards are in place.
 
-        `overwrite` is the way to mend a dataset, so with it they must also match their checksums.
+        `overwrite` is the way to mend a dataset, so with it they must also match their checksums,
+        and an older one that has no Preprocessor is written again.
         """
         found, _ = self._existing(write_id, overwrite)
         if not found or found._id != write_id or self._missing_files(found):
+            return None
+        if overwrite and not saved_steps.is_intact(found._preprocessor):
             return None
         return found if not overwrite or is_sound(self.storage, self.path, found) else None
 

@@ -9,7 +9,7 @@ from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.contract import CUT, Notices, Writer
-from feedmill.manifest.manifest import Manifest, Shard, VocabFile, stored
+from feedmill.manifest.manifest import Manifest, Shard, SideFile, side_files, stored
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError, temporary
@@ -105,9 +105,9 @@ def _write_shard(
 def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
     """Whether each file that `manifest` names matches its checksums. It reads them all."""
 
-    def matches(each: Shard | VocabFile) -> bool:
+    def matches(each: Shard | SideFile) -> bool:
         path = f"{folder}/{each.name}"
-        if isinstance(each, VocabFile) or each._checksums is None:
+        if isinstance(each, SideFile) or each._checksums is None:
             return checksum_of(storage, path) == each.checksum
         file = File.listed(storage, storage.info(path), path, is_fixed=True)
         try:
@@ -118,6 +118,6 @@ def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
             return False
         return True
 
-    files: list[Shard | VocabFile] = [*manifest._vocabularies.values(), *manifest.shards]
+    files: list[Shard | SideFile] = [*side_files(manifest), *manifest.shards]
     with closing(parallel.ordered(matches, files)) as verdicts:
         return all(verdicts)

@@ -25,7 +25,7 @@ from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.storage import locate, public_name, reason
 from feedmill.storage.renaming import NoRename
-from feedmill.writing import cutting, vocabularies
+from feedmill.writing import cutting, preprocessor, vocabularies
 from feedmill.writing.commit import Destination
 from feedmill.writing.shard_files import Finished, write_shards
 from feedmill.writing.staging import record_end, record_shard, recover, shard_names
@@ -67,7 +67,9 @@ def write(
                 prepared = plan.prepare(Workspace(runner, lambda: staging, checkpoints=True))
                 finished = _run(runner, prepared.pipeline, writer, options, staging)
                 meanings = meaning.confirmed(plan.meanings(prepared), warnings)
-                saved, moves, _ = vocabularies.stage(prepared.steps, meanings, staging, write_id)
+                saved, moves, keys = vocabularies.stage(prepared.steps, meanings, staging, write_id)
+                steps = preprocessor.saved(plan.source, prepared.steps, warnings)
+                description, fitted, own_move = preprocessor.stage(steps, keys, staging, write_id)
                 manifest = Manifest(
                     format=options.format,
                     schema=plan.schema,
@@ -80,9 +82,11 @@ def write(
                     _ranks=prepared.pipeline.ranks,
                     _vocabularies=saved,
                     _meanings=meanings,
+                    _preprocessor=description,
+                    _fitted=fitted,
                 )
                 pairs = zip(finished, manifest.shards, strict=True)
-                moves |= {staged.shard.name: final.name for staged, final in pairs}
+                moves |= own_move | {staged.shard.name: final.name for staged, final in pairs}
                 destination.publish(manifest, staging, moves)
         except OSError as error:
             raise cannot_write(destination, error) from error

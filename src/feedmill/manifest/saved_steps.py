@@ -1,0 +1,232 @@
+"""A Preprocessor as it is stored: in a dataset's folder, or as one file. docs/stored-formats.md
+describes both."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from feedmill import _native
+from feedmill.columns import meaning, tables
+from feedmill.columns.meaning import Meaning, Meanings
+from feedmill.errors import FeedmillError, shown
+from feedmill.formats.checksums import RESTORE
+from feedmill.manifest import vocabularies
+from feedmill.manifest.manifest import MANIFEST, Manifest
+from feedmill.runtime import parallel
+from feedmill.storage import Bytes, Storage, reason
+from feedmill.storage.checksums import checksum_text
+
+VERSION = 1
+MAGIC = b"\x89Feedmill steps\n"
+
+Description = dict[str, Any]
+"""The JSON form. Its tables are elsewhere: one after another, or among the vocabularies."""
+
+
+class SavedStep(NamedTuple):
+    record: dict[str, Any]
+    effect: str
+    """A digest that is equal only for steps that make the same values."""
+    fitted: Mapping[str, pa.Table]
+    found: dict[str, Any]
+    """What else it had found out from the rows."""
+
+
+@dataclass(frozen=True)
+class SavedSteps:
+    inputs: pa.Schema
+    """The columns of the raw data."""
+    steps: Sequence[SavedStep] = ()
+    meanings: Meanings = field(default_factory=dict)
+    """Of the inputs."""
+    json_inputs: Sequence[str] = ()
+    """The inputs that a step took as their JSON file wrote them."""
+    is_ended: bool = False
+    """Whether a step joined rows, after which no more are added."""
+    problem: str | None = None
+    """Why the steps from the raw data to `inputs` are unknown, and the way out."""
+    dropped: Sequence[str] = ()
+    """Outputs that are not wanted."""
+
+
+class Dataset(NamedTuple):
+    """Where one lies."""
+
+    manifest: Manifest
+    storage: Storage
+    folder: str
+    name: str
+
+
+def missing(problem: str) -> SavedSteps:
+    return SavedSteps(pa.schema([]), problem=problem)
+
+
+def in_dataset(dataset: Dataset) -> SavedSteps:
+    manifest, storage, folder, name = dataset
+    if (description := manifest._preprocessor) is None:
+        return missing(
+            "an earlier Feedmill wrote the rows, and did not save their steps.\n"
+            "Write them again from the raw data, with overwrite=True or --overwrite."
+        )
+    content, path = pa.py_buffer(b""), f"{name}/{MANIFEST}"
+    if file := manifest._fitted:
+        try:
+            with storage.open(f"{folder}/{file.name}") as opened:
+                content, path = opened.read_buffer(), f"{name}/{file.name}"
+        except OSError as error:
+            raise FeedmillError(
+                f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
+            ) from error
+
+    def vocabulary(column: str) -> pa.Table:
+        return vocabularies.load(storage, folder, name, manifest._vocabularies[column])
+
+    _check(description, f"{name}/{MANIFEST}")
+    return _decoded(description, manifest.schema, content, path, vocabulary)
+
+
+def common_to(datasets: Sequence[Dataset | None]) -> SavedSteps | None:
+    """Those that made all of a source's files. None, there and here, stands for raw data."""
+
+    def digest(dataset: Dataset | None) -> object:
+        description = dataset.manifest._preprocessor if dataset else {"digest": None}
+        return description.get("digest", "") if isinstance(description, dict) else "older"
+
+    by_digest = {digest(each): each for each in datasets}
+    if len(by_digest) > 1 and "older" not in by_digest:
+        return missing(
+            "the rows were read from datasets that other steps or other fits had made, or from "
+            "raw files beside those.\nLoad it from one of them, or make them all with one "
+            "Preprocessor's apply(), or --like."
+        )
+    if by_digest.keys() <= {None}:
+        return None
+    dataset = by_digest.get("older") or by_digest.popitem()[1]
+    assert dataset is not None
+    return in_dataset(dataset)
+
+
+def encode(
+    saved: SavedSteps, vocabulary_of: Mapping[int, str], compression: str | None
+) -> tuple[Description, list[Bytes]]:
+    """`vocabulary_of` gives, by its `id`, the key of any table that is stored as a vocabulary."""
+    distinct = {id(table): table for step in saved.steps for table in step.fitted.values()}
+    places: list[dict[str, Any]] = []
+    contents: list[Bytes] = []
+    end = 0
+    for key, table in distinct.items():
+        if key in vocabulary_of:
+            places.append({"vocabulary": vocabulary_of[key]})
+            continue
+        contents.append(memoryview(content := tables.to_bytes(table, compression)))
+        places.append({"offset": end, "bytes": content.size, "checksum": _checksum(content)})
+        end += content.size
+    numbers = {key: number for number, key in enumerate(distinct)}
+    is_raw = not (saved.steps or saved.is_ended or saved.problem)
+    types = [f"{each.name}: {each.type}" for each in saved.inputs]
+    effects = [step.effect for step in saved.steps]
+    description = {
+        "version": VERSION,
+        "digest": None
+        if is_raw
+        else meaning.digest([*types, *effects, f"{saved.is_ended}", f"{saved.problem}"]),
+        # In a manifest, raw rows' are the dataset's own.
+        "inputs": None
+        if is_raw and compression
+        else base64.b64encode(saved.inputs.serialize()).decode(),
+        "meanings": {name: each.to_json() for name, each in saved.meanings.items()},
+        "json_inputs": list(saved.json_inputs),
+        "steps": [
+            step._asdict() | {"fitted": {n: numbers[id(each)] for n, each in step.fitted.items()}}
+            for step in saved.steps
+        ],
+        "tables": places,
+        "is_ended": saved.is_ended,
+        "problem": saved.problem,
+        "dropped": list(saved.dropped),
+    }
+    return description | {"checksum": _checksum(json.dumps(description).encode())}, contents
+
+
+def to_file(saved: SavedSteps) -> list[Bytes]:
+    description, contents = encode(saved, {}, None)
+    line = json.dumps(description).encode()
+    # The tables are used where they lie, so they must be aligned.
+    line += b" " * (-(len(MAGIC) + 8 + len(line)) % 64)
+    return [MAGIC, len(line).to_bytes(8, "little"), line, *contents]
+
+
+def from_file(content: pa.Buffer, name: str) -> SavedSteps:
+    start = len(MAGIC) + 8
+    if content.size < start or content[: len(MAGIC)].to_pybytes() != MAGIC:
+        raise FeedmillError(
+            f"{name} is not a saved Preprocessor.\n"
+            "Name a dataset's folder, or a file that Preprocessor.save() wrote."
+        )
+    end = min(content.size, start + int.from_bytes(content[len(MAGIC) : start], "little"))
+    try:
+        description = json.loads(content[start:end].to_pybytes())
+    except (ValueError, RecursionError):
+        description = None
+    _check(description, name)
+    return _decoded(description, pa.schema([]), content[end:], name, None)
+
+
+def is_intact(description: object) -> bool:
+    rest = dict(description) if isinstance(description, dict) else {}
+    return bool(rest.pop("checksum", None) == _checksum(json.dumps(rest).encode()))
+
+
+def _check(description: Any, name: str) -> None:
+    if not is_intact(description):
+        raise _damaged(name, "its steps do not match their checksum")
+    if description["version"] != VERSION:
+        raise FeedmillError(
+            f"{name} has a Preprocessor of format version {shown(description['version'])}, and "
+            f"this Feedmill knows version {VERSION}.\nUpgrade Feedmill."
+        )
+
+
+def _decoded(
+    description: Description,
+    raw: pa.Schema,
+    content: pa.Buffer,
+    name: str,
+    vocabulary: Callable[[str], pa.Table] | None,
+) -> SavedSteps:
+    def table(place: Mapping[str, Any]) -> pa.Table:
+        if vocabulary and "vocabulary" in place:
+            return vocabulary(place["vocabulary"])
+        own = content[min(place["offset"], content.size) :][: place["bytes"]]
+        if _checksum(own) != place["checksum"]:
+            cause = "it is cut short" if own.size < place["bytes"] else "a table's checksum differs"
+            raise _damaged(name, cause)
+        return tables.from_bytes(own)
+
+    inputs, places = description["inputs"], description["tables"]
+    loaded = parallel.run_tasks(table, places) if places else []
+    return SavedSteps(
+        pa.ipc.read_schema(pa.py_buffer(base64.b64decode(inputs))) if inputs else raw,
+        list(_steps(description["steps"], loaded)),
+        {column: Meaning.from_json(each) for column, each in description["meanings"].items()},
+        *(description[key] for key in ("json_inputs", "is_ended", "problem", "dropped")),
+    )
+
+
+def _steps(entries: Iterable[Mapping[str, Any]], loaded: Sequence[pa.Table]) -> Iterable[SavedStep]:
+    for entry in entries:
+        fitted = {name: loaded[number] for name, number in entry["fitted"].items()}
+        yield SavedStep(entry["record"], entry["effect"], fitted, entry["found"])
+
+
+def _checksum(content: Bytes | pa.Buffer) -> str:
+    return checksum_text(_native.crc32c(content))
+
+
+def _damaged(name: str, cause: str) -> FeedmillError:
+    return FeedmillError(f"{name} is damaged: {cause}.\nRestore it from a copy, or write it again.")
