@@ -26,14 +26,9 @@ def sharing_a_pass(steps: Sequence[Step]) -> dict[Step, Route]:
         if step.needs_fit:
             route = Route(steps[:at], step.fit_columns)
             passed = zip(route.steps, route.needed[1:], strict=True)
-            if any(
-                each.origin(name) is None
-                for each, names in passed
-                if each in routes
-                for name in names
-            ):
-                break
-            routes[step] = route
+            unfitted = ((each, name) for each, names in passed if each.needs_fit for name in names)
+            if all(each.origin(name) is not None for each, name in unfitted):
+                routes[step] = route
         elif step.needs_pass or step.needs_files or step.needs_model or step.changes == "rows":
             break
     return routes

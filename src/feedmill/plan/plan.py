@@ -181,10 +181,10 @@ class Plan:
 
     def meanings(self, prepared: Prepared | None = None) -> Meanings:
         """`prepared` covers the first steps, or all. Only a fitted vocabulary has a size."""
-        _, fitted, counted, _ = prepared or self._prefixes()[0]._start
+        _, fitted, counted, fits = prepared or self._prefixes()[0]._start
         found = self.source.meanings
         for step in (*fitted, *self.steps[len(fitted) :]):
-            found = step.meanings(meaning.confirmed(found, counted))
+            found = fits.get(step, step).meanings(meaning.confirmed(found, counted))
         return meaning.confirmed(found, counted)
 
     def fitted(self) -> Prepared:
@@ -237,10 +237,11 @@ class Plan:
 
 def _fitted(plans: Sequence[Plan], before: Prepared, runner: Engine) -> dict[Step, Step]:
     """Fits the first plan's last step, and those of the next that can share its pass."""
-    routes = fitting.sharing_a_pass([plan.steps[-1] for plan in plans])
+    steps = [before.fits.get(plan.steps[-1], plan.steps[-1]) for plan in plans]
+    routes = fitting.sharing_a_pass(steps)
     summaries, counted = fitting.summarise(before.pipeline, routes, runner)
     before = before._replace(counted=before.counted | counted)
-    return {
+    return dict(before.fits) | {
         step: step.with_fit(summaries.pop(step), plan.before.meanings(before))
         for plan in plans
         if plan.before and (step := plan.steps[-1]) in routes
