@@ -38,6 +38,7 @@ _MIXED = {
     ),
     meaning.TOKENIZER: ("tokenizers", "one tokenizer"),
     meaning.HASH: ("hashes", "the same buckets"),
+    meaning.BUCKETS: ("boundaries", "the same boundaries"),
 }
 
 
