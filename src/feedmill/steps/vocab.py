@@ -192,7 +192,7 @@ class Vocab(ColumnStep):
                 f"column {quoted(name)} is {kind}, and its vocabulary in "
                 f"{self.fitted_in or self.folder} holds "
                 f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
-                f"{how_to_set('cast', name, 'string' if are_bytes else 'int64')}."
+                f"{_how_to_cast(name, kind, 'string' if are_bytes else 'int64')}."
             )
 
     def _check_group(self, types: Mapping[str, pa.DataType]) -> None:
@@ -209,7 +209,7 @@ class Vocab(ColumnStep):
             raise UsageError(
                 f"column {quoted(number)} is {types[number]} and {quoted(text)} is {types[text]}, "
                 "and a shared vocabulary holds integers or strings, not both.\n"
-                f"Cast it first, with {how_to_set('cast', number, 'string')}."
+                f"Cast it first, with {_how_to_cast(number, types[number], 'string')}."
             )
 
 
@@ -295,6 +295,12 @@ def _by_id(tables: Mapping[str, pa.Table]) -> dict[int, pa.Table]:
 
 def _is_typed(kind: pa.DataType) -> bool:
     return not pa.types.is_null(nested.leaf_type(kind))
+
+
+def _how_to_cast(name: str, kind: pa.DataType, target: str) -> str:
+    if nested.is_list(kind := nested.unwrapped_type(kind)):
+        return _how_to_cast(name, kind.value_type, f"list<{target}>")
+    return how_to_set("cast", name, target)
 
 
 def _zeros(array: pa.Array) -> pa.Array:
