@@ -188,9 +188,9 @@ class Chain:
             parts = filter(None, [*(row[name] for name in more), str(row["id"])])
             row[into] = [{"role": "user", "content": "\n\n".join(parts)}]
 
-    def values_of(self, name):
+    def values_of(self, name, rows=None):
         seen = []
-        for row in self.rows:
+        for row in self.rows if rows is None else rows:
             model.each_leaf(row[name], self.kinds[name], lambda value, _: seen.append(value))
         return Counter(value for value in seen if value is not None)
 
@@ -204,16 +204,36 @@ class Chain:
             self.vocab_sizes[name] = buckets
 
     def vocab(self):
-        if name := self.pick(holds_ids):
-            counts, least = self.values_of(name), self.rng.choice([1, 1, 5])
-            ranked = sorted(
-                counts, key=lambda v: (-counts[v], v if type(v) is int else as_bytes(v))
-            )
-            ids = {value: 1 + rank for rank, value in enumerate(ranked) if counts[value] >= least}
-            self.set_leaves(name, lambda value, _: ids.get(value, 0))
-            new = next(self.names)
-            self.dataset = self.dataset.rename({name: new}).vocab(new, min_count=least)
-            self.dataset = self.dataset.rename({new: name})
+        """Of a column, or shared with another. It may extend one that some of the rows gave."""
+        if not (first := self.pick(holds_ids)):
+            return
+        is_number = lambda kind: types.is_integer(model.innermost(kind))  # noqa: E731
+        second = self.pick(lambda k: holds_ids(k) and is_number(k) == is_number(self.kinds[first]))
+        key = int if is_number(self.kinds[first]) else as_bytes
+        seen = [*self.values_of(first), *self.values_of(second)]
+        is_too_wide = key is int and min(seen, default=0) < 0 and max(seen) >= 2**63
+        may_differ = {first, second} <= self.dataset._plan.meanings().keys()
+        shared = self.rng.random() < 0.6 and not (is_too_wide or may_differ)
+        new = {name: next(self.names) for name in dict.fromkeys([first, second][: 1 + shared])}
+        renamed, least, base, ids = self.dataset.rename(new), self.rng.choice([1, 1, 5]), None, {}
+
+        def number(rows, least):
+            counts = Counter(key(v) for name in new for v in self.values_of(name, rows).elements())
+            for value in sorted(counts, key=lambda value: (-counts[value], value)):
+                if counts[value] >= least:
+                    ids.setdefault(value, len(ids) + 1)
+
+        if self.rng.random() < 0.4:
+            base, early = self.folder / next(self.names), self.rows[::3]
+            kept = pc.field("id").isin(pa.array([row["id"] for row in early], pa.int64()))
+            numbered = renamed.filter(kept).vocab(new.values(), shared=shared)
+            numbered.select("id").write(base)
+            number(early, 1)
+        number(self.rows, least)
+        self.dataset = renamed.vocab(new.values(), min_count=least, shared=shared, extend=base)
+        self.dataset = self.dataset.rename({after: name for name, after in new.items()})
+        for name in new:
+            self.set_leaves(name, lambda v, _: 0 if v is None else ids.get(key(v), 0))
             self.vocab_sizes[name] = len(ids) + 1
 
     def shuffle(self):

@@ -61,7 +61,14 @@ def calls(name, folder):
             ([twice], {"version": 1} | own) for own in ({}, {"version": 2}, {"schema": declared})
         ],
         "hash": [(["word"], {}), (["id"], {}), (["word"], {"buckets": 5})],
-        "vocab": [(["word"], own) for own in ({}, {"min_count": 6}, {"max_size": 2})],
+        "vocab": [
+            (["word", "path"], own)
+            for own in (
+                *({}, {"min_count": 6}, {"max_size": 2}, {"shared": True}),
+                *({"min_count": {"word": 6}}, {"max_size": {"word": 2}}),
+                *({"extend": folder / base} for base in ("apart", "shared")),
+            )
+        ],
         "split_text": [(["word", "w"], {}), (["path", "w"], {}), (["word", "1"], {})],
         "lookup": [
             ([TABLE.select(on).append_column("side", [[side] * 40]), on], {})
@@ -88,6 +95,9 @@ def calls(name, folder):
             *(([{"id": 50}], own) for own in ({"ranks": 2}, {"seed": 1}, {"oversize": "drop"})),
         ],
     }
+    if name == "vocab":
+        fm.read(TABLE[5:8]).vocab("word", "path").write(folder / "apart")
+        fm.read(TABLE[5:8]).vocab("word", "path", shared=True).write(folder / "shared")
     if name in ("tokenize", "embed"):
         from tests.encoders import save_encoder, tiny_tokenizer
 

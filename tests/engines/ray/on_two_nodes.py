@@ -175,6 +175,15 @@ def test_a_scan_reports_damage_as_it_does_locally(source, tmp_path):
         assert said[0] == said[1]
 
 
+def test_a_shared_vocabulary_is_extended_as_it_is_locally(source, tmp_path):
+    fm.read(TABLE[50:100]).vocab("id", "tokens", shared=True).write(tmp_path / "base")
+    for engine in ("local", "ray"):
+        dataset = fm.read(source).vocab(extend=tmp_path / "base", min_count=3)
+        dataset.vocab("text").write(tmp_path / engine, shards=3, engine=engine)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+    assert len(list(tmp_path.glob("ray/_vocab/*"))) == 2
+
+
 def test_warnings_come_back_as_they_do_locally(source, tmp_path):
     fm.read(TABLE[:100]).vocab("text").write(tmp_path / "train")
     dataset = fm.read(source).vocab("text", using=tmp_path / "train")
