@@ -174,8 +174,9 @@ class Plan:
         try:
             return self.prepare(purpose=purpose).pipeline.head(self.sample_rows)
         except FeedmillError:
-            # Only the pass can tell whether the bad row is in this part of a split.
-            if not any(step.needs_pass and step.changes == "rows" for step in self.steps):
+            # Only the pass can tell whether the bad row is in this part of a split, or is bad
+            # under a fit of all the rows.
+            if not any(s.needs_fit or (s.needs_pass and s.changes == "rows") for s in self.steps):
                 raise
         return self.head(self.sample_rows)
 
