@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +25,20 @@ def columns_for(step: str, wanted: Iterable[names.Names], schema: pa.Schema) -> 
     return columns
 
 
-def number(option: str, value: object) -> Number:
+def number(option: str, given: Any) -> Number:
     """An argument as JSON holds it."""
-    if isinstance(value, Real | Decimal) and not isinstance(value, bool):
-        if isinstance(value, Integral) and abs(int(value)) <= 2**1000:
-            return int(value)
-        if not isinstance(value, Integral) and math.isfinite(value):
-            return float(value)
-    raise UsageError(f"{option} must be a finite number, not {shown(value)}.")
+    value: Any = given.as_py() if isinstance(given, pa.Scalar) else given
+    near, is_decimal = math.nan, isinstance(value, Decimal)
+    with suppress(ValueError, OverflowError):
+        if is_decimal or (isinstance(value, Real) and not isinstance(value, bool)):
+            near = float(value)
+    if not math.isfinite(near):
+        raise UsageError(f"{option} must be a finite number, not {shown(value)}.")
+    if isinstance(value, Integral) or (is_decimal and value == int(value)):
+        return int(value)
+    if is_decimal and Decimal(repr(near)) != value:
+        raise UsageError(f"{option} must fit a float64, and {value} has too many digits. Round it.")
+    return near
 
 
 def type_of(step: str, column: pa.Field) -> pa.DataType:
@@ -42,18 +50,35 @@ def type_of(step: str, column: pa.Field) -> pa.DataType:
         return pa.float32()
     if pa.types.is_decimal(leaf) or pa.types.is_null(leaf):
         return pa.float64()
-    target = "float64" if nested.is_text(leaf) else "int32" if _has_32_bits(leaf) else "int64"
-    lists = str(nested.unwrapped_type(column.type)).count("list<")
+    target = "float64" if nested.may_be_text(leaf) else "int32" if _has_32_bits(leaf) else "int64"
+    way_out = f"Cast it first, with {how_to_cast(column, target)}."
+    if leaf.num_fields:
+        way_out = "Make columns of its numbers first, with select() or map()."
     raise UsageError(
-        f"column {quoted(column.name)} is {column.type}, and {step} takes numbers.\nCast it first, "
-        f"with {how_to_set('cast', column.name, 'list<' * lists + target + '>' * lists)}."
+        f"column {quoted(column.name)} is {column.type}, and {step} takes numbers.\n{way_out}"
     )
+
+
+def how_to_cast(column: pa.Field, target: str) -> str:
+    """The cast that gives the values this type, within any lists."""
+    kind = nested.unwrapped_type(column.type)
+    while nested.is_list(kind):
+        kind, target = nested.unwrapped_type(kind.value_type), f"list<{target}>"
+    return how_to_set("cast", column.name, target)
 
 
 def each_number(step: str, column: pa.Field, convert: Convert) -> Convert:
     """Converts the column's flat values, which it gets in the type that `type_of` gives."""
-    flat = partial(_as_numbers, type_of(step, column), column.name, convert)
-    return partial(nested.convert_leaves, convert=flat)
+    return partial(each_value, partial(_as_numbers, type_of(step, column), column.name, convert))
+
+
+def each_value(convert: Convert, array: pa.Array) -> pa.Array:
+    """Converts the flat values, and keeps the lists or the tensor's shape."""
+    made, kind = nested.convert_leaves(array, convert), array.type
+    if not isinstance(kind, pa.FixedShapeTensorType):
+        return made
+    kind = pa.fixed_shape_tensor(made.type.value_type, kind.shape, kind.dim_names, kind.permutation)
+    return pa.ExtensionArray.from_storage(kind, made)
 
 
 def array_of(numbers: Iterable[Number], kind: pa.DataType) -> pa.Array:

@@ -24,15 +24,18 @@ class Sketch:
 
     def __init__(self) -> None:
         self._levels: list[list[Counted]] = [[]]
+        self._sizes = [0]
 
     def add(self, part: Counted) -> None:
-        for level in self._levels:
+        for at, level in enumerate(self._levels):
             level.append(part)
-            if sum(len(each.values) for each in level) < _HELD:
+            self._sizes[at] += len(part.values)
+            if self._sizes[at] < _HELD:
                 return
             part = _thinned(_merged(level), _KEPT)
-            level.clear()
+            self._levels[at], self._sizes[at] = [], 0
         self._levels.append([part])
+        self._sizes.append(len(part.values))
 
     def whole(self) -> Counted | None:
         parts = [part for level in self._levels for part in level]

@@ -79,15 +79,17 @@ class Bucketize(ColumnStep):
         return self.columns
 
     def meanings(self, before: Meanings) -> Meanings:
-        def of(bounds: list[Number]) -> Meaning:
+        def of(column: str) -> Meaning:
+            if self.needs_fit:
+                return Meaning(BUCKETS)
+            bounds = self._boundaries(column)
             text = json.dumps([int(each) if each % 1 == 0 else each for each in bounds])
             return Meaning(BUCKETS, frozenset({meaning.digest([text])}), len(bounds) + 1)
 
-        own = {
-            name: Meaning(BUCKETS) if self.needs_fit else of(self._boundaries(source))
-            for name, source in self._made.items()
+        return {
+            **before,
+            **{n: of(old).applied_to(before.get(old)) for n, old in self._made.items()},
         }
-        return {**before, **own}
 
     def summary(self) -> "_Ranks":
         return _Ranks([self.input_schema.field(name) for name in self.columns])

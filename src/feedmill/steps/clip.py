@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedmill.columns import names, nested, numeric
+from feedmill.columns import exact, names, nested, numeric
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.numeric import Number
-from feedmill.errors import UsageError, how_to_set, quoted
+from feedmill.errors import UsageError, quoted
 from feedmill.plan.step import ColumnStep
 
 
@@ -30,8 +34,8 @@ class Clip(ColumnStep):
     ) -> Self:
         if least is None and most is None:
             raise UsageError('clip needs min, max or both, as in clip("price", min=0).')
-        low = None if least in (None, -math.inf) else numeric.number("min", least)
-        high = None if most in (None, math.inf) else numeric.number("max", most)
+        low = _bound("min", least, -math.inf)
+        high = _bound("max", most, math.inf)
         if low is not None and high is not None and low > high:
             raise UsageError(f"clip's min, {low}, is above its max, {high}. Swap them.")
         return cls(schema, numeric.columns_for("clip", wanted, schema), low, high)
@@ -41,32 +45,55 @@ class Clip(ColumnStep):
         for name in self.columns:
             column = self.input_schema.field(name)
             kind, leaf = numeric.type_of("clip", column), nested.leaf_type(column.type)
-            leaf = leaf if pa.types.is_float16(leaf) else kind
-            kernels[name] = Kernel("clip", kind, (self._bounds(name, leaf).cast(kind),))
-            converters[name] = numeric.each_number(
-                "clip", column, partial(_to, leaf, kernels[name])
-            )
+            clip: nested.Convert
+            if pa.types.is_null(leaf):
+                clip = nested.unwrapped
+            elif pa.types.is_decimal(leaf):
+                clip = partial(_clip_decimals, self._bounds(column, leaf))
+            else:
+                kernels[name] = Kernel("clip", kind, (self._bounds(column, leaf).cast(kind),))
+                clip = partial(_clip_numbers, kernels[name], leaf)
+            converters[name] = partial(numeric.each_value, clip)
         self.convert(converters, kernels=kernels)
 
-    def _bounds(self, name: str, kind: pa.DataType) -> pa.Array:
+    def _bounds(self, column: pa.Field, kind: pa.DataType) -> pa.Array:
+        """A bound past all of the type's values does nothing. Only a float's is rounded."""
         low = -math.inf if self.min is None else self.min
         high = math.inf if self.max is None else self.max
         if pa.types.is_floating(kind):
             bounds = numeric.array_of([low, high], kind)
-            fits = math.inf not in np.from_dlpack(bounds).astype(float) * [1, -1]
+            if math.inf not in np.from_dlpack(bounds).astype(float) * [1, -1]:
+                return bounds
+        elif pa.types.is_decimal(kind):
+            # As in a cast, a float counts as its shortest text.
+            most = Decimal(f"{'9' * kind.precision}e{-kind.scale}")
+            ends = max(Decimal(str(low)), most.copy_negate()), min(Decimal(str(high)), most)
+            with suppress(pa.ArrowInvalid):
+                return exact.cast(pa.array(list(map(str, ends))), kind)
         else:
             limits = np.iinfo(numeric.dtype_of(kind).str)
             low, high = max(low, limits.min), min(high, limits.max)
-            fits = low <= high and (low, high) == (int(low), int(high))
-            bounds = numeric.array_of([int(low), int(high)] if fits else [], kind)
-        if not fits:
-            raise UsageError(
-                f"column {quoted(name)} is {kind}, which cannot hold clip's bounds.\n"
-                f"Change them, or cast it first, with {how_to_set('cast', name, 'float64')}."
-            )
-        return bounds
+            if low <= high and (low, high) == (int(low), int(high)):
+                return numeric.array_of([int(low), int(high)], kind)
+        raise UsageError(
+            f"column {quoted(column.name)} is {column.type}, which cannot hold clip's bounds.\n"
+            f"Change them, or cast it first, with {numeric.how_to_cast(column, 'float64')}."
+        )
 
 
-def _to(kind: pa.DataType, kernel: Kernel, numbers: pa.Array) -> pa.Array:
+def _bound(option: str, given: object, unbounded: float) -> Number | None:
+    is_none = given is None or (isinstance(given, Real) and given == unbounded)
+    return None if is_none else numeric.number(option, given)
+
+
+def _clip_numbers(kernel: Kernel, kind: pa.DataType, array: pa.Array) -> pa.Array:
     """A float16 is clipped as a float32, which holds it exactly."""
-    return kernel(numbers).cast(kind)
+    return kernel(nested.unwrapped(array).cast(kernel.type)).cast(kind)
+
+
+def _clip_decimals(bounds: pa.Array, array: pa.Array) -> pa.Array:
+    # Arrow does not compare the narrowest decimals.
+    wide = pa.decimal256(bounds.type.precision, bounds.type.scale)
+    values, (low, high) = nested.unwrapped(array).cast(wide), bounds.cast(wide)
+    raised = pc.max_element_wise(values, low, skip_nulls=False)
+    return pc.min_element_wise(raised, high, skip_nulls=False).cast(bounds.type)

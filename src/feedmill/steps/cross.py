@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import meaning, names, nested, picking
+from feedmill.columns import meaning, names, nested, numeric, picking
 from feedmill.columns.kernels import FORMATS, Call, Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, listed, quoted
 from feedmill.plan.step import Step, check_new_column
 from feedmill.runtime.arguments import whole_number
-from feedmill.steps.hash import ALL_BUCKETS, check_ids
+from feedmill.steps.hash import ALL_BUCKETS, is_hashable
 
 MOST_COMBINATIONS = 1 << 20
 # A run of rows is crossed at a time, so that memory follows the result and not the inputs' size.
@@ -40,7 +40,7 @@ class Cross(Step):
         check_new_column(self.into, self.input_schema)
         self._types = [nested.unwrapped_type(self.input_schema.field(n).type) for n in self.columns]
         for name, kind in zip(self.columns, self._types, strict=True):
-            check_ids(name, kind, "be crossed")
+            _check_values(self.input_schema.field(name))
             if nested.is_list(kind) and nested.is_list(nested.unwrapped_type(kind.value_type)):
                 raise UsageError(
                     f"column {quoted(name)} is {kind}, and cross takes values or plain lists.\n"
@@ -111,3 +111,20 @@ class Cross(Step):
             runs.append(self._of_values(picked[::-1]))
         like = pa.array(is_valid, mask=~is_valid)
         return nested.lists_of(self._type, like, offsets, pa.concat_arrays(runs))
+
+
+def _check_values(column: pa.Field) -> None:
+    if is_hashable(leaf := nested.leaf_type(column.type)):
+        return
+    way_out = f"Cast it first, with {numeric.how_to_cast(column, 'string')}."
+    if pa.types.is_floating(leaf) or pa.types.is_decimal(leaf):
+        way_out = (
+            f"Put it in buckets first, with bucketize({quoted(column.name)}, quantiles=10), or if "
+            f"it holds ids, cast it, with {numeric.how_to_cast(column, 'int64')}."
+        )
+    elif leaf.num_fields:
+        way_out = "Make columns of its values first, with select() or map()."
+    raise UsageError(
+        f"column {quoted(column.name)} is {column.type}, and only strings and integers can be "
+        f"crossed.\n{way_out}"
+    )
