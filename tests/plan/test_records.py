@@ -80,6 +80,23 @@ def calls(name, folder):
             *(([{1: 0.5}], {"per": per}) for per in ("id", "n")),
             *(([{key: 0.5, None: 0.2}], {"per": "blob"}) for key in (b"\xff", b"\xfe")),
         ],
+        "clip": [
+            *((["id"], own) for own in ({"min": 3}, {"max": 3}, {"min": 3, "max": 2**62 + 1})),
+            (["price"], {"min": 3}),
+            (["price"], {"min": decimal.Decimal("19.90")}),
+        ],
+        "log1p": [(["id"], {}), (["n"], {})],
+        "normalize": [(["id"], {}), (["id", "n", "x"], {})],
+        "bucketize": [
+            *((["id"], {"boundaries": each}) for each in ([3], [3, 9.5])),
+            *((["id"], {"quantiles": 3} | own) for own in ({}, {"quantiles": 4}, {"into": "bin"})),
+            (["n", "x"], {"quantiles": 3}),
+        ],
+        "cross": [
+            (["id", "word"], {"into": "both", "buckets": 9} | own)
+            for own in ({}, {"into": "pair"}, {"buckets": 8})
+        ]
+        + [(["word", "id"], {"into": "both", "buckets": 9})],
         "shuffle": [([], {}), ([], {"seed": 1})],
         "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
         "to_chat": [
