@@ -491,3 +491,14 @@ def test_lookup_split_text_and_sample_give_the_local_engines_bytes(source, tmp_p
         with pytest.warns(fm.FeedmillWarning, match=r'keys in "id" \(1\)'):
             rows.split_text("tags", "|").write(tmp_path / engine, shards=3, engine=engine)
     assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+
+
+def test_numeric_steps_and_their_fits_give_the_local_engines_bytes(cluster, tmp_path):
+    # Enough distinct values that each piece's ranks are thinned.
+    table = numbered(60_000).append_column("x", [np.random.default_rng(0).lognormal(0, 3, 60_000)])
+    rows = fm.read(write_parquet(tmp_path / "in.parquet", table, 10_000))
+    rows = rows.bucketize("x", quantiles=99, into="bin").clip("x", max=99).log1p("x").normalize("x")
+    rows = rows.cross("bin", "text", into="both", buckets=99)
+    for engine in ("local", "ray"):
+        rows.write(tmp_path / engine, shards=3, engine=engine)
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
