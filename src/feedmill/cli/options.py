@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from feedmill.dataset import Dataset
 
 F = TypeVar("F", bound=Callable[..., Any])
+Flags = dict[str, Any]
 
 
 def names(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[str] | None:
@@ -37,11 +38,16 @@ def pairs(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[s
     return found or None
 
 
+def groups(_: click.Context, __: click.Parameter, given: Sequence[str]) -> list[list[str]] | None:
+    """`--flag a,b --flag c,d` is two lists."""
+    return list(map(_split, given)) or None
+
+
 def _split(text: str) -> list[str]:
     return [part.replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
 
 
-def _delimiter(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+def separator(given: str | None) -> str | None:
     return "\t" if given in ("\\t", "tab") else given
 
 
@@ -51,6 +57,38 @@ def listing(flag: str, help: str, metavar: str = "A,B") -> Callable[[F], F]:
 
 def mapping(flag: str, metavar: str, help: str) -> Callable[[F], F]:
     return click.option(flag, multiple=True, callback=pairs, metavar=metavar, help=help)
+
+
+def by_name(
+    flag: str, metavar: str, help: str, parse: Callable[[str], Any], *, takes_bare: bool = True
+) -> Callable[[F], F]:
+    """A `mapping` of parsed values that also takes `a,b=1`. A bare value has the key None."""
+
+    def convert(context: click.Context, option: click.Parameter, given: Sequence[str]) -> Any:
+        found: dict[str | None, Any] = {}
+        for text in given:
+            head, equals, rest = text.partition("=")
+            try:
+                if not equals:
+                    if not takes_bare:
+                        raise ValueError
+                    found[None] = parse(text)
+                    continue
+                values = pairs(context, option, [f"={rest}"]) or {}
+                first = values.pop("")
+                for name, value in [*((name, first) for name in _split(head)), *values.items()]:
+                    if name in found:
+                        raise click.BadParameter(f"{name!r} is given twice.")
+                    found[name] = parse(value)
+            except ValueError:
+                raise click.BadParameter(f"{text!r} should have the form {metavar}.") from None
+        return found or None
+
+    return click.option(flag, multiple=True, callback=convert, metavar=metavar, help=help)
+
+
+def spelled(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -71,7 +109,9 @@ reading = together(
     listing("--columns", "Read only these columns."),
     mapping("--types", "COL=TYPE", "Read a column as this type."),
     click.option(
-        "--delimiter", callback=_delimiter, help=r"CSV: the separator, such as ';', tab or '\s+'."
+        "--delimiter",
+        callback=lambda _, __, given: separator(given),
+        help=r"CSV: the separator, such as ';', tab or '\s+'.",
     ),
     click.option(
         "--header/--no-header", default=None, help="CSV: whether a row names the columns."
