@@ -1,8 +1,12 @@
 """A Dataset beside the rows that it should have. Each method takes one step with both."""
 
+import math
+import statistics
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
-from itertools import count, pairwise
+from fractions import Fraction
+from itertools import count, pairwise, product
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +45,11 @@ STEPS = [
     "split_text",
     "lookup",
     "sample",
+    "clip",
+    "log1p",
+    "normalize",
+    "bucketize",
+    "cross",
     "write",
     "write",
 ]
@@ -285,6 +294,94 @@ class Chain:
             row[weight] = 1 / (fractions.get(row[per], 1) if per else 0.5)
         self.rows = [row for row in self.rows if row["id"] in kept or row[weight] == 1]
 
+    def clip(self):
+        if name := self.pick(holds_numbers):
+            low, high = self.rng.choice([(1, 7), (0, 2), (2, 2)])
+
+            def clipped(value, _):
+                return value if value is None else type(value)(min(max(value, low), high))
+
+            self.set_leaves(name, clipped)
+            self.dataset = self.dataset.clip(name, min=low, max=high)
+            self.vocab_sizes.pop(name, None)
+
+    def numbers_for(self, step, takes, **options):
+        """A column and its numbers, once the rows that the step must refuse are left out."""
+        if not (name := self.pick(holds_numbers)):
+            return None, []
+
+        def check(value, kind):
+            model.require(value is None or takes(as_number(value, kind)))
+
+        found = self.converted(name, lambda value: model.each_leaf(value, self.kinds[name], check))
+        if len(found) < len(self.rows):
+            with pytest.raises(fm.FeedmillError, match="row [0-9,]+: column .* holds"):
+                getattr(self.dataset, step)(name, **options).to_arrow()
+            self.keep(list(found))
+        kind = model.innermost(self.kinds[name])
+        numbers = (as_number(value, kind) for value in self.values_of(name).elements())
+        return name, sorted(each for each in numbers if not math.isnan(each))
+
+    def set_numbers(self, name, convert):
+        self.set_leaves(name, lambda v, kind: None if v is None else convert(as_number(v, kind)))
+        self.vocab_sizes.pop(name, None)
+
+    def log1p(self):
+        if name := self.numbers_for("log1p", lambda number: not number <= -1)[0]:
+            self.set_numbers(name, lambda each: columns.narrowed(math.log1p(each), pa.float32()))
+            self.dataset = self.dataset.log1p(name)
+
+    def normalize(self):
+        name, numbers = self.numbers_for("normalize", lambda number: not math.isinf(number))
+        exact = list(map(Fraction, numbers or [0]))
+        mean, deviation = statistics.mean(exact), statistics.pstdev(exact)
+
+        def normalized(number):
+            if math.isnan(number):
+                return number
+            distance = (Fraction(number) - mean) / Fraction(deviation or 1)
+            return model.NearFloat(float(distance))
+
+        if name and not (len(set(exact)) > 1 and deviation < 1e-315):
+            self.set_numbers(name, normalized)
+            self.dataset = self.dataset.normalize(name)
+
+    def bucketize(self):
+        bounds, buckets = [-0.5, 1, 19.99, 2**53 + 1], self.rng.choice([None, 2, 5])
+        options = {"quantiles": buckets} if buckets else {"boundaries": bounds}
+        name, numbers = self.numbers_for("bucketize", lambda number: True, **options)
+        if not name:
+            return
+        if buckets:
+            # The least value starts no bucket, and hands its place to the next.
+            second = next((each for each in numbers if each > numbers[0]), None)
+            ranks = [] if second is None else range(1, buckets)
+            bounds = sorted({max(second, numbers[len(numbers) * n // buckets]) for n in ranks})
+        self.set_numbers(name, lambda n: None if math.isnan(n) else bisect_right(bounds, n))
+        self.dataset = self.dataset.bucketize(name, **options)
+        self.vocab_sizes[name] = len(bounds) + 1
+
+    def cross(self):
+        names = [self.pick(is_crossable) or "id" for _ in range(self.rng.choice([2, 3]))]
+        into, buckets = next(self.names), self.rng.choice([7, 2**40])
+        kinds = [unwrapped(self.dataset.schema.field(name).type) for name in names]
+        texts = [v for n in set(names) - {"id"} for v in self.values_of(n) if type(v) is not int]
+        # TensorFlow gives a hash's low 62 bits, and its remainder by 5 tells the other two.
+        parts = (self.fingerprint(list(map(as_bytes, texts)), each) for each in (2**62, 5))
+        hashes = {
+            text: next(whole for whole in range(low, 2**64, 2**62) if whole % 5 == rest)
+            for text, low, rest in zip(texts, *parts, strict=True)
+        }
+        for row in self.rows:
+            values = [row[name] for name in names]
+            ids = [
+                None if None in each else model.crossed(hashes.get(v, v) for v in each) % buckets
+                for each in product(*(v if type(v) is list else [v] for v in values))
+            ]
+            row[into] = None if None in values else ids if any(map(is_list, kinds)) else ids[0]
+        self.dataset = self.dataset.cross(*names, into=into, buckets=buckets)
+        self.vocab_sizes[into] = buckets
+
     def write(self):
         """Sees each refusal, leaves out what was refused, and goes on from what was written."""
         rng, dest = self.rng, self.folder / next(self.names)
@@ -377,8 +474,22 @@ def holds_ids(kind):
     return is_text(leaf) or is_bytes(leaf) or types.is_integer(leaf)
 
 
+def is_crossable(kind):
+    plain = unwrapped(kind)
+    return holds_ids(kind) and not (is_list(plain) and is_list(unwrapped(item_of(plain))))
+
+
+def holds_numbers(kind):
+    leaf = model.innermost(kind)
+    return types.is_integer(leaf) or types.is_floating(leaf) or types.is_decimal(leaf)
+
+
+def as_number(value, kind):
+    return model.cast(value, kind, pa.float64()) if types.is_decimal(kind) else value
+
+
 def settled(expected, found):
-    """Takes the decimals that were found for those that are only known roughly."""
+    """Takes the numbers that were found for those that are only known roughly."""
     if isinstance(expected, model.Near) and found is not None and expected.holds(found):
         return found
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):

@@ -195,6 +195,26 @@ class Near:
         return abs(found - self.value) <= abs(self.value) / 2**23 + self.step / 2
 
 
+class NearFloat(Near):
+    """A float32 that was worked out in float64."""
+
+    def __init__(self, value):
+        self.value, self.step = value, 1e-12
+
+
+def crossed(words):
+    """TensorFlow's FingerprintCat64 of these integers, from its default key."""
+    factor, result = 0xC6A4A7935BD1E995, 0xDECAFCAFFE
+
+    def mixed(bits):
+        bits = bits * factor % 2**64
+        return bits ^ bits >> 47
+
+    for word in words:
+        result = mixed(mixed(result ^ factor ^ mixed(word) * factor))
+    return result
+
+
 _LEAVES = {
     "parquet": _in_parquet,
     "tfrecord": _in_tfrecord,
