@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +19,7 @@ from feedmill.storage import reason
 
 _CONFIG_FILES = ("modules.json", "config.json", "adapter_config.json")
 _SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", ".py")
+_DIGEST_LENGTH = 64  # A commit has 40.
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,21 @@ class ModelFiles:
             )
         return cls(name, name, _snapshot(name).name, False)
 
+    @classmethod
+    def find_again(cls, name: str, revision: str, contents: str | None) -> Self:
+        """The same model, perhaps on another machine. A copy of a folder has other times."""
+        if len(revision) != _DIGEST_LENGTH:
+            return cls(name, name, _snapshot(name, revision).name, False)
+        folder = Path(name).expanduser().absolute()
+        found = cls(name, str(folder), _digest(folder), True)
+        if found.revision != revision and (contents is None or contents_of(found) != contents):
+            problem = "is not the one that made the rows" if folder.is_dir() else "is not there"
+            raise FeedmillError(
+                f"the model in {folder} {problem}.\nPut a copy of that model's folder at this "
+                "path, or a link to one. To do without its vectors, leave them out with drop=."
+            )
+        return found
+
     @property
     def arguments(self) -> dict[str, Any]:
         """The keywords that pin from_pretrained to this version."""
@@ -71,6 +89,22 @@ class ModelFiles:
                 read := json.loads(path.read_bytes()), dict
             ):
                 yield str(path.relative_to(folder)), read
+
+
+@cache
+def contents_of(files: ModelFiles) -> str | None:
+    """A digest of a folder's names and bytes. None if it is no longer as it was found."""
+    if not files.is_folder:
+        return None
+    folder, digests = Path(files.location), []
+    with suppress(OSError):
+        for path in _files_in(folder):
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            digests.append((str(path.relative_to(folder)), digest))
+        if _digest(folder) == files.revision:
+            return hashlib.sha256(json.dumps(digests).encode()).hexdigest()
+    return None
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

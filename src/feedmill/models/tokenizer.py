@@ -1,13 +1,16 @@
 """Texts as ids, by words where that is safe, with a sample of every batch checked."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedmill.columns import tables
 from feedmill.errors import RowError
 from feedmill.models import encoding, turns
 from feedmill.models.encoding import Encoded
@@ -22,6 +25,9 @@ from feedmill.runtime.caching import once
 _FIRST_SAMPLE_BYTES, _SAMPLE_BYTES = 64 << 10, 4 << 10
 _SAMPLED_CHARACTERS = 512
 
+# A table that two steps share, as a preference pair's do, is stored once.
+_tables: WeakValueDictionary[str, pa.Table] = WeakValueDictionary()
+
 
 @dataclass(eq=False)
 class Tokenizer:
@@ -34,6 +40,19 @@ class Tokenizer:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"saved": self.saved, "auto_definition": self.auto_definition}
+
+    def to_table(self) -> pa.Table:
+        """One row, which needs neither the model's files nor transformers."""
+        rest = asdict(self.saved)
+        row = {"definition": rest.pop("definition"), "auto_definition": self.auto_definition}
+        table = pa.Table.from_pylist([row | {"rest": json.dumps(rest)}])
+        return _tables.setdefault(tables.digest(table), table)
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> Self:
+        (row,) = table.to_pylist()
+        saved = SavedTokenizer(definition=row["definition"], **json.loads(row["rest"]))
+        return cls(saved, row["auto_definition"])
 
     @once
     def backend(self) -> Any:

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import invalid, json_text, meaning, names
+from feedmill.columns import invalid, json_text, json_values, meaning, names
 from feedmill.columns.names import Names
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, RowError, UsageError
 from feedmill.plan.route import Route
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag
-from feedmill.serving import applying, decoding, files, requests
+from feedmill.serving import applying, chats, decoding, files, requests
 from feedmill.serving.compiling import compile_columns
 from feedmill.serving.rebuilding import Rebuilder, checked_maps
 from feedmill.steps.map import BatchFunction
@@ -40,6 +40,7 @@ class Preprocessor:
         self._program, compiled = compile_columns(self._plan, outputs)
         self._rest = Route(self._plan.steps, [name for name in outputs if name not in compiled])
         self._meanings = self._plan.meanings()
+        self._chats = chats.inputs_of(self._plan)
 
     @classmethod
     def load(
@@ -89,10 +90,10 @@ class Preprocessor:
             return made
         route = self._route if made is None else self._rest
         try:
-            (rest,) = self._through(route, partial(requests.of_rows, [request])).to_pylist()
+            rest = self._through(route, partial(requests.of_rows, [request]))
         except RowError as error:
             raise FeedmillError(f"the request: {error.problem}") from error.__cause__
-        made = {**(made or {}), **rest}
+        made = {**(made or {}), **chats.to_row(rest, self._schema)}
         return {name: made[name] for name in self._route.wanted}
 
     def batch(self, rows: Any) -> pa.RecordBatch:
@@ -114,12 +115,19 @@ class Preprocessor:
             raise error.at("the batch", error.row) from error.__cause__
         own = set(rest.schema.names)
         arrays = [(rest if n in own or made is None else made)[n] for n in self._route.wanted]
-        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        # With the schema, Arrow would cast tools to structs that do not hold them.
+        types = (
+            each.with_type(array.type) for each, array in zip(self._schema, arrays, strict=True)
+        )
+        return pa.RecordBatch.from_arrays(
+            arrays, schema=pa.schema(types) if self._chats else self._schema
+        )
 
     def apply(self, source: Any) -> Dataset:
         """The same steps on a Dataset, or whatever `read` takes. Nothing is fitted again."""
-        plan = applying.conformed(read(source)._plan, self._rebuilder.saved, self.inputs)
-        dataset = Dataset(self._rebuilder.onto(plan))
+        given, saved = read(source)._plan, self._rebuilder.saved
+        plan = applying.conformed(given, saved, self.inputs, self._chats)
+        dataset = Dataset(self._rebuilder.onto(plan, self._route))
         is_as_wanted = dataset.schema.names == self._route.wanted
         return dataset if is_as_wanted else dataset.select(self._route.wanted)
 
@@ -135,7 +143,13 @@ class Preprocessor:
     def _through(
         self, route: Route, convert: Callable[[pa.Schema], pa.RecordBatch]
     ) -> pa.RecordBatch:
-        batch = convert(pa.schema(map(self._plan.source.schema.field, route.needed[0])))
+        needed = list(map(self._plan.source.schema.field, route.needed[0]))
+        structs = [each for each in needed if each.name in self._chats and each.type.num_fields]
+        batch = convert(
+            pa.schema(c.with_type(json_values.JSON) if c in structs else c for c in needed)
+        )
+        for column in structs:
+            batch = chats.as_trained(batch, column, bool(self._rebuilder.maps))
         if not len(batch):
             return pa.record_batch(
                 [pa.nulls(0, self._schema.field(n).type) for n in route.wanted], route.wanted

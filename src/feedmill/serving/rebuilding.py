@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedmill import steps
-from feedmill.columns import json_text, nested
+from feedmill.columns import as_json, json_text, nested
 from feedmill.columns.types import with_wide_indices
 from feedmill.errors import FeedmillError, UsageError, counted, listed, quoted, shown, warn
 from feedmill.formats.contract import Piece
@@ -16,8 +16,12 @@ from feedmill.manifest.saved_steps import SavedStep, SavedSteps
 from feedmill.plan.conform import Conform
 from feedmill.plan.plan import Plan
 from feedmill.plan.route import Route
+from feedmill.plan.step import Step
 from feedmill.sources.source import BaseSource
+from feedmill.steps.embed import Embed
 from feedmill.steps.map import BatchFunction, Map
+from feedmill.steps.read_files import ReadFiles
+from feedmill.steps.tokenize import Tokenize, with_texts
 
 
 class RequestSource(BaseSource):
@@ -69,29 +73,66 @@ class Rebuilder:
                     "than its steps, as from folders' names, so no request can.\nLeave out what "
                     f"was made from that, as with drop={quoted(absent[0])}."
                 )
+            if isinstance(step, Embed | ReadFiles) and step.into in wanted:
+                step.check_ready()
             wanted, every = step.inputs_for(wanted), step.inputs_for(every)
         return Route(plan.steps, outputs)
 
-    def onto(self, plan: Plan) -> Plan:
+    def onto(self, plan: Plan, served: Route | None = None) -> Plan:
+        """For other data, `served` is the route that requests take."""
         functions = iter(self.maps)
-        for step in self.saved.steps:
+        for number, step in enumerate(self.saved.steps):
+            like = served.steps[number] if served else None
+            own = _own_types(plan.schema, like) if isinstance(like, Conform | Map) else {}
             match step.record["step"]:
                 case Conform.name:
-                    plan = plan.then(Conform(plan.schema, step.record["columns"]))
+                    plan = plan.then(Conform(plan.schema, step.record["columns"] | own))
                 case Map.name:
-                    plan = plan.then(Map.saved(plan, next(functions), step.record, step.found))
+                    types = step.found["types"] | ({} if step.record.get("declared") else own)
+                    found = step.found | {"types": types}
+                    plan = plan.then(Map.saved(plan, next(functions), step.record, found))
+                case Tokenize.name:
+                    plan, texts = with_texts(plan, _taken_as_text(step, plan.schema, like))
+                    plan = self._then(plan, step, texts=texts)
+                case Embed.name | ReadFiles.name if (
+                    served and like and step.record["into"] not in served.needed[number + 1]
+                ):
+                    # Nulls stand in, since a write would run the step though nothing needs it.
+                    added = like.schema.field(step.record["into"])
+                    plan = plan.then(Conform.to(plan.schema, plan.schema.append(added)))
+                case Embed.name:
+                    plan = self._then(plan, step, saved=step.found)
                 case _:
                     plan = self._then(plan, step)
         return plan
 
-    def _then(self, plan: Plan, step: SavedStep) -> Plan:
+    def _then(self, plan: Plan, step: SavedStep, **rest: Any) -> Plan:
         if step.record.get("trust_remote_code") and not self.trust_remote_code:
             raise UsageError(
                 f"{self.name} uses the model {step.record['model']} with code of its own.\n"
                 "If you trust that code, pass trust_remote_code=True or --trust-remote-code."
             )
-        made = steps.rebuild(step.record, plan.schema, fitted=step.fitted, fitted_in=self.name)
-        return plan.then(made)
+        rest |= {"fitted": step.fitted, "fitted_in": self.name}
+        return plan.then(steps.rebuild(step.record, plan.schema, **rest))
+
+
+def _own_types(schema: pa.Schema, like: Step) -> dict[str, Any]:
+    """Of the columns that `like` hands on, those that have another type here: a file's structs."""
+    return {
+        each.name: as_json.from_type(schema.field(each.name).type)
+        for each in json_text.visible(like.schema)
+        if like.origin(each.name) == each.name and schema.field(each.name).type != each.type
+    }
+
+
+def _taken_as_text(step: SavedStep, schema: pa.Schema, like: Step | None) -> list[str]:
+    """Those that the writer took so. And any that are not the structs which it took instead."""
+    if not isinstance(like, Tokenize):
+        return list(step.found["texts"])
+    others = (
+        n for n in like.columns_read if schema.field(n).type != like.input_schema.field(n).type
+    )
+    return list(dict.fromkeys([*step.found["texts"], *others]))
 
 
 def checked_maps(saved: SavedSteps, name: str, maps: Any) -> list[BatchFunction]:

@@ -148,7 +148,7 @@ def _json(value: Any) -> str:
     try:
         json.loads(value)
     except (TypeError, ValueError):
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_python)
     return value if isinstance(value, str) else str(value, "utf-8")
 
 

@@ -1,5 +1,6 @@
 """embed: adds each text's vector from a frozen encoder."""
 
+from collections.abc import Container
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,13 +14,13 @@ from feedmill.engines.engine import THREADS, Heavy
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
 from feedmill.plan.checkpoint import checkpointed
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.step import UNRECORDED, AddingStep
+from feedmill.plan.step import UNRECORDED, AddingStep, Record
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of
 
 if TYPE_CHECKING:
-    from feedmill.models.text import TextEncoder
+    from feedmill.models.text import Settings, TextEncoder
 
 
 @dataclass(eq=False)
@@ -28,13 +29,15 @@ class Embed(AddingStep):
     libraries = ("torch", "transformers", "sentence-transformers", "tokenizers")
 
     model: Any
-    revision: str = field(init=False)
+    revision: str = field(default="", kw_only=True)
     prefix: str | None
     dtype: Any
     precision: Any
     trust_remote_code: bool
     device: Any = field(default=None, metadata=UNRECORDED)
     """So a write may resume on another."""
+    saved: Record | None = field(default=None, metadata=UNRECORDED)
+    """What it `found` when it first ran. With that, the model is loaded only if it is needed."""
 
     def __post_init__(self) -> None:
         self.check("text")
@@ -45,24 +48,34 @@ class Embed(AddingStep):
         if not isinstance(self.prefix, str | None):
             raise UsageError(f'prefix must be text such as "query: ", not {shown(self.prefix)}.')
         self.trust_remote_code = flag("trust_remote_code", self.trust_remote_code)
-        for module in ("torch", "transformers", "sentence_transformers"):
-            import_extra(module, "embed")
-        from feedmill.models import devices, files, text
-
-        self.device = devices.checked(self.device)
-        found = files.ModelFiles.find(self.model)
-        self.model, self.revision = found.name, found.revision
-        self._settings = text.Settings(found, self.device, self.precision, self.trust_remote_code)
-        if self._encoder.has_unused_code:
-            warn(
-                f"the model {found.name} comes with code of its own, which was not run: "
-                "transformers' class stands in, and may give other vectors. If you trust the "
-                "code, pass trust_remote_code=True or --trust-remote-code."
-            )
-        self.prefix = self._encoder.default_prefix if self.prefix is None else self.prefix
-        kind = pa.list_(pa.type_for_alias(self.dtype), self._encoder.size)
+        if not self.saved:
+            found = self._settings.files
+            self.model, self.revision = found.name, found.revision
+            self.device = self._settings.device
+            if self._encoder.has_unused_code:
+                warn(
+                    f"the model {found.name} comes with code of its own, which was not run: "
+                    "transformers' class stands in, and may give other vectors. If you trust the "
+                    "code, pass trust_remote_code=True or --trust-remote-code."
+                )
+            self.prefix = self._encoder.default_prefix if self.prefix is None else self.prefix
+        self._size = self.saved["size"] if self.saved else self._encoder.size
+        kind = pa.list_(pa.type_for_alias(self.dtype), self._size)
         self.schema = self.input_schema.append(pa.field(self.into, kind))
-        self.checkpoint_rows = self._encoder.checkpoint_rows
+
+    @cached_property
+    def checkpoint_rows(self) -> int:
+        return self._encoder.checkpoint_rows
+
+    def check_ready(self) -> None:
+        self._encoder  # noqa: B018 (a fault shows now, and not in the first request)
+
+    def found(self, counted: Container[str]) -> Record:
+        if self.saved:
+            return self.saved
+        from feedmill.models.files import contents_of
+
+        return {"size": self._size, "contents": contents_of(self._settings.files)}
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         if not workspace.checkpoints:
@@ -88,10 +101,24 @@ class Embed(AddingStep):
         return step
 
     @cached_property
+    def _settings(self) -> "Settings":
+        for module in ("torch", "transformers", "sentence_transformers"):
+            import_extra(module, "embed")
+        from feedmill.models import devices, files, text
+
+        device = devices.checked(self.device)
+        if self.saved:
+            found = files.ModelFiles.find_again(self.model, self.revision, self.saved["contents"])
+        else:
+            found = files.ModelFiles.find(self.model)
+        return text.Settings(found, device, self.precision, self.trust_remote_code)
+
+    @cached_property
     def _encoder(self) -> "TextEncoder":
+        settings = self._settings  # First, since it names a missing extra.
         from feedmill.models.text import encoder_for
 
-        return encoder_for(self._settings)
+        return encoder_for(settings)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_encoder"}

@@ -146,10 +146,18 @@ class Map(Step):
             if not _are_same_ids(result.column(new), batch.column(old)):
                 # With a count of 0 it is passed on, and never shown.
                 warning_counts.add(self._changed(new), 0)
-        arrays = [self._typed(result.column(each.name), each) for each in schema]
+        # A request's tools may need other structs than the training rows', which are handed on.
+        structs = (each for each in self.input_schema if each.type.num_fields)
+        wider = (each.name for each in structs if batch.column(each.name).type != each.type)
+        own = {name for name in wider if name in schema.names and self.origin(name)}
+        arrays = [
+            result[c.name] if c.name in own else self._typed(result[c.name], c) for c in schema
+        ]
         for text, column in self._texts.items():
             made = arrays[schema.get_field_index(column)]
             arrays.append(_respelled(batch.column(text), batch.column(column), made, column))
+        if own:
+            return pa.RecordBatch.from_arrays(arrays, self.schema.names)
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     @once

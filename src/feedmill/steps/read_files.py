@@ -15,7 +15,7 @@ import pyarrow as pa
 from feedmill.columns import nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
-from feedmill.errors import RowError, UsageError, quoted
+from feedmill.errors import FeedmillError, RowError, UsageError, quoted
 from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
@@ -40,11 +40,20 @@ class ReadFiles(AddingStep):
 
     def __post_init__(self) -> None:
         self.check("paths")
-        if self.root is not None and not os.path.isdir(os.path.expanduser(self.root)):
-            raise UsageError(f"the root {self.root} is not a folder on this machine.")
         self.schema = self.input_schema.append(pa.field(self.into, pa.large_binary()))
         self._folder = os.path.realpath(os.path.expanduser(self.root or os.curdir))
-        self.root = None if self.root is None else self._folder
+        # A saved root stays as recorded, though on this machine it may be a link.
+        if self.root is not None and not self.fitted_in:
+            if not os.path.isdir(os.path.expanduser(self.root)):
+                raise UsageError(f"the root {self.root} is not a folder on this machine.")
+            self.root = self._folder
+
+    def check_ready(self) -> None:
+        if self.root is not None and not os.path.isdir(self._folder):
+            raise FeedmillError(
+                f"the root {self.root} is not a folder on this machine.\nPut the files there, or "
+                f"a link to their folder, or do without them, as with drop={quoted(self.into)}."
+            )
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         """Cuts the rows again, by the bytes that their files will add.

@@ -1,10 +1,11 @@
 """tokenize: text, or a chat, as a Hugging Face tokenizer's ids."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from feedmill.models.tokenizer import Tokenizer
 from feedmill.models.turns import Mask
 from feedmill.packing.collate import IGNORED, LABELS
 from feedmill.plan.plan import Plan
-from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.step import UNRECORDED, Record, Step
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of
 
@@ -36,6 +37,7 @@ _JSON_CHAT = (
     r'"(role|from)"\s*:\s*"(system|user|assistant|human|gpt)"'
 ).replace('"', "[\"']")
 _MOST_FIELDS = 256
+_TABLE = "tokenizer"
 
 
 def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **rest: Any) -> Plan:
@@ -49,9 +51,15 @@ def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **
         tools = TOOLS if has_chats and TOOLS in set(schema.names) - set(inputs) else None
     if tools is not None:
         names.require(tools, schema.names)
+    plan, texts = with_texts(plan, inputs if tools is None else [*inputs, tools])
+    return plan.then(Tokenize(plan.schema, column, prompt=prompt, tools=tools, texts=texts, **rest))
+
+
+def with_texts(plan: Plan, columns: Iterable[str]) -> tuple[Plan, dict[str, str]]:
+    """The plan with the JSON text of those columns that have any, and the names that it has."""
     texts = {}
-    for name in inputs if tools is None else [*inputs, tools]:
-        if schema.field(name).type.num_fields and (found := plan.with_json_text(name)):
+    for name in columns:
+        if plan.schema.field(name).type.num_fields and (found := plan.with_json_text(name)):
             plan, texts[name] = found
         elif name in plan.altered_tools():
             warn(
@@ -59,7 +67,7 @@ def tokenized(plan: Plan, column: str, prompt: str | None, tools: str | None, **
                 "their calls as the file wrote them. Read the file's column with the type "
                 '"json" in types=, have a map return JSON as strings, and cast those to "json".'
             )
-    return plan.then(Tokenize(plan.schema, column, prompt=prompt, tools=tools, texts=texts, **rest))
+    return plan, texts
 
 
 @dataclass(eq=False)
@@ -102,9 +110,14 @@ class Tokenize(Step):
             for each in json_text.visible(self.input_schema)
         )
         self.schema = _replaced(kept, self.column, self._made)
-        saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
+        if self.fitted:
+            # Not kept as a table too, which would double what each worker is sent.
+            self._tokenizer, self.fitted = Tokenizer.from_table(self.fitted[_TABLE]), {}
+        else:
+            saved = saved_tokenizer.load(self.model, with_tools=self.tools is not None)
+            self._tokenizer = Tokenizer(saved, auto_tokenizer.definition(saved))
+        saved = self._tokenizer.saved
         self.model, self.tokenizer = saved.name, saved.digest
-        self._tokenizer = Tokenizer(saved, auto_tokenizer.definition(saved))
         self._meaning = saved.meaning(self._tokenizer.backend)
         self._eos = self._find_eos(is_chat) if self.eos else None
         self._chats: ChatRenderer | None = None
@@ -118,6 +131,22 @@ class Tokenize(Step):
                 saved, today, self.column, has_prompt, self.tools, train_on, asks
             )
 
+    @property
+    def columns_read(self) -> list[str]:
+        return [name for name in (self.column, self.prompt, self.tools) if name is not None]
+
+    @property
+    def effect(self) -> object:
+        return self.record | {"model": None}
+
+    def for_serving(self) -> Self:
+        step = copy(self)
+        step.fitted = {_TABLE: self._tokenizer.to_table()}
+        return step
+
+    def found(self, counted: Container[str]) -> Record:
+        return {"texts": list(self.texts)}
+
     def meanings(self, before: Meanings) -> Meanings:
         kept = {name: each for name, each in before.items() if name != self.column}
         return {**kept, self.into: self._meaning}
@@ -126,8 +155,7 @@ class Tokenize(Step):
         return None if column in [*self._made, *self._as_json] else column
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
-        own = [name for name in (self.column, self.prompt, self.tools) if name is not None]
-        read = [self.texts.get(name, name) for name in own]
+        read = [self.texts.get(name, name) for name in self.columns_read]
         each = (read if name in self._made else [self._as_json.get(name, name)] for name in wanted)
         return list(dict.fromkeys(name for some in each for name in some))
 
