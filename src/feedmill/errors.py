@@ -105,6 +105,11 @@ def how_to_drop(column: str) -> str:
     return f"drop({quoted(column)}) or --drop {shlex.quote(column)}"
 
 
+def how_to_clip(column: str, least: str, most: str = "") -> str:
+    bounds = f"min={least}, max={most}" if most else f"min={least}"
+    return f"clip({quoted(column)}, {bounds}) or --clip {shlex.quote(f'{column}={least}:{most}')}"
+
+
 def how_to_read_as(kind: str, *columns: str) -> str:
     flag = shlex.quote(",".join(f"{column}={kind}" for column in columns))
     return f"types={json.dumps(dict.fromkeys(columns, kind), ensure_ascii=False)} or --types {flag}"

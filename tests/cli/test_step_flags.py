@@ -269,3 +269,27 @@ def test_verify_reports_damaged_fits(convert, run):
     file.write_bytes(file.read_bytes()[:-9] + b"123456789")
     status, out, _ = run("verify out")
     assert (status, f"{file} is damaged" in out) == (1, True)
+
+
+@pytest.mark.parametrize("step", ["log1p", "normalize"])
+def test_the_way_out_of_a_bad_number_works(convert, run, step):
+    pq.write_table(pa.table({"a b": [1, -np.inf]}), "n.parquet")
+    status, _, error = run(f"convert n.parquet out --{step} 'a b'")
+    assert (status, "row 2" in error) == (1, True)
+    flag = error[error.index("--clip") :].partition(", or")[0]
+    convert(f"n.parquet out --{step} 'a b' {flag.replace('MIN', '-9').replace('MAX', '9')}")
+
+
+def test_inspect_shows_the_steps_in_plain_words(convert, run):
+    convert(f"in.parquet old {SPLIT} {JOB}")
+    convert("next.parquet new --like old/train")
+    convert("in.parquet scaled --hash row --buckets 99 --normalize row")
+    text = "".join(run(f"inspect {each}")[1] for each in ("old/train", "old/val", "new"))
+    run("inspect new --html page.html")
+    assert "fraction: 0=0.25; per: clicked" in text
+    assert 'separator: "|"' in text
+    assert "using: an earlier output" in text
+    assert "conform (read as: row=int64, " in text
+    assert "<b>conform</b> read as: row=int64, " in Path("page.html").read_text()
+    assert "50 buckets" in text
+    assert "99 buckets" not in run("inspect scaled")[1]

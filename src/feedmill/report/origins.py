@@ -17,6 +17,9 @@ Steps = Sequence[Mapping[str, Any]]
 
 # Twice the error of the estimate of distinct values: nearer to full, the ids cannot be told.
 _FULL = 0.98
+# The steps whose columns alone still hold hashes after them, and those whose columns do not.
+_KEEP = ("select", "conform")
+_REPLACE = ("drop", "vocab", "clip", "log1p", "normalize", "bucketize")
 
 
 def shards(source: FileSource) -> list[Entry]:
@@ -51,8 +54,10 @@ def buckets(steps: Steps) -> dict[str, int]:
             found |= step["buckets"]
         elif step["step"] == "rename":
             found = _renamed(found, step["columns"])
-        elif step["step"] in ("drop", "select", "vocab"):
-            kept = step["step"] == "select"
+        elif step["step"] == "cross":
+            found[step["into"]] = step["buckets"]
+        elif step["step"] in (*_KEEP, *_REPLACE) and not step.get("into"):
+            kept = step["step"] in _KEEP
             found = {name: n for name, n in found.items() if (name in step["columns"]) == kept}
     return found
 

@@ -109,6 +109,14 @@ def step_details(step: Mapping[str, Any]) -> str:
     details = {key: detail for key, detail in given.items() if key not in _NOT_FOR_PEOPLE}
     if step["step"] == "hash" and set(step["buckets"].values()) == {2**63 - 1}:
         details = {"columns": list(step["buckets"])}
+    elif step["step"] == "vocab":
+        details |= {key: "an earlier output" for key in ("using", "extend") if key in details}
+    elif step["step"] == "sample" and isinstance(step["fraction"], list):
+        details["fraction"] = {_detail(value): each for value, each in step["fraction"]}
+    elif step["step"] == "split_text":
+        details["separator"] = json.dumps(step["separator"], ensure_ascii=False)
+    elif step["step"] == "conform":
+        details = {"read as": step["columns"]}
     text = "; ".join(f"{key}: {_detail(detail)}" for key, detail in details.items())
     return display.clipped(printable(text), _LONGEST_STEP)
 

@@ -119,7 +119,7 @@ class Bucketize(ColumnStep):
         if repeated := names.repeated([*old, *made]):
             raise UsageError(
                 f"bucketize would leave two columns named {repeated}.\nChoose another name with "
-                f'into=, in which "{{}}" stands for each of {listed(self.columns)}.'
+                f'into= or --bucketize-into, where "{{}}" is each of {listed(self.columns)}.'
             )
         return made
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedmill.columns import numeric
 from feedmill.columns.kernels import Kernel
-from feedmill.errors import quoted
+from feedmill.errors import how_to_clip, quoted
 from feedmill.plan.step import ColumnStep
 
 
@@ -27,5 +27,5 @@ class Log1p(ColumnStep):
 def _problem(column: str, value: str) -> str:
     return (
         f"column {quoted(column)} holds {value}, and log1p takes only values above -1.\n"
-        f"Bound it first, with clip({quoted(column)}, min=0) or --clip, or correct the value."
+        f"Bound it first, with {how_to_clip(column, '0')}, or correct the value."
     )

@@ -13,7 +13,7 @@ from feedmill import _native
 from feedmill.columns import numeric
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import RowError, quoted
+from feedmill.errors import RowError, how_to_clip, quoted
 from feedmill.plan.step import ColumnStep
 
 # Every float is a whole number of 2**-1074.
@@ -121,5 +121,5 @@ def _add(column: str, moments: _native.Moments, numbers: pa.Array) -> pa.Array:
 def _problem(column: str, value: str) -> str:
     return (
         f"column {quoted(column)} holds {value}, which normalize cannot bring to a finite float32."
-        f"\nBound it first, with clip({quoted(column)}, min=MIN, max=MAX) or --clip, or correct it."
+        f"\nBound it first, with {how_to_clip(column, 'MIN', 'MAX')}, or correct it."
     )

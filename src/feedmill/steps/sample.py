@@ -61,7 +61,7 @@ class Sample(Step):
             if not isinstance(weight, str) or not weight or weight in self.schema.names:
                 raise UsageError(
                     f"the weights cannot go into a column {shown(weight)}.\n"
-                    "Choose a new name with weight=, or rename the column that has it."
+                    "Choose a new name with weight= or --sample-weight, or rename that column."
                 )
             self.schema = self.schema.append(pa.field(weight, pa.float32()))
         values, fractions = None, [self.fraction]

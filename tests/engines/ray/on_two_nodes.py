@@ -502,3 +502,13 @@ def test_numeric_steps_and_their_fits_give_the_local_engines_bytes(cluster, tmp_
     for engine in ("local", "ray"):
         rows.write(tmp_path / engine, shards=3, engine=engine)
     assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+
+
+def test_the_parts_of_a_split_take_the_same_fits_as_on_threads(source, tmp_path):
+    flags = "--select id --split a=0.5,b=0.5 --sample 0.5 --sample-weight w --bucketize id"
+    flags += " --quantiles 9 --bucketize-into bin --normalize id --vocab bin"
+    for engine in ("local", "ray"):
+        command = ["convert", str(source), str(tmp_path / engine), "--engine", engine]
+        assert cli.run([*command, *flags.split()]) == 0
+    for part in "ab":
+        assert contents(tmp_path / "ray" / part) == contents(tmp_path / "local" / part)
