@@ -1,7 +1,7 @@
 """Runs the examples of the README and the manual, and follows their links.
 
-A page's `python` and `sh` blocks run in order, in one empty folder. A block that needs more, such
-as a cluster or a download, is marked `py` or `console`.
+A page's `python` and `sh` blocks run in order, in one folder that has only `examples`. A block that
+needs more, such as a cluster or a download, is marked `py` or `console`.
 """
 
 import os
@@ -24,6 +24,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::feedmill.FeedmillWarning")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     text, names = page.read_text(), {"__name__": "example"}
     for block in re.finditer(r"^```(python|sh)\n(.*?)^```", text, re.M | re.S):
