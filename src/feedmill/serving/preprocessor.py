@@ -149,7 +149,7 @@ class Preprocessor:
             pa.schema(c.with_type(json_values.JSON) if c in structs else c for c in needed)
         )
         for column in structs:
-            batch = chats.as_trained(batch, column, bool(self._rebuilder.maps))
+            batch = chats.as_trained(batch, column, self._chats[column.name])
         if not len(batch):
             return pa.record_batch(
                 [pa.nulls(0, self._schema.field(n).type) for n in route.wanted], route.wanted
