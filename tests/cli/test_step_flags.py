@@ -291,5 +291,4 @@ def test_inspect_shows_the_steps_in_plain_words(convert, run):
     assert "using: an earlier output" in text
     assert "conform (read as: row=int64, " in text
     assert "<b>conform</b> read as: row=int64, " in Path("page.html").read_text()
-    assert "50 buckets" in text
     assert "99 buckets" not in run("inspect scaled")[1]

@@ -54,8 +54,6 @@ def buckets(steps: Steps) -> dict[str, int]:
             found |= step["buckets"]
         elif step["step"] == "rename":
             found = _renamed(found, step["columns"])
-        elif step["step"] == "cross":
-            found[step["into"]] = step["buckets"]
         elif step["step"] in (*_KEEP, *_REPLACE) and not step.get("into"):
             kept = step["step"] in _KEEP
             found = {name: n for name, n in found.items() if (name in step["columns"]) == kept}
