@@ -144,6 +144,7 @@ def test_tools_that_no_tokenizer_takes_lose_no_key_either(read, model, tmp_path)
     assert load(tmp_path / "out").row(NEW[0])["tools"] == NEW[0]["tools"]
 
 
+@pytest.mark.filterwarnings("ignore:.*leaves out")
 def test_chats_whose_fields_a_step_picks_keep_their_new_keys(read, model, tmp_path):
     def chain(rows):
         return read(rows).drop("messages.content").tokenize("messages", model).drop("tools.type")
