@@ -244,6 +244,7 @@ def test_like_refuses_a_map(run):
         ("--bucketize age,I2 --quantiles I2=2", 'for "age"'),
         ("--bucketize age --quantiles I2=2", '--quantiles names "I2"'),
         ("--cross user,item", "needs --cross-buckets"),
+        ("--cross user --cross item --cross-buckets 5", "two columns or more"),
         ("--cross age=user,item --cross-buckets 5", "--cross NAME=A,B"),
         ("--cross a=user,item --cross b=age,item --cross-buckets a=5", "--cross-buckets b=N"),
         ("--sample 0=0.5", "--sample-per"),

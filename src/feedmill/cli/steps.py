@@ -100,6 +100,8 @@ class Steps:
             known = [*dict.fromkeys([*dataset.schema.names, *self._added])]
             into, _, first = first.rpartition("=") if first not in known else ("", "", first)
             columns = self._match([first, *rest], known)
+            if len(columns) < 2:
+                raise UsageError("each --cross needs two columns or more, as in --cross user,item.")
             if (into := into or "_x_".join(columns)) in known:
                 raise UsageError(
                     f"--cross would leave two columns named {quoted(into)}.\n"
