@@ -554,6 +554,8 @@ def loaded(value, kind, name):
         fields = (loaded((value or {}).get(f.name), f.type, f"{name}.{f.name}") for f in plain)
         return {key: each for field in fields for key, each in field.items()}
     if value is None:
+        if "." in name and (is_text(plain) or is_bytes(plain) or types.is_null(plain)):
+            return {name: None}
         model.require(types.is_floating(plain))
         return {name: float("nan")}
     if not is_list(plain):
