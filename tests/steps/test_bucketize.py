@@ -144,6 +144,12 @@ def test_quantiles_are_within_a_thousandth_of_the_rows(shape, rows, piece_rows, 
     check_ranks(SHAPES[shape](np.random.default_rng(0), rows), 97)
 
 
+def test_common_zeros_have_a_bucket_to_themselves_among_many_distinct_values():
+    random = np.random.default_rng(0)
+    values = random.random(300_000) * random.integers(2, size=300_000)
+    assert ((stepped("bucketize", values, quantiles=10).to_numpy() == 0) == (values == 0)).all()
+
+
 def test_a_sketch_of_many_pieces_stays_small():
     sketch, part = quantiles.Sketch(), np.arange(8192)
     for start in range(0, 8192 * 600, 8192):

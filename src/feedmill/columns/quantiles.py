@@ -91,7 +91,10 @@ def _thinned(part: Counted, most: int) -> Counted:
         return part
     # By where each one's ranks end, so that a common value stays itself.
     ends = np.cumsum(part.counts)
-    return _joined(part, (ends - 1) // -(-int(ends[-1]) // most))
+    groups = (ends - 1) // -(-int(ends[-1]) // most)
+    # The least value stands alone, so that it can have a bucket to itself.
+    groups[0] = -1
+    return _joined(part, groups)
 
 
 def _joined(part: Counted, groups: npt.NDArray[Any]) -> Counted:
