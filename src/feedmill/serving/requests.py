@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from feedmill.columns import casting, json_text, json_values, nested
+from feedmill.columns import casting, json_text, json_values, nested, sizes
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
 from feedmill.serving import values
 from feedmill.sources.frames import pandas_table, polars_table
@@ -128,7 +128,8 @@ def _column(given: Any, column: pa.Field, key: str) -> pa.Array:
     elif getattr(given, "ndim", 0) == 1 and getattr(given.dtype, "kind", "O") in "iuf":
         given = nested.array_of(given.astype(given.dtype.newbyteorder("="), copy=False))
     if isinstance(given, pa.ChunkedArray):
-        given = given.chunk(0) if given.num_chunks == 1 else given.combine_chunks()
+        chunks = given.chunks or [nested.empty_array(given.type)]
+        given = sizes.concatenated([pa.record_batch([each], [key]) for each in chunks]).column(0)
     if not isinstance(given, pa.Array):
         is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
         if not is_list:

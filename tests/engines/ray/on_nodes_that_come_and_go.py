@@ -20,7 +20,8 @@ import pytest
 import feedmill as fm
 from feedmill.engines import ray_engine, tasks
 from feedmill.engines.ray_engine import RayEngine
-from feedmill.steps import shuffle, vocab
+from feedmill.plan import fitting
+from feedmill.steps import shuffle
 from tests.engines.ray import offline
 from tests.tables import contents, numbered, write_parquet
 
@@ -248,7 +249,7 @@ class TestWithNodesAddedByHand:
                         time.sleep(0.05)
             return batch
 
-        monkeypatch.setattr(vocab, "_MOST_TASK_BYTES", 1)
+        monkeypatch.setattr(fitting, "_MOST_TASK_BYTES", 1)
         monkeypatch.setattr(shuffle, "_LEAST_RUN_BYTES", 100_000)
         table = numbered(8_000).append_column("tokens", [[[i % 97] * 3 for i in range(8_000)]])
         rows = fm.read(write_parquet(tmp_path / "in.parquet", table, 500))
