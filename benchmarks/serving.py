@@ -48,19 +48,21 @@ def with_polars(source):
         each.sort(["count", name], descending=[True, False]).with_row_index("id", 1)
         for name, each in zip(SPARSE, counts, strict=True)
     ]
-    moments, *ranked = pl.collect_all([rows.select(*means, *deviations), *ranked])
+    queries = [rows.select(*means, *deviations), *ranked]
+    moments, *ranked = pl.collect_all(queries, engine="streaming")
     fits = moments.row(0, named=True)
     dense = [
         ((each - fits[f"{name} mean"]) / fits[f"{name} deviation"]).cast(pl.Float32)
         for name, each in zip(DENSE, logs, strict=True)
     ]
     cross = (pl.struct("C1", "C2").hash() % BUCKETS).cast(pl.Int64).alias("cross")
-    rows = rows.with_columns(*dense, cross)
+    ids = []
     for name, vocabulary in zip(SPARSE, ranked, strict=True):
         vocabulary.write_parquet(OUT / f"_{name}.parquet", compression_level=1)
-        ids = vocabulary.lazy().select(name, pl.col("id").cast(pl.Int64))
-        rows = rows.join(ids, on=name, how="left", maintain_order="left")
-        rows = rows.with_columns(pl.col("id").fill_null(0).alias(name)).drop("id")
+        # Quicker than a join, or than replace_strict.
+        codes = pl.col(name).cast(pl.Enum(vocabulary[name]), strict=False).to_physical()
+        ids.append((codes.cast(pl.Int64) + 1).fill_null(0))
+    rows = rows.with_columns(*dense, *ids, cross)
     rows.sink_parquet(OUT / "rows.parquet", compression_level=1)
 
 

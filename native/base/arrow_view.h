@@ -45,6 +45,15 @@ struct Bitmap {
   bool operator[](int64_t i) const {
     return !bits || (bits[(offset + i) >> 3] >> ((offset + i) & 7) & 1);
   }
+
+  // `count` bits from `first` on, the first as the lowest. Wherever they start, they span 8 bytes.
+  static constexpr int kWordBits = 56;
+  uint64_t word(int64_t first, int count) const {
+    uint64_t found = ~uint64_t{0};
+    const int64_t start = offset + first;
+    if (bits) std::memcpy(&found, bits + (start >> 3), ((start & 7) + count + 7) / 8);
+    return found >> (start & 7) & ((uint64_t{1} << count) - 1);
+  }
 };
 
 class ArrowView {

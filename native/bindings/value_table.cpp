@@ -75,6 +75,7 @@ nb::tuple ranked(ValueTable& table, int64_t least, uint64_t most, bool is_signed
 const Binding binding([](nb::module_& module) {
   nb::class_<ValueTable>(module, "ValueTable")
       .def(nb::init<bool>())
+      .def("reserve", &ValueTable::reserve, nb::call_guard<WithoutGil>())
       .def("add", add, nb::arg("values"), nb::arg("weights").none())
       .def("drained", drained)
       .def("ranked", ranked);

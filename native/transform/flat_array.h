@@ -1,6 +1,7 @@
 // An Arrow array of numbers, booleans or byte strings that a kernel makes.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 
@@ -73,14 +74,10 @@ template <typename Visit>
 void each_null(const ArrowView& array, Visit visit) {
   const Bitmap valid = array.validity();
   if (!valid.bits) return;
-  const int64_t end = valid.offset + array.length();
-  for (int64_t first = valid.offset & ~int64_t{63}; first < end; first += 64) {
-    uint64_t word = 0;
-    std::memcpy(&word, valid.bits + first / 8, std::min<int64_t>(8, (end - first + 7) / 8));
-    for (word = ~word; word; word &= word - 1) {
-      const int64_t at = first + __builtin_ctzll(word);
-      if (at >= valid.offset && at < end) visit(at - valid.offset);
-    }
+  for (int64_t first = 0; first < array.length(); first += Bitmap::kWordBits) {
+    const int count = std::min<int64_t>(Bitmap::kWordBits, array.length() - first);
+    uint64_t nulls = valid.word(first, count) ^ Bitmap {}.word(0, count);
+    for (; nulls; nulls &= nulls - 1) visit(first + __builtin_ctzll(nulls));
   }
 }
 

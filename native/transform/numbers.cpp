@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cpu.h"
 #include "transform/kernels.h"
 
 namespace feedmill::kernels {
@@ -24,6 +25,26 @@ inline double log_of_one_plus(double x) {
 #pragma GCC unroll 10
   for (int odd = 21; odd > 1; odd -= 2) series = (series + 1. / odd) * square;
   return std::copysign(power * 0.6931471805599453 + (2 * s + (2 * s * series + lost / sum)), x);
+}
+
+template <typename T>
+inline void logs_of(const T* __restrict from, float* __restrict to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] = log_of_one_plus(from[i]);
+}
+
+#if defined(FEEDMILL_X86)
+template <typename T>
+FEEDMILL_AVX2 void logs_with_avx2(const T* from, float* to, int64_t count) {
+  logs_of(from, to, count);
+}
+#endif
+
+template <typename T>
+void logs_quickly(const T* from, float* to, int64_t count) {
+#if defined(FEEDMILL_X86)
+  if (cpu_has(Instructions::avx2)) return logs_with_avx2(from, to, count);
+#endif
+  logs_of(from, to, count);
 }
 
 template <typename T>
@@ -109,8 +130,8 @@ Kernel log1p() {
     const int64_t count = out.length();
     float* to = values_as<float>(out, 'f');
     visit_numbers(inputs[0], [&](const auto* from) {
-      for (int64_t i = 0; i < count; ++i) to[i] = log_of_one_plus(from[i]);
-      // Apart, so that the loop above vectorises.
+      logs_quickly(from, to, count);
+      // Apart, so that the loop of logarithms vectorises.
       for (int64_t i = 0; i < count; ++i) {
         const double value = from[i];
         if (value <= -1 && valid[i]) throw ValueFault{i};

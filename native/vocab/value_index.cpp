@@ -10,8 +10,8 @@ ValueIndex::ValueIndex(const ArrowView& values)
   if (!values.is_one_of("lLUZ")) values.refuse();
   words_ = values.values<uint64_t>();
   data_ = holds_bytes_ ? values.byte_data() : nullptr;
-  probing::each_value(*this, false, values, [&](int64_t row, auto, uint32_t hash) {
-    slots_.insert({hash, uint32_t(row + 1)});
+  probing::each_value(*this, values, [&](int64_t row, auto, Key key, uint32_t hash) {
+    slots_.insert({key.word, uint32_t(row + 1), 0, key.length}, hash);
   });
 }
 
@@ -19,12 +19,10 @@ void ValueIndex::find(const ArrowView& values, int64_t* out) const {
   std::fill_n(out, values.length(), 0);
   if (size_ == 0) return;
   // The table holds bits, in which -1 and 2^64 - 1 are alike.
-  const bool signs_differ = is_unsigned_ != values.is_one_of("L");
-  probing::each_value(*this, true, values, [&](int64_t row, auto value, uint32_t hash) {
-    if constexpr (std::is_integral_v<decltype(value)>) {
-      if (signs_differ && value >> 63) return;
-    }
-    out[row] = slots_[probing::slot_of(*this, value, hash)].number;
+  const bool signs_differ = !holds_bytes_ && is_unsigned_ != values.is_one_of("L");
+  probing::each_value(*this, values, [&](int64_t row, auto value, Key key, uint32_t hash) {
+    if (signs_differ && key.word >> 63) return;
+    out[row] = slots_[probing::slot_of(*this, value, key, hash)].number;
   });
 }
 

@@ -14,9 +14,7 @@ class ValueIndex {
   void find(const ArrowView& values, int64_t* out) const;
 
   const Slots& slots() const { return slots_; }
-  uint32_t size() const { return size_; }
   bool holds_bytes() const { return holds_bytes_; }
-  uint64_t integer(uint32_t number) const { return words_[number - 1]; }
   Span bytes(uint32_t number) const {
     return {data_ + words_[number - 1], words_[number] - words_[number - 1]};
   }
@@ -26,7 +24,7 @@ class ValueIndex {
   Slots slots_;
   uint32_t size_;
   bool holds_bytes_, is_unsigned_;
-  const uint64_t* words_;  // the integers, or the offsets
+  const uint64_t* words_;  // the offsets, for bytes
   const uint8_t* data_;
 };
 

@@ -1,5 +1,7 @@
 #include "vocab/value_table.h"
 
+#include <utility>
+
 namespace feedmill {
 
 void ValueTable::append(Span value) {
@@ -10,28 +12,46 @@ void ValueTable::append(Span value) {
 }
 
 void ValueTable::add(const ArrowView& values, const int64_t* weights) {
-  probing::each_value(*this, true, values, [&](int64_t row, auto value, uint32_t hash) {
-    Slot& slot = slots_[probing::slot_of(*this, value, hash)];
-    if (slot.number == 0) {
-      append(value);
-      slot = {hash, size()};
+  probing::each_value(*this, values, [&](int64_t row, auto value, Key key, uint32_t hash) {
+    Slot& slot = slots_[probing::slot_of(*this, value, key, hash)];
+    int64_t count = slot.count + (weights ? weights[row] : 1);
+    const bool is_new = slot.number == 0;
+    if (is_new) {
+      append(value());
+      slot = {key.word, size(), 0, key.length};
     }
-    entries_[slot.number].count += weights ? weights[row] : 1;
-    if (size() > slots_.size() / 2) grow();
+    if (is_new || count > Slot::kMostCount) entries_[slot.number].count += std::exchange(count, 0);
+    slot.count = count;
+    if (is_new && size() > slots_.room()) {
+      if (size() > Slots::kMostRoom) Slots::refuse();
+      reserve(size());
+    }
   });
 }
 
-void ValueTable::grow() {
-  Slots larger(size());
-  // A value's home slot is its hash's leading bits, so this writes almost in order.
+void ValueTable::reserve(uint64_t more) {
+  const uint64_t room = std::min(size() + more, Slots::kMostRoom);
+  if (room > slots_.room()) grow(std::max(room, std::min(slots_.room() * 3 / 2, Slots::kMostRoom)));
+}
+
+void ValueTable::grow(uint64_t room) {
+  Slots larger(room);
+  // Slots lie in the order of their hashes, so this writes almost in order.
   for (size_t at = 0; at < slots_.size(); ++at) {
-    if (slots_[at].number != 0) larger.insert(slots_[at]);
+    if (slots_[at].number != 0) larger.insert(slots_[at], slots_[at].key().hash());
   }
   slots_ = std::move(larger);
 }
 
+void ValueTable::drop_slots() {
+  for (size_t at = 0; at < slots_.size(); ++at) {
+    if (slots_[at].count) entries_[slots_[at].number].count += slots_[at].count;
+  }
+  slots_ = Slots();
+}
+
 void ValueTable::clear() {
-  drop_slots();
+  slots_ = Slots();
   entries_ = HugePageVector<Entry>(1);
   arena_ = HugePageVector<uint8_t>();
 }

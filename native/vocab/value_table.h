@@ -20,10 +20,12 @@ class ValueTable {
   void prefetch(uint32_t number) const { __builtin_prefetch(&entries_[number]); }
   const Slots& slots() const { return slots_; }
 
+  // Makes room for so many more values.
+  void reserve(uint64_t more);
   // Counts each value that is not null, once or else `weights` times.
   void add(const ArrowView& values, const int64_t* weights);
-  // Frees the hash table, which `add` needs, and keeps the values.
-  void drop_slots() { slots_ = Slots(); }
+  // Frees the hash table, which `add` needs, and keeps the values. Only then is `count` whole.
+  void drop_slots();
   void clear();
 
  private:
@@ -34,7 +36,7 @@ class ValueTable {
 
   void append(uint64_t value) { entries_.push_back({value, 0}); }
   void append(Span value);
-  void grow();
+  void grow(uint64_t room);
 
   bool holds_bytes_;
   Slots slots_;

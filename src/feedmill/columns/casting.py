@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedmill.columns import exact, json_values, nested
 from feedmill.columns.buffers import validity
-from feedmill.errors import RowError, UsageError, quoted, shown
+from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
 
 
 def cast(array: pa.Array, target: pa.DataType, column: str) -> pa.Array:
@@ -33,6 +33,13 @@ def check_castable(source: pa.DataType, target: pa.DataType, column: str) -> Non
             f"column {quoted(column)} is {source}, which cannot be cast to {target}.\n"
             "Choose another type, or convert it with map()."
         ) from error
+
+
+def how_to_cast(column: str, kind: pa.DataType, target: str) -> str:
+    """For a message: the cast that gives the values this type, within any lists."""
+    if nested.is_list(kind := nested.unwrapped_type(kind)):
+        return how_to_cast(column, kind.value_type, f"list<{target}>")
+    return how_to_set("cast", column, target)
 
 
 def first_failure(array: pa.Array, convert: Callable[[pa.Array], object]) -> int:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from feedmill.columns import casting, names, nested
 from feedmill.columns.kernels import NUMBERS
 from feedmill.columns.nested import Convert
-from feedmill.errors import UsageError, how_to_set, quoted, shown
+from feedmill.errors import UsageError, quoted, shown
 
 Number = int | float
 
@@ -51,20 +51,12 @@ def type_of(step: str, column: pa.Field) -> pa.DataType:
     if pa.types.is_decimal(leaf) or pa.types.is_null(leaf):
         return pa.float64()
     target = "float64" if nested.may_be_text(leaf) else "int32" if _has_32_bits(leaf) else "int64"
-    way_out = f"Cast it first, with {how_to_cast(column, target)}."
+    way_out = f"Cast it first, with {casting.how_to_cast(column.name, column.type, target)}."
     if leaf.num_fields:
         way_out = "Make columns of its numbers first, with select() or map()."
     raise UsageError(
         f"column {quoted(column.name)} is {column.type}, and {step} takes numbers.\n{way_out}"
     )
-
-
-def how_to_cast(column: pa.Field, target: str) -> str:
-    """The cast that gives the values this type, within any lists."""
-    kind = nested.unwrapped_type(column.type)
-    while nested.is_list(kind):
-        kind, target = nested.unwrapped_type(kind.value_type), f"list<{target}>"
-    return how_to_set("cast", column.name, target)
 
 
 def each_number(step: str, column: pa.Field, convert: Convert) -> Convert:

@@ -23,13 +23,13 @@ PIECE_BYTES = 8 << 20
 MOST_BATCH_ROWS = 1 << 16
 
 # Below this, the cost of a call for each column outweighs the cache.
-_LEAST_BYTES_A_COLUMN = 32 << 10
+_LEAST_BYTES_A_COLUMN = 160 << 10
 
 
 def batch_bytes(columns: int) -> int:
     """It grows with the columns, or the calls for each would take time as their square."""
     usual = min(max(BATCH_BYTES, columns * _LEAST_BYTES_A_COLUMN), 8 * BATCH_BYTES)
-    return min(max(usual, columns * _LEAST_BYTES_A_COLUMN // 4), 64 * BATCH_BYTES)
+    return min(max(usual, columns * _LEAST_BYTES_A_COLUMN // 20), 64 * BATCH_BYTES)
 
 
 def batch_rows(rows: int, nbytes: int, columns: int) -> int:

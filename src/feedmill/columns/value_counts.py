@@ -64,6 +64,7 @@ class ValueCounts:
         return _counted(self._kinds[column], *self._tables[column].drained())
 
     def _merge(self, wave: Sequence[dict[str, Counted]], column: str) -> None:
+        self._tables[column].reserve(sum(len(found[column].values) for found in wave))
         for found in wave:
             values, counts = found.pop(column)
             self._tables[column].add(values, np.from_dlpack(counts).data)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import exact, names, nested, numeric
+from feedmill.columns import casting, exact, names, nested, numeric
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.numeric import Number
 from feedmill.errors import UsageError, quoted
@@ -77,7 +77,8 @@ class Clip(ColumnStep):
                 return numeric.array_of([int(low), int(high)], kind)
         raise UsageError(
             f"column {quoted(column.name)} is {column.type}, which cannot hold clip's bounds.\n"
-            f"Change them, or cast it first, with {numeric.how_to_cast(column, 'float64')}."
+            "Change them, or cast it first, with "
+            f"{casting.how_to_cast(column.name, column.type, 'float64')}."
         )
 
 

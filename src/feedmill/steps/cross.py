@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import meaning, names, nested, numeric, picking
+from feedmill.columns import casting, meaning, names, nested, picking
 from feedmill.columns.kernels import FORMATS, Call, Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, listed, quoted
@@ -116,11 +116,11 @@ class Cross(Step):
 def _check_values(column: pa.Field) -> None:
     if is_hashable(leaf := nested.leaf_type(column.type)):
         return
-    way_out = f"Cast it first, with {numeric.how_to_cast(column, 'string')}."
+    way_out = f"Cast it first, with {casting.how_to_cast(column.name, column.type, 'string')}."
     if pa.types.is_floating(leaf) or pa.types.is_decimal(leaf):
         way_out = (
             f"Put it in buckets first, with bucketize({quoted(column.name)}, quantiles=10), or if "
-            f"it holds ids, cast it, with {numeric.how_to_cast(column, 'int64')}."
+            f"it holds ids, cast it, with {casting.how_to_cast(column.name, column.type, 'int64')}."
         )
     elif leaf.num_fields:
         way_out = "Make columns of its values first, with select() or map()."

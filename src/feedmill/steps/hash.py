@@ -8,10 +8,11 @@ from typing import Self
 import pyarrow as pa
 
 from feedmill.columns import meaning, names, nested, picking
+from feedmill.columns.casting import how_to_cast
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
-from feedmill.errors import UsageError, how_to_set, listed, quoted
+from feedmill.errors import UsageError, listed, quoted
 from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import whole_number
 
@@ -69,7 +70,7 @@ def check_ids(name: str, kind: pa.DataType, use: str) -> None:
         raise UsageError(
             f"column {quoted(name)} is {kind}, and only strings and integers can {use}: "
             "other values have no one spelling.\n"
-            f"Cast it first, with {how_to_set('cast', name, 'int64' if is_number else 'string')}."
+            f"Cast it first, with {how_to_cast(name, kind, 'int64' if is_number else 'string')}."
         )
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from feedmill.columns import casting, hidden, meaning, names, nested, picking, sizes
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.value_index import ValueIndex
-from feedmill.errors import FeedmillError, UsageError, how_to_set, listed, quoted, shown
+from feedmill.errors import FeedmillError, UsageError, listed, quoted, shown
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Step
@@ -291,10 +291,8 @@ def _check_key(name: str, kind: pa.DataType, side_kind: pa.DataType) -> None:
             "such a value or a list of them."
         )
     target = str(plain[1]) if side not in (None, "null") else "int64"
-    for _ in range(_list_depth(kind)):
-        target = f"list<{target}>"
     way_out = (
-        f"Cast the rows' first, with {how_to_set('cast', name, target)}."
+        f"Cast the rows' first, with {casting.how_to_cast(name, kind, target)}."
         if side
         else f'Cast the side table\'s first, as in read(table).cast({{{quoted(name)}: "int64"}}).'
     )
@@ -307,11 +305,6 @@ def _check_key(name: str, kind: pa.DataType, side_kind: pa.DataType) -> None:
         f"column {quoted(name)} is {kind}, and {side_kind} in the side table, but {rule}.\n"
         + way_out
     )
-
-
-def _list_depth(kind: pa.DataType) -> int:
-    kind = nested.unwrapped_type(kind)
-    return 1 + _list_depth(kind.value_type) if nested.is_list(kind) else 0
 
 
 def _has_key(keys: Sequence[pa.Array]) -> npt.NDArray[np.bool_]:

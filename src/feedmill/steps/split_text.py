@@ -6,8 +6,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import nested
-from feedmill.errors import UsageError, how_to_set, quoted, shown
+from feedmill.columns import casting, nested
+from feedmill.errors import UsageError, quoted, shown
 from feedmill.plan.step import ColumnStep
 
 
@@ -30,7 +30,7 @@ class SplitText(ColumnStep):
             if not nested.may_be_text(nested.leaf_type(kind)):
                 raise UsageError(
                     f"column {quoted(name)} is {kind}, and only text can be split.\n"
-                    f"Cast it first, with {how_to_set('cast', name, 'string')}."
+                    f"Cast it first, with {casting.how_to_cast(name, kind, 'string')}."
                 )
         in_lists_too = partial(nested.convert_leaves, convert=partial(_parts, self.separator))
         self.convert(dict.fromkeys(self.columns, in_lists_too))

@@ -11,16 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import meaning, names, nested
+from feedmill.columns.casting import how_to_cast
+from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import VOCABULARY, Meaning, Meanings
 from feedmill.columns.unknown_values import Check, check_leaves, refuse_unknown, report_unknown
 from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes
 from feedmill.columns.value_index import ValueIndex, value_type
-from feedmill.errors import UsageError, how_to_set, listed, quoted, shown
+from feedmill.engines.engine import THREADS
+from feedmill.errors import UsageError, listed, quoted, shown
 from feedmill.manifest import vocabularies
 from feedmill.manifest.manifest import VocabFile
 from feedmill.plan import incoming_ids
+from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, ColumnStep
+from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
@@ -136,6 +141,12 @@ class Vocab(ColumnStep):
                 after[name] = after[name].applied_to(before[name])
         return after
 
+    def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+        if workspace.engine is THREADS and not self.using:
+            # On every core. Otherwise the first batch builds the indexes, and the others wait.
+            parallel.run_tasks(Kernel.built, list(self._kernels.values()))
+        return rows.then(self)
+
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         result = super().apply(batch, wanted)
         for name in filter(self._checks.__contains__, wanted):
@@ -192,7 +203,7 @@ class Vocab(ColumnStep):
                 f"column {quoted(name)} is {kind}, and its vocabulary in "
                 f"{self.fitted_in or self.folder} holds "
                 f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
-                f"{_how_to_cast(name, kind, 'string' if are_bytes else 'int64')}."
+                f"{how_to_cast(name, kind, 'string' if are_bytes else 'int64')}."
             )
 
     def _check_group(self, types: Mapping[str, pa.DataType]) -> None:
@@ -209,7 +220,7 @@ class Vocab(ColumnStep):
             raise UsageError(
                 f"column {quoted(number)} is {types[number]} and {quoted(text)} is {types[text]}, "
                 "and a shared vocabulary holds integers or strings, not both.\n"
-                f"Cast it first, with {_how_to_cast(number, types[number], 'string')}."
+                f"Cast it first, with {how_to_cast(number, types[number], 'string')}."
             )
 
 
@@ -295,12 +306,6 @@ def _by_id(tables: Mapping[str, pa.Table]) -> dict[int, pa.Table]:
 
 def _is_typed(kind: pa.DataType) -> bool:
     return not pa.types.is_null(nested.leaf_type(kind))
-
-
-def _how_to_cast(name: str, kind: pa.DataType, target: str) -> str:
-    if nested.is_list(kind := nested.unwrapped_type(kind)):
-        return _how_to_cast(name, kind.value_type, f"list<{target}>")
-    return how_to_set("cast", name, target)
 
 
 def _zeros(array: pa.Array) -> pa.Array:

@@ -17,6 +17,7 @@ from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import VOCAB, Shard, VocabFile
 from feedmill.manifest.vocabularies import fitted_on, meaning_of, with_fitted_on
 from feedmill.plan.step import Step
+from feedmill.runtime import parallel
 from feedmill.writing import cutting
 from feedmill.writing.shard_files import write_shards
 
@@ -44,12 +45,19 @@ def stage(
     moves: dict[str, str] = {}
     keys: dict[int, str] = {}
     taken: set[str] = set()
-    for number, (name, column, table, holders) in enumerate(_named(steps, meanings)):
+    named = list(_named(steps, meanings))
+    firsts = {id(each.table): number for number, each in reversed(list(enumerate(named)))}
+
+    def write(number: int) -> Shard:
+        return _write(named[number].table, staging, f"vocab-{number}.parquet")
+
+    written = dict(zip(firsts, parallel.run_tasks(write, firsts.values()), strict=True))
+    for number, (name, column, table, holders) in enumerate(named):
         fitted_as = None if name == column else column
         if (key := keys.setdefault(id(table), name)) != name:
             files[name] = replace(files[key], fitted_as=fitted_as)
             continue
-        file, ids = _write(table, staging, f"vocab-{number}.parquet"), fitted_on(table)
+        file, ids = written[id(table)], fitted_on(table)
         # A column may be called anything, and some file systems ignore case.
         stem = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:100].strip("_") or "column"
         stem = f"{stem}.{number}" if stem.lower() in taken else stem
