@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 import feedmill as fm
 from benchmarks import shapes
-from benchmarks.vocab import ids_file
+from benchmarks.vocab import ids_file, ranking, write_ids
 from benchmarks.write_tfrecord import FOLDER, OUT, best
 
 ROWS, LARGEST, BUCKETS, MOST, BATCH = 4_000_000, 2_000_000, 1_000_000, 10_000, 512
@@ -43,11 +43,7 @@ def with_polars(source):
     logs = [pl.col(name).fill_null(0).clip(0, MOST).log1p() for name in DENSE]
     means = [each.cast(pl.Float64).mean().name.suffix(" mean") for each in logs]
     deviations = [each.cast(pl.Float64).std(0).name.suffix(" deviation") for each in logs]
-    counts = (rows.select(name).drop_nulls().group_by(name).len("count") for name in SPARSE)
-    ranked = [
-        each.sort(["count", name], descending=[True, False]).with_row_index("id", 1)
-        for name, each in zip(SPARSE, counts, strict=True)
-    ]
+    ranked = [ranking(rows, name) for name in SPARSE]
     queries = [rows.select(*means, *deviations), *ranked]
     moments, *ranked = pl.collect_all(queries, engine="streaming")
     fits = moments.row(0, named=True)
@@ -56,20 +52,18 @@ def with_polars(source):
         for name, each in zip(DENSE, logs, strict=True)
     ]
     cross = (pl.struct("C1", "C2").hash() % BUCKETS).cast(pl.Int64).alias("cross")
-    ids = []
-    for name, vocabulary in zip(SPARSE, ranked, strict=True):
-        vocabulary.write_parquet(OUT / f"_{name}.parquet", compression_level=1)
-        # Quicker than a join, or than replace_strict.
-        codes = pl.col(name).cast(pl.Enum(vocabulary[name]), strict=False).to_physical()
-        ids.append((codes.cast(pl.Int64) + 1).fill_null(0))
-    rows = rows.with_columns(*dense, *ids, cross)
-    rows.sink_parquet(OUT / "rows.parquet", compression_level=1)
+    write_ids(rows.with_columns(*dense, cross), dict(zip(SPARSE, ranked, strict=True)))
 
 
 def fit_and_write(source, repeats):
-    theirs, _ = best(lambda: with_polars(source), repeats)
-    expected = pq.read_table(OUT / "rows.parquet")
-    ours, _ = best(lambda: with_feedmill(source), repeats)
+    ours = theirs = math.inf
+    # In turns, since the machine's speed drifts.
+    for _ in range(repeats):
+        theirs = min(theirs, best(lambda: with_polars(source), 1)[0])
+        (OUT / "rows.parquet").rename(peers := FOLDER / "peers_rows.parquet")
+        ours = min(ours, best(lambda: with_feedmill(source), 1)[0])
+    expected = pq.read_table(peers)
+    peers.unlink()
     found = pq.read_table(OUT)
     assert found.select(SPARSE).equals(expected.select(SPARSE))
     assert all(np.allclose(found[name], expected[name], atol=1e-5) for name in DENSE)

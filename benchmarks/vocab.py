@@ -1,4 +1,4 @@
-"""vocab beside polars doing the same count, sort and join, from Parquet to Parquet."""
+"""vocab beside polars doing the same count, sort and look-up, from Parquet to Parquet."""
 
 import argparse
 import shutil
@@ -42,24 +42,33 @@ def skewed(random, rows, distinct):
     return (random.random(len(rows)) ** 3 * distinct).astype(np.int64) * 2654435761 % 2**32
 
 
-def with_polars(source, columns):
-    """Lazy, so that polars runs the columns' counts side by side, and streams the joins."""
-    rows = pl.scan_parquet(source)
-    ranked = pl.collect_all(
-        rows.select(name)
-        .drop_nulls()
-        .group_by(name)
-        .len("count")
-        .sort(["count", name], descending=[True, False])
-        .with_row_index("id", 1)
-        for name in columns
-    )
-    for name, vocabulary in zip(columns, ranked, strict=True):
+def ranking(rows, name):
+    counts = rows.select(name).drop_nulls().group_by(name).len("count")
+    return counts.sort(["count", name], descending=[True, False]).with_row_index("id", 1)
+
+
+def write_ids(rows, vocabularies):
+    """For strings, an Enum is quicker than a join or replace_strict. It takes no integers."""
+    for name, vocabulary in vocabularies.items():
         vocabulary.write_parquet(OUT / f"_{name}.parquet", compression_level=1)
-        ids = vocabulary.lazy().select(name, pl.col("id").cast(pl.Int64))
-        rows = rows.join(ids, on=name, how="left", maintain_order="left")
-        rows = rows.with_columns(pl.col("id").fill_null(0).alias(name)).drop("id")
-    rows.sink_parquet(OUT / "rows.parquet", compression_level=1)
+        if vocabulary[name].dtype == pl.String:
+            ids = pl.col(name).cast(pl.Enum(vocabulary[name]), strict=False).to_physical()
+            ids = ids.cast(pl.Int64) + 1
+        else:
+            numbered = vocabulary.lazy().select(name, "id")
+            rows, ids = (
+                rows.join(numbered, on=name, how="left", maintain_order="left"),
+                pl.col("id"),
+            )
+        rows = rows.with_columns(ids.cast(pl.Int64).fill_null(0).alias(name))
+    rows.drop("id", strict=False).sink_parquet(OUT / "rows.parquet", compression_level=1)
+
+
+def with_polars(source, columns):
+    """Lazy, so that polars runs the columns' counts side by side, and streams the rows."""
+    rows = pl.scan_parquet(source)
+    ranked = pl.collect_all([ranking(rows, name) for name in columns], engine="streaming")
+    write_ids(rows, dict(zip(columns, ranked, strict=True)))
 
 
 def speed(repeats):

@@ -41,6 +41,7 @@ void ValueTable::grow(uint64_t room) {
     if (slots_[at].number != 0) larger.insert(slots_[at], slots_[at].key().hash());
   }
   slots_ = std::move(larger);
+  entries_.reserve(room + 2);
 }
 
 void ValueTable::drop_slots() {
