@@ -76,7 +76,8 @@ def test_a_stored_preprocessor_gives_the_same_bits(name):
     assert answers == fm.read(FOLDER / "dataset").to_arrow().to_pylist()
     answers = [{key: row[key] for key in row if key != "clicked"} for row in answers]
     assert list(map(pre.row, REQUESTS)) == pre.batch(REQUESTS).to_pylist() == answers
-    assert pre.apply(pa.Table.from_pylist(REQUESTS)).to_arrow().to_pylist() == answers
+    with pytest.warns(fm.FeedmillWarning, match='"user": 16.7% of the values'):
+        assert pre.apply(pa.Table.from_pylist(REQUESTS)).to_arrow().to_pylist() == answers
     assert pre.vocab_sizes == fm.read(FOLDER / "dataset").vocab_sizes
     assert pre.decode("history", answers[2]["history"]) == REQUESTS[2]["history"]
 

@@ -18,6 +18,7 @@ def decoded(monkeypatch):
     """The bytes of each batch as it is decoded, before anything slices it."""
     monkeypatch.setattr(decoder, "MOST_BATCH_BYTES", MOST)
     monkeypatch.setattr(sizes, "BATCH_BYTES", MOST // 32)
+    monkeypatch.setattr(sizes, "_LEAST_BYTES_A_COLUMN", 32 << 10)
     found, batches = [], RowGroup.batches
 
     def measured(self, names):
