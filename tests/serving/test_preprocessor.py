@@ -6,6 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -88,13 +89,13 @@ def test_a_later_files_ids_stay_text_though_they_look_like_numbers(tmp_path):
     for source in (tmp_path / "1.csv", fm.read(tmp_path / "1.csv")):
         found = pre.apply(source).to_arrow()
         assert (found.schema, pre.decode("id", found["id"])) == (pre.schema, ["1e5", "10"])
-    with pytest.raises(fm.FeedmillError, match='"id" is double, .*\nRead it with types='):
-        pre.apply(fm.read(tmp_path / "1.csv").shuffle())
+    with pytest.raises(fm.FeedmillError, match='"id" is double, .*\nRead its .* types='):
+        pre.apply(fm.read(tmp_path / "1.csv").shuffle()).to_arrow()
     assert pre.apply(fm.read(tmp_path / "1.csv", types={"id": "string"}).shuffle()).count() == 2
 
 
 def test_apply_refuses_data_that_lacks_a_column_or_holds_ids_already(train):
-    with pytest.raises(fm.FeedmillError, match='there is no column "price"'):
+    with pytest.raises(fm.FeedmillError, match='there is no column "price".*\n.*drop='):
         load(train).apply(RAW.drop_columns("price"))
     with pytest.raises(fm.FeedmillError, match='holds ids in "user" already'):
         load(train).apply(train)
@@ -212,14 +213,98 @@ def test_functions_are_given_again_in_order(tmp_path):
         wrong.row(ROWS[0])
 
 
-def test_a_dropped_label_is_needed_only_by_a_function_that_reads_it(tmp_path):
-    fm.read(RAW).map(doubled).rename({"clicked": "label"}).write(tmp_path / "a")
-    pre, expected = load(tmp_path / "a", drop="label", maps=[doubled]), rows_in(tmp_path / "a")
-    assert "clicked" not in pre.inputs.names
-    assert pre.row(without("clicked", ROWS[1])) == without("label", expected[1])
-    assert rows_in(pre.apply(RAW.drop_columns("clicked")))[1] == without("label", expected[1])
-    fm.read(RAW).map(leaked).write(tmp_path / "b")
-    assert "clicked" in load(tmp_path / "b", drop="clicked", maps=[leaked]).inputs.names
+def test_a_function_gets_all_its_columns_though_drop_names_one(tmp_path):
+    fm.read(RAW).map(leaked).write(tmp_path)
+    pre = load(tmp_path, drop="clicked", maps=[leaked])
+    assert pre.row(ROWS[1]) == without("clicked", rows_in(tmp_path)[1])
+    with pytest.raises(fm.FeedmillError, match='"clicked" is missing.\nSend it, with None'):
+        pre.row(without("clicked", ROWS[1]))
+
+
+def test_raw_values_that_no_output_needs_are_not_stored_with_it(tmp_path):
+    side = pa.table({"day": range(3), "name": [*"abc"], "secret": ["hush"] * 3})
+    first = fm.read(RAW).lookup(side, "day").drop("secret").vocab("user", "name")
+    first.cross("name", "day", into="x", buckets=9).write(tmp_path / "a")
+    fm.read(tmp_path / "a").map(doubled).write(tmp_path / "all")
+    fm.read(tmp_path / "a", columns=["x", "price"]).map(doubled).write(tmp_path / "b")
+    fm.read(tmp_path / "a").select("price").write(tmp_path / "c")
+    for folder, held in {"all": [b"u9", b"abc"], "b": [b"abc"], "c": []}.items():
+        pre = load(tmp_path / folder, maps=[doubled] * (folder != "c"))
+        assert pre.batch(ROWS).to_pylist() == rows_in(pre.apply(RAW)) == rows_in(tmp_path / folder)
+        pre.save(tmp_path / "saved")
+        tables = (tmp_path / "saved").read_bytes().rpartition(b'"checksum"')[2]
+        assert [text for text in (b"u9", b"abc", b"hush") if text in tables] == held
+
+
+def test_a_new_sample_takes_the_place_of_the_saved_ones_weights(tmp_path):
+    def sampled(rows):
+        return rows.sample({0: 0.5}, per="clicked", weight="w")
+
+    sampled(fm.read(RAW)).bucketize("price", quantiles=3, into="b").write(tmp_path / "a")
+    sampled(load(tmp_path / "a").apply(RAW)).write(tmp_path / "b")
+    assert fm.read(tmp_path / "b").to_arrow().equals(fm.read(tmp_path / "a").to_arrow())
+    fm.read([tmp_path / "a", tmp_path / "b"]).write(tmp_path / "both")
+    assert load(tmp_path / "both").row(ROWS[0])["w"] == 1
+    with pytest.raises(fm.FeedmillError, match="cannot go into a column"):
+        sampled(sampled(fm.read(RAW)))
+
+
+@pytest.mark.filterwarnings("ignore:TFRecord stores floats")
+def test_floats_are_rounded_after_a_plain_copy_as_tfrecord(tmp_path):
+    fm.read(pa.table({"f": [0.7]})).write(tmp_path / "a", format="tfrecord")
+    fm.read(tmp_path / "a").bucketize("f", boundaries=[0.7]).write(tmp_path / "b")
+    assert [load(tmp_path / "b").row({"f": 0.7})] == rows_in(tmp_path / "b") == [{"f": 0}]
+
+
+def test_a_later_file_is_parsed_with_the_types_of_training(tmp_path):
+    (tmp_path / "0.csv").write_text("p,d,other\n1.5,0.123456789012345678,1\nnan,1,2\n")
+    (tmp_path / "1.csv").write_text("p,d\nNA,0.123456789012345678\n")
+    (tmp_path / "2.csv").write_text("p,d\nnan,1\n2,1\n")
+    raw = fm.read(tmp_path / "0.csv", types={"d": "decimal(38,18)"})
+    raw.fill_null({"p": 0}).drop("other").write(tmp_path / "out")
+    pre = load(tmp_path / "out")
+    assert rows_in(pre.apply(tmp_path / "1.csv")) == [rows_in(tmp_path / "out")[0] | {"p": 0}]
+    assert np.isnan(rows_in(pre.apply(tmp_path / "2.csv"))[0]["p"])
+
+
+def test_apply_takes_and_refuses_the_frames_that_batch_does(tmp_path):
+    fm.read(pa.table({"u": ["nan"], "i": [2**53]})).vocab("u", "i").write(tmp_path)
+    pre, blank = load(tmp_path), pd.DataFrame({"u": [np.nan] * 2, "i": [2**53] * 2, "z": [1, "a"]})
+    assert rows_in(pre.apply(blank)) == pre.batch(blank).to_pylist() == [{"u": 0, "i": 1}] * 2
+    for column, values, message in [
+        ("i", [None, 2**53 + 1], 'row 2: column "i" holds .* any of several integers'),
+        ("u", [None, 7], 'row 2: column "u" is double, and the Preprocessor takes string'),
+        ("i", [1, 2.5], 'row 2: column "i" holds 2.5, .*\n.*fit the steps again'),
+    ]:
+        frame = blank.assign(**{column: pd.Series(values)})
+        for call in (pre.batch, lambda given: pre.apply(given).to_arrow()):
+            with pytest.raises(fm.FeedmillError, match=message):
+                call(frame)
+
+
+def test_applying_it_to_its_own_output_gets_a_warning(tmp_path):
+    fm.read(RAW).normalize("price").write(tmp_path)
+    with pytest.warns(fm.FeedmillWarning, match="a second time"):
+        load(tmp_path).apply(tmp_path)
+
+
+def test_how_a_format_names_a_lists_items_makes_no_other_preprocessor(tmp_path):
+    table = pa.table({"l": [[1]], "m": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))})
+    pq.write_table(table, tmp_path / "raw.parquet")
+    for name, source in {"a": table, "b": tmp_path / "raw.parquet"}.items():
+        fm.read(source).vocab("l").write(tmp_path / name)
+    fm.read([tmp_path / "a", tmp_path / "b"]).write(tmp_path / "both")
+    assert load(tmp_path / "both").row({"l": [1], "m": {}}) == {"l": [1], "m": []}
+
+
+def test_a_rewrite_gets_its_preprocessor_once_the_sources_tables_are_restored(train, tmp_path):
+    (file,) = train.glob("_fitted-*")
+    file.rename(tmp_path / "aside")
+    with pytest.warns(fm.FeedmillWarning, match="will have no Preprocessor"):
+        fm.read(train).write(tmp_path / "copy")
+    (tmp_path / "aside").rename(file)
+    fm.read(train).write(tmp_path / "copy", overwrite=True)
+    assert load(tmp_path / "copy").batch(RAW).to_pylist() == rows_in(train)
 
 
 def test_decode_keeps_the_shape_and_refuses_what_is_no_id(tmp_path):

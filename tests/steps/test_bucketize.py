@@ -153,7 +153,7 @@ def test_common_zeros_have_a_bucket_to_themselves_among_many_distinct_values():
 def test_a_sketch_of_many_pieces_stays_small():
     sketch, part = quantiles.Sketch(), np.arange(8192)
     for start in range(0, 8192 * 600, 8192):
-        sketch.add(quantiles.Counted(part + start, np.ones_like(part)))
+        sketch.add(quantiles.Weighted(part + start, np.ones_like(part)))
     whole = sketch.whole()
     assert whole.counts.sum() == 8192 * 600
     assert len(whole.values) < 300_000

@@ -39,13 +39,10 @@ def apply(dataset: "Dataset", given: Flags) -> "Dataset":
             "In Python, use fm.Preprocessor.load(path, maps=[...]).apply(source)."
         )
     rebuilder = Rebuilder(saved, name, [], bool(given.get("trust_remote_code")))
-    drop, weight = list(given.get("drop", [])), given.get("sample_weight")
+    drop = list(given.get("drop", []))
     preprocessor = Preprocessor(rebuilder, drop)
     outputs = preprocessor.schema.names
     wanted = names.match(given.get("select", ["*"]), outputs)
-    # The weights of a new sample replace the 1s that stand for the old one's.
-    if weight and any(each["step"] == "sample" and each["weight"] == weight for each in records):
-        wanted = [column for column in wanted if column != weight]
     if unwanted := [column for column in outputs if column not in wanted]:
         preprocessor = Preprocessor(rebuilder, drop + unwanted)
     try:

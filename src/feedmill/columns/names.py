@@ -11,6 +11,10 @@ from feedmill.runtime.arguments import by_column
 Names = str | Iterable[str]
 
 
+class MissingColumn(UsageError):
+    pass
+
+
 def match(wanted: Iterable[Names], names: Sequence[str]) -> list[str]:
     """The columns that `wanted` names, in that order, each once. An exact name beats a pattern."""
     known = set(names)
@@ -29,8 +33,8 @@ def require(name: object, names: Sequence[str]) -> None:
         raise missing(str(name), names)
 
 
-def missing(name: str, names: Iterable[str]) -> UsageError:
-    return UsageError(f"there is no column {quoted(name)}. {nearest(name, names)}")
+def missing(name: str, names: Iterable[str]) -> MissingColumn:
+    return MissingColumn(f"there is no column {quoted(name)}. {nearest(name, names)}")
 
 
 def matching(patterns: Iterable[str], names: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ import numpy.typing as npt
 _HELD, _KEPT, _KEPT_OF_A_PIECE = 1 << 17, 1 << 15, 1 << 13
 
 
-class Counted(NamedTuple):
+class Weighted(NamedTuple):
     values: npt.NDArray[Any]
     """Distinct and sorted."""
     counts: npt.NDArray[np.int64]
@@ -23,10 +23,10 @@ class Sketch:
     """Merges parts in the order given, with memory that grows as the logarithm of how many."""
 
     def __init__(self) -> None:
-        self._levels: list[list[Counted]] = [[]]
+        self._levels: list[list[Weighted]] = [[]]
         self._sizes = [0]
 
-    def add(self, part: Counted) -> None:
+    def add(self, part: Weighted) -> None:
         for at, level in enumerate(self._levels):
             level.append(part)
             self._sizes[at] += len(part.values)
@@ -37,7 +37,7 @@ class Sketch:
         self._levels.append([part])
         self._sizes.append(len(part.values))
 
-    def whole(self) -> Counted | None:
+    def whole(self) -> Weighted | None:
         parts = [part for level in self._levels for part in level]
         return _merged(parts) if parts else None
 
@@ -58,19 +58,19 @@ class PieceSketch:
             if self._count == _HELD:
                 self._end_block()
 
-    def finished(self) -> Counted | None:
+    def finished(self) -> Weighted | None:
         self._end_block()
         whole = self._sketch.whole()
         return None if whole is None else _thinned(whole, _KEPT_OF_A_PIECE)
 
     def _end_block(self) -> None:
         if self._waiting:
-            block = Counted(*np.unique(np.concatenate(self._waiting), return_counts=True))
+            block = Weighted(*np.unique(np.concatenate(self._waiting), return_counts=True))
             self._sketch.add(_thinned(block, _KEPT))
         self._waiting, self._count = [], 0
 
 
-def boundaries(counted: Counted, buckets: int) -> npt.NDArray[Any]:
+def boundaries(counted: Weighted, buckets: int) -> npt.NDArray[Any]:
     """The first value of each bucket but the first. Equal values share a bucket."""
     ends = np.cumsum(counted.counts)
     ranks = [int(ends[-1]) * each // buckets for each in range(1, buckets)]
@@ -80,13 +80,13 @@ def boundaries(counted: Counted, buckets: int) -> npt.NDArray[Any]:
     return values
 
 
-def _merged(parts: list[Counted]) -> Counted:
+def _merged(parts: list[Weighted]) -> Weighted:
     values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
     order = np.argsort(values, kind="stable")
-    return _joined(Counted(values[order], counts[order]), values[order])
+    return _joined(Weighted(values[order], counts[order]), values[order])
 
 
-def _thinned(part: Counted, most: int) -> Counted:
+def _thinned(part: Weighted, most: int) -> Weighted:
     if len(part.values) <= most:
         return part
     # By where each one's ranks end, so that a common value stays itself.
@@ -97,7 +97,7 @@ def _thinned(part: Counted, most: int) -> Counted:
     return _joined(part, groups)
 
 
-def _joined(part: Counted, groups: npt.NDArray[Any]) -> Counted:
+def _joined(part: Weighted, groups: npt.NDArray[Any]) -> Weighted:
     """The first value of each run of one group stands for the run."""
     firsts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
-    return Counted(part.values[firsts], np.add.reduceat(part.counts, firsts))
+    return Weighted(part.values[firsts], np.add.reduceat(part.counts, firsts))

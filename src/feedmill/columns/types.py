@@ -25,6 +25,9 @@ _ALIASES = {
 _TIME_UNITS = ["s", "ms", "us", "ns"]
 _EXACT_INTEGER_BITS = {pa.float16(): 8, pa.float32(): 16, pa.float64(): 32}
 
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+"""In each unit of time."""
+
 
 def parse_type(spelling: TypeLike) -> pa.DataType:
     """Takes "int32", "list<float32>", "timestamp[ms, UTC]", a Python or numpy type, and so on."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import meaning, tables
+from feedmill.columns import meaning, nested, tables
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
 from feedmill.formats.checksums import RESTORE
@@ -21,6 +21,7 @@ from feedmill.storage import Bytes, Storage, reason
 from feedmill.storage.checksums import checksum_text
 
 VERSION = 1
+UNREADABLE = "when the rows were rewritten"
 MAGIC = b"\x89Feedmill steps\n"
 
 Description = dict[str, Any]
@@ -30,10 +31,12 @@ Description = dict[str, Any]
 class SavedStep(NamedTuple):
     record: dict[str, Any]
     effect: str
-    """A digest that is equal only for steps that make the same values."""
+    """A digest of all that decides its values, but for a `map`'s code."""
     fitted: Mapping[str, pa.Table]
     found: dict[str, Any]
     """What else it had found out from the rows."""
+    reads: dict[str, list[str]]
+    """The inputs of each output that is not made from its namesake alone, or under "", of all."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,19 @@ class SavedSteps:
     dropped: Sequence[str] = ()
     """Outputs that are not wanted."""
 
+    @property
+    def digest(self) -> str | None:
+        """Equal where they make the same values of the same inputs. None for raw rows."""
+        if not (self.steps or self.is_ended or self.problem):
+            return None
+        own = {each.name: _spelled(each.type) for each in self.inputs}
+        inputs = json.dumps(own | dict.fromkeys(self.json_inputs, "json"))
+        effects = (step.effect for step in self.steps)
+        return meaning.digest([inputs, *effects, f"{self.is_ended}", f"{self.problem}"])
 
-class Dataset(NamedTuple):
-    """Where one lies."""
+
+class Written(NamedTuple):
+    """A dataset, and where it lies."""
 
     manifest: Manifest
     storage: Storage
@@ -66,7 +79,7 @@ def missing(problem: str) -> SavedSteps:
     return SavedSteps(pa.schema([]), problem=problem)
 
 
-def in_dataset(dataset: Dataset) -> SavedSteps:
+def in_dataset(dataset: Written) -> SavedSteps:
     manifest, storage, folder, name = dataset
     if (description := manifest._preprocessor) is None:
         return missing(
@@ -90,14 +103,15 @@ def in_dataset(dataset: Dataset) -> SavedSteps:
     return _decoded(description, manifest.schema, content, path, vocabulary)
 
 
-def common_to(datasets: Sequence[Dataset | None]) -> SavedSteps | None:
+def digest_of(dataset: Written | None) -> object:
+    description = dataset.manifest._preprocessor if dataset else {"digest": None}
+    return description.get("digest", "") if isinstance(description, dict) else "older"
+
+
+def common_to(datasets: Sequence[Written | None]) -> SavedSteps | None:
     """Those that made all of a source's files. None, there and here, stands for raw data."""
 
-    def digest(dataset: Dataset | None) -> object:
-        description = dataset.manifest._preprocessor if dataset else {"digest": None}
-        return description.get("digest", "") if isinstance(description, dict) else "older"
-
-    by_digest = {digest(each): each for each in datasets}
+    by_digest = {digest_of(each): each for each in datasets}
     if len(by_digest) > 1 and "older" not in by_digest:
         return missing(
             "the rows were read from datasets that other steps or other fits had made, or from "
@@ -112,7 +126,7 @@ def common_to(datasets: Sequence[Dataset | None]) -> SavedSteps | None:
 
 
 def encode(
-    saved: SavedSteps, vocabulary_of: Mapping[int, str], compression: str | None
+    saved: SavedSteps, vocabulary_of: Mapping[int, str], *, in_dataset: bool
 ) -> tuple[Description, list[Bytes]]:
     """`vocabulary_of` gives, by its `id`, the key of any table that is stored as a vocabulary."""
     distinct = {id(table): table for step in saved.steps for table in step.fitted.values()}
@@ -123,22 +137,18 @@ def encode(
         if key in vocabulary_of:
             places.append({"vocabulary": vocabulary_of[key]})
             continue
-        contents.append(memoryview(content := tables.to_bytes(table, compression)))
+        contents.append(
+            memoryview(content := tables.to_bytes(table, "zstd" if in_dataset else None))
+        )
         places.append({"offset": end, "bytes": content.size, "checksum": _checksum(content)})
         end += content.size
     numbers = {key: number for number, key in enumerate(distinct)}
-    is_raw = not (saved.steps or saved.is_ended or saved.problem)
-    types = [f"{each.name}: {each.type}" for each in saved.inputs]
-    effects = [step.effect for step in saved.steps]
+    inputs = base64.b64encode(saved.inputs.serialize()).decode()
     description = {
         "version": VERSION,
-        "digest": None
-        if is_raw
-        else meaning.digest([*types, *effects, f"{saved.is_ended}", f"{saved.problem}"]),
-        # In a manifest, raw rows' are the dataset's own.
-        "inputs": None
-        if is_raw and compression
-        else base64.b64encode(saved.inputs.serialize()).decode(),
+        "digest": (digest := saved.digest),
+        # Raw rows' are the dataset's own.
+        "inputs": None if in_dataset and digest is None else inputs,
         "meanings": {name: each.to_json() for name, each in saved.meanings.items()},
         "json_inputs": list(saved.json_inputs),
         "steps": [
@@ -154,7 +164,7 @@ def encode(
 
 
 def to_file(saved: SavedSteps) -> list[Bytes]:
-    description, contents = encode(saved, {}, None)
+    description, contents = encode(saved, {}, in_dataset=False)
     line = json.dumps(description).encode()
     # The tables are used where they lie, so they must be aligned.
     line += b" " * (-(len(MAGIC) + 8 + len(line)) % 64)
@@ -177,13 +187,18 @@ def from_file(content: pa.Buffer, name: str) -> SavedSteps:
     return _decoded(description, pa.schema([]), content[end:], name, None)
 
 
-def is_intact(description: object) -> bool:
+def is_final(description: Any) -> bool:
+    """Whether the same write could save no better one."""
+    return _is_intact(description) and not str(description["problem"]).startswith(UNREADABLE)
+
+
+def _is_intact(description: object) -> bool:
     rest = dict(description) if isinstance(description, dict) else {}
     return bool(rest.pop("checksum", None) == _checksum(json.dumps(rest).encode()))
 
 
 def _check(description: Any, name: str) -> None:
-    if not is_intact(description):
+    if not _is_intact(description):
         raise _damaged(name, "its steps do not match their checksum")
     if description["version"] != VERSION:
         raise FeedmillError(
@@ -221,7 +236,18 @@ def _decoded(
 def _steps(entries: Iterable[Mapping[str, Any]], loaded: Sequence[pa.Table]) -> Iterable[SavedStep]:
     for entry in entries:
         fitted = {name: loaded[number] for name, number in entry["fitted"].items()}
-        yield SavedStep(entry["record"], entry["effect"], fitted, entry["found"])
+        yield SavedStep(entry["record"], entry["effect"], fitted, entry["found"], entry["reads"])
+
+
+def _spelled(kind: pa.DataType) -> str:
+    """Without the names of lists' items, which each format chooses."""
+    if pa.types.is_struct(kind):
+        return json.dumps({each.name: _spelled(each.type) for each in kind})
+    if pa.types.is_map(kind):
+        return f"map<{_spelled(kind.key_type)}, {_spelled(kind.item_type)}>"
+    if nested.is_list(kind):
+        return f"list<{_spelled(kind.value_type)}>[{getattr(kind, 'list_size', '')}]"
+    return str(kind)
 
 
 def _checksum(content: Bytes | pa.Buffer) -> str:

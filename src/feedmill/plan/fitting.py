@@ -10,7 +10,7 @@ from feedmill.engines import tasks
 from feedmill.engines.engine import Engine
 from feedmill.plan.kept_rows import Kept
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.route import Chunk, Route
+from feedmill.plan.route import Chunk
 from feedmill.plan.step import Step, Summary
 from feedmill.runtime import progress, warning_counts
 from feedmill.runtime.progress import Advance
@@ -19,30 +19,61 @@ from feedmill.runtime.progress import Advance
 _MOST_TASK_BYTES = 1 << 30
 
 
-def sharing_a_pass(steps: Sequence[Step]) -> dict[Step, Route]:
-    """The first step and any that can be fitted with it, each with the way to its columns."""
-    routes: dict[Step, Route] = {}
-    for at, step in enumerate(steps):
-        if step.needs_fit:
-            route = Route(steps[:at], step.fit_columns)
-            passed = zip(route.steps, route.needed[1:], strict=True)
-            unfitted = ((each, name) for each, names in passed if each.needs_fit for name in names)
-            if all(each.origin(name) is not None for each, name in unfitted):
-                routes[step] = route
-        elif step.needs_pass or step.needs_files or step.needs_model or step.changes == "rows":
+def sharing_a_pass(steps: Sequence[Step]) -> list[Step]:
+    """The first step, and any later ones whose columns wait for no fit."""
+    fits: list[Step] = []
+    waiting: set[str] = set()
+    for step in steps:
+        if step.needs_fit and waiting.isdisjoint(step.fit_columns):
+            fits.append(step)
+        elif not step.needs_fit and (
+            step.needs_pass or step.needs_files or step.needs_model or step.changes == "rows"
+        ):
             break
-    return routes
+        if waiting.intersection(step.inputs_for([])):
+            break
+        waiting = {
+            name
+            for name in step.schema.names
+            if (step.needs_fit and step.origin(name) is None)
+            or (waiting and not waiting.isdisjoint(step.inputs_for([name])))
+        }
+    return fits
+
+
+class _Walk:
+    """Takes a batch through the steps once, and picks each fit's columns on the way."""
+
+    def __init__(self, steps: Sequence[Step], fits: list[Step]) -> None:
+        self.fits, self._steps = fits, steps[: steps.index(fits[-1]) + 1]
+        self._wanted: list[list[str]] = []
+        self.columns: list[str] = []
+        for step in reversed(self._steps):
+            self._wanted.insert(0, self.columns)
+            later = step.inputs_for(self.columns) if self.columns else []
+            self.columns = list(dict.fromkeys(later + (step.fit_columns if step in fits else [])))
+
+    def __call__(self, chunk: Chunk) -> list[Chunk]:
+        picked, fits = [], set(self.fits)
+        for step, wanted in zip(self._steps, self._wanted, strict=True):
+            if step in fits:
+                picked.append(replace(chunk, batch=chunk.batch.select(step.fit_columns)))
+            if wanted:
+                chunk = replace(chunk, batch=chunk.run(partial(step.apply, wanted=wanted)))
+        return picked
 
 
 def summarise(
-    rows: Pipeline, routes: dict[Step, Route], runner: Engine
+    rows: Pipeline, steps: Sequence[Step], runner: Engine
 ) -> tuple[dict[Step, Summary], set[str]]:
-    """Also gives the keys of the warning counts, which show where a `map` changed ids."""
+    """For the first step and those that share its pass. Also gives the keys of the warning counts,
+    which show where a `map` changed ids."""
+    walk = _Walk(steps, sharing_a_pass(steps))
     rows.source.count_rows()
     task_bytes = min(_MOST_TASK_BYTES, sum(rows.piece_bytes) // runner.slots)
     pending = iter(tasks.by_bytes(rows.piece_bytes, max(1, task_bytes)))
-    totals = {step: step.summary() for step in routes}
-    work = partial(_summarise_task, rows, list(routes.items()))
+    totals = {step: step.summary() for step in walk.fits}
+    work = partial(_summarise_task, rows, walk)
     kept: list[dict[int, Kept]] = []
     counted: set[str] = set()
     with progress.bar("counting values", rows.known_rows()) as advance:
@@ -58,22 +89,14 @@ def summarise(
 
 
 def _summarise_task(
-    rows: Pipeline, fits: Sequence[tuple[Step, Route]], task: tasks.Task, advance: Advance
+    rows: Pipeline, walk: _Walk, task: tasks.Task, advance: Advance
 ) -> tuple[list[Any], dict[int, Kept], list[str]]:
     """Also gives the rows that the filters kept, and the keys of the warning counts."""
-
-    def for_each_fit(chunk: Chunk) -> list[Chunk]:
-        return [
-            route.apply(replace(chunk, batch=chunk.batch.select(route.needed[0])))
-            for _, route in fits
-        ]
-
     kept: dict[int, Kept] = {}
-    summaries, piece = [step.summary() for step, _ in fits], None
-    columns = list(dict.fromkeys(name for _, route in fits for name in route.needed[0]))
+    summaries, piece = [step.summary() for step in walk.fits], None
     # The steps will count their warnings again when the rows are written.
     with warning_counts.collected() as warnings:
-        for chunks in rows.stream_chunks(for_each_fit, task.pieces, columns=columns, found=kept):
+        for chunks in rows.stream_chunks(walk, task.pieces, columns=walk.columns, found=kept):
             starts_piece, piece = chunks[0].piece is not piece, chunks[0].piece
             for summary, chunk in zip(summaries, chunks, strict=True):
                 chunk.run(partial(summary.add, starts_piece=starts_piece))

@@ -239,11 +239,10 @@ class Plan:
 def _fitted(plans: Sequence[Plan], before: Prepared, runner: Engine) -> dict[Step, Step]:
     """Fits the first plan's last step, and those of the next that can share its pass."""
     steps = [before.fits.get(plan.steps[-1], plan.steps[-1]) for plan in plans]
-    routes = fitting.sharing_a_pass(steps)
-    summaries, counted = fitting.summarise(before.pipeline, routes, runner)
+    summaries, counted = fitting.summarise(before.pipeline, steps, runner)
     before = before._replace(counted=before.counted | counted)
     return dict(before.fits) | {
         step: step.with_fit(summaries.pop(step), plan.before.meanings(before))
         for plan in plans
-        if plan.before and (step := plan.steps[-1]) in routes
+        if plan.before and (step := plan.steps[-1]) in summaries
     }

@@ -37,7 +37,7 @@ def load_partial(location: object) -> tuple[SavedSteps, str]:
             f"{name} {'holds no finished dataset' if is_folder(info) else 'does not exist'}.\n"
             "Name the folder of a finished write, or a file that Preprocessor.save() wrote."
         )
-    dataset = saved_steps.Dataset(manifest, storage, path, name.rstrip("/"))
+    dataset = saved_steps.Written(manifest, storage, path, name.rstrip("/"))
     return saved_steps.in_dataset(dataset), name
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedmill.columns import invalid, json_text, json_values, meaning, names
 from feedmill.columns.names import Names
-from feedmill.dataset import Dataset, read
+from feedmill.dataset import Dataset
 from feedmill.errors import FeedmillError, RowError, UsageError
 from feedmill.plan.route import Route
 from feedmill.runtime import warning_counts
@@ -99,9 +99,9 @@ class Preprocessor:
     def batch(self, rows: Any) -> pa.RecordBatch:
         """Takes a list of dicts, a dict of columns, a frame or an Arrow table."""
         program, made = self._program, None
-        if requests.are_columns(rows):
-            convert = partial(requests.of_columns, requests.readable_twice(rows))
-            made = program.of_columns(rows) if program else None
+        if (columns := requests.as_columns(rows)) is not None:
+            convert = partial(requests.of_columns, columns)
+            made = program.of_columns(columns) if program else None
         else:
             convert = partial(requests.of_rows, rows := list(rows))
             made = program.of_rows(rows) if program else None
@@ -125,8 +125,7 @@ class Preprocessor:
 
     def apply(self, source: Any) -> Dataset:
         """The same steps on a Dataset, or whatever `read` takes. Nothing is fitted again."""
-        given, saved = read(source)._plan, self._rebuilder.saved
-        plan = applying.conformed(given, saved, self.inputs, self._chats)
+        plan = applying.conformed(source, self._rebuilder.saved, self.inputs, self._chats)
         dataset = Dataset(self._rebuilder.onto(plan, self._route))
         is_as_wanted = dataset.schema.names == self._route.wanted
         return dataset if is_as_wanted else dataset.select(self._route.wanted)

@@ -63,11 +63,9 @@ class Rebuilder:
 
     def route(self, plan: Plan, outputs: list[str]) -> Route:
         """To those of the plan's columns that were not dropped."""
-        wanted, every = outputs, json_text.visible(plan.schema).names
+        wanted = outputs
         for step in reversed(plan.steps):
-            if isinstance(step, Map) and (unwanted := set(every) - set(wanted)):
-                step.do_without(unwanted)
-            if isinstance(step, Conform) and (absent := [n for n in wanted if n in step.absent]):
+            if isinstance(step, Conform) and (absent := sorted(step.absent.intersection(wanted))):
                 raise FeedmillError(
                     f"{self.name} was rewritten from rows that got {listed(absent)} from elsewhere "
                     "than its steps, as from folders' names, so no request can.\nLeave out what "
@@ -75,7 +73,7 @@ class Rebuilder:
                 )
             if isinstance(step, Embed | ReadFiles) and step.into in wanted:
                 step.check_ready()
-            wanted, every = step.inputs_for(wanted), step.inputs_for(every)
+            wanted = step.inputs_for(wanted)
         return Route(plan.steps, outputs)
 
     def onto(self, plan: Plan, served: Route | None = None) -> Plan:

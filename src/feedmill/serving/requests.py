@@ -2,31 +2,44 @@
 
 import sys
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import types
 
-from feedmill.columns import casting, json_text, json_values, nested, sizes
-from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
+from feedmill.columns import json_text, nested, sizes, strict
+from feedmill.errors import FeedmillError, RowError, UsageError, quoted
 from feedmill.serving import values
 from feedmill.sources.frames import pandas_table, polars_table
 
 
-def are_columns(given: object) -> bool:
-    if isinstance(given, Mapping) or hasattr(given, "__arrow_c_stream__") or _is_pandas(given):
-        return True
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise UsageError(
-            "batch takes a list of dicts, a dict of columns, a frame or an Arrow table, not "
-            f"{shown(given)}."
-        )
-    return False
+def as_columns(given: Any) -> Any:
+    """In a form that can be read twice. None if they are rows."""
+    if (
+        isinstance(given, Mapping | pa.Table | pa.RecordBatch)
+        or type(given).__name__ == "DataFrame"
+    ):
+        return given
+    with suppress(pa.ArrowException, TypeError):
+        if hasattr(given, "__arrow_c_stream__"):
+            return pa.table(given)
+        if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+            return None
+    raise UsageError(
+        "batch takes a list of dicts, a dict of columns, a frame or an Arrow table, and not a "
+        f"{type(given).__name__}."
+    )
 
 
-def readable_twice(given: Any) -> Any:
-    return given if hasattr(given, "__len__") else pa.table(given)
+def needed_of_frame(given: Any, keys: Container[str]) -> Any:
+    """A frame's columns as a table, since the others need have no type in Arrow. Else `given`."""
+    if _is_pandas(given):
+        levels = [name for name in given.index.names if name is not None and str(name) not in keys]
+        own = given.loc[:, [str(label) in keys for label in given.columns]]
+        return pandas_table(own.reset_index(levels, drop=True) if levels else own)
+    if (polars := sys.modules.get("polars")) and isinstance(given, polars.DataFrame):
+        return polars_table(given[[name for name in given.columns if name in keys]])
+    return given
 
 
 def of_rows(rows: Sequence[Any], needed: pa.Schema) -> pa.RecordBatch:
@@ -57,44 +70,6 @@ def of_columns(given: Any, needed: pa.Schema) -> pa.RecordBatch:
     return _batch(arrays, needed, rows)
 
 
-def check_type(key: str, given: pa.DataType, wanted: pa.DataType, way_out: str) -> None:
-    """A cast would also make 7 of "7", and "7.0" of 7.0, where the steps saw other values."""
-    try:
-        casting.check_castable(given, wanted, key)
-        is_fit = _is_same_kind(given, wanted)
-    except UsageError:
-        is_fit = False
-    if not is_fit:
-        raise FeedmillError(
-            f"column {quoted(key)} is {given}, and the Preprocessor takes {wanted}.\n{way_out}"
-        )
-
-
-def _is_same_kind(given: pa.DataType, wanted: pa.DataType) -> bool:
-    if json_values.is_json(wanted):
-        return True
-    given, wanted = nested.unwrapped_type(given), nested.unwrapped_type(wanted)
-    if types.is_null(given) or given == wanted:
-        return True
-    if types.is_struct(given) and types.is_struct(wanted):
-        return all(_is_same_kind(each.type, wanted.field(each.name).type) for each in given)
-    if nested.has_items(given) and nested.has_items(wanted):
-        return types.is_map(given) or _is_same_kind(given.field(0).type, wanted.field(0).type)
-    if nested.is_text(given) and (types.is_temporal(wanted) or types.is_decimal(wanted)):
-        return True
-    return _kind(given) == _kind(wanted)
-
-
-def _kind(kind: pa.DataType) -> object:
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
-        return "number"
-    if types.is_timestamp(kind) or types.is_date(kind):
-        return "moment", types.is_date(kind), getattr(kind, "tz", None) is None
-    if types.is_time(kind):
-        return "time"
-    return "bytes" if nested.is_text(kind) or nested.is_binary(kind) else kind.id
-
-
 def _is_pandas(given: object) -> bool:
     return bool((pandas := sys.modules.get("pandas")) and isinstance(given, pandas.DataFrame))
 
@@ -110,13 +85,8 @@ def _columns(given: Any, keys: list[str]) -> tuple[Mapping[str, Any], int]:
     """Also gives the number of rows, for steps that need no column."""
     if isinstance(given, Mapping):
         return given, 0 if keys else len(next(iter(given.values()), ()))
-    # Only the needed columns must have a type in Arrow.
-    if _is_pandas(given):
-        table = pandas_table(given.loc[:, [str(label) in keys for label in given.columns]])
-    elif (polars := sys.modules.get("polars")) and isinstance(given, polars.DataFrame):
-        table = polars_table(given.select([name for name in given.columns if name in keys]))
-    else:
-        table = given if isinstance(given, pa.Table | pa.RecordBatch) else pa.table(given)
+    table = needed_of_frame(given, set(keys))
+    table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
     places = ((key, table.schema.get_field_index(key)) for key in keys)
     columns = {key: table.column(place) for key, place in places if place >= 0}
     return columns, len(given)
@@ -126,7 +96,7 @@ def _column(given: Any, column: pa.Field, key: str) -> pa.Array:
     if type(given).__name__ == "Series":
         given = _columns(given.rename(key).to_frame(), [key])[0][key]
     elif getattr(given, "ndim", 0) == 1 and getattr(given.dtype, "kind", "O") in "iuf":
-        given = nested.array_of(given.astype(given.dtype.newbyteorder("="), copy=False))
+        given = pa.array(given.astype(given.dtype.newbyteorder("="), copy=False), from_pandas=False)
     if isinstance(given, pa.ChunkedArray):
         chunks = given.chunks or [nested.empty_array(given.type)]
         given = sizes.concatenated([pa.record_batch([each], [key]) for each in chunks]).column(0)
@@ -141,14 +111,10 @@ def _column(given: Any, column: pa.Field, key: str) -> pa.Array:
     if given.type == column.type:
         return given
     given = nested.without_views(given)
-    # pandas gives a column of floats where every value is missing.
-    is_blank = types.is_floating(given.type) and not pc.is_null(given, nan_is_null=True).false_count
-    if given.null_count == len(given) or (is_blank and not types.is_floating(column.type)):
-        return pa.nulls(len(given), column.type)
+    # Times and decimals may be spelled as text.
     if nested.is_text(given.type) and not nested.may_be_text(column.type):
         return values.array_of(given.to_pylist(), column, key)
-    check_type(key, given.type, column.type, "Send it in that type.")
-    return casting.cast(given, column.type, key)
+    return strict.cast(given, column.type, key)
 
 
 def _batch(arrays: list[pa.Array], needed: pa.Schema, rows: int) -> pa.RecordBatch:

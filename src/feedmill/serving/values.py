@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from feedmill.columns import casting, json_values, nested
+from feedmill.columns import casting, json_values, nested, strict
+from feedmill.columns.types import NANOSECONDS
 from feedmill.errors import RowError, quoted, shown
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = dt.datetime(1970, 1, 1)
 _FAULTS = (ValueError, TypeError, ArithmeticError, RecursionError, pa.ArrowException, RowError)
 
@@ -39,11 +39,12 @@ def array_of(values: Sequence[Any], column: pa.Field, key: str) -> pa.Array:
 
 
 def _problem(key: str, value: Any, kind: pa.DataType) -> str:
-    plain, way_out = nested.unwrapped_type(kind), "Send a value of that type, or None for a null."
+    plain, way_out = (
+        nested.unwrapped_type(kind),
+        "Send a value of that type or None, or fit the steps again on a wider type.",
+    )
     if types.is_null(nested.leaf_type(kind)):
-        way_out = (
-            "It had only nulls when the steps were fitted. Fit them again, with types= for it."
-        )
+        way_out = strict.REFIT_FOR_NULLS
     elif types.is_timestamp(plain):
         example = f"2024-05-17T09:30:00{'Z' if plain.tz else ''}"
         way_out = f"Send it with{'' if plain.tz else ' no'} zone, as in {quoted(example)}."
@@ -98,7 +99,7 @@ def _python(value: Any) -> Any:
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return pa.array([value])[0].as_py()
+        return pa.array(np.array([value]))[0].as_py()
     if isinstance(value, pa.Scalar):
         return value.as_py()
     if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
@@ -201,6 +202,6 @@ def _ticks(value: Any, kind: pa.DataType) -> int:
     _require(isinstance(since, dt.timedelta))
     nanoseconds += ((since.days * 86_400 + since.seconds) * 10**6 + since.microseconds) * 1000
     is_date = types.is_date(kind)
-    ticks, rest = divmod(nanoseconds, 86_400 * 10**9 if is_date else _NANOSECONDS[kind.unit])
+    ticks, rest = divmod(nanoseconds, 86_400 * 10**9 if is_date else NANOSECONDS[kind.unit])
     _require(not rest)
     return int(ticks * 86_400_000 if kind == pa.date64() else ticks)

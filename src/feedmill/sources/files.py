@@ -21,7 +21,7 @@ from feedmill.formats.inputs import Input
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
-from feedmill.manifest.saved_steps import Dataset
+from feedmill.manifest.saved_steps import Written
 from feedmill.sources import salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entry, entries_of, folders_below_roots
@@ -147,11 +147,11 @@ class FileSource:
         source._opened = None
         return source
 
-    def datasets(self) -> list[Dataset | None]:
-        def of(entry: Entry) -> Dataset | None:
+    def datasets(self) -> list[Written | None]:
+        def of(entry: Entry) -> Written | None:
             file, parent = entry.input.file, posixpath.dirname
             place = file.storage, parent(file.path), parent(file.name) or "."
-            return Dataset(entry.manifest, *place) if entry.manifest else None
+            return Written(entry.manifest, *place) if entry.manifest else None
 
         entries = self._entries if self.options.record != "raw" else []
         return list(map(of, {id(entry.manifest): entry for entry in entries}.values()))

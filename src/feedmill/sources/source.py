@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
-from feedmill.manifest.saved_steps import Dataset
+from feedmill.manifest.saved_steps import Written
 
 UNCOUNTED = -1
 """The `rows` of a one-shot stream's piece. Every other piece knows its own."""
@@ -59,7 +59,7 @@ class BaseSource:
     def with_types(self, types: Mapping[str, pa.DataType]) -> Self:
         return self
 
-    def datasets(self) -> Sequence[Dataset | None]:
+    def datasets(self) -> Sequence[Written | None]:
         return ()
 
 
@@ -85,5 +85,5 @@ class InputSource(Source, Protocol):
     def with_types(self, types: Mapping[str, pa.DataType]) -> "InputSource":
         """A copy that parses these columns as these types, where it would have to guess theirs."""
 
-    def datasets(self) -> Sequence[Dataset | None]:
+    def datasets(self) -> Sequence[Written | None]:
         """Those that Feedmill wrote and that it reads, with None for any other files."""

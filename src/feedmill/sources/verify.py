@@ -10,7 +10,7 @@ from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.manifest import saved_steps, vocabularies
-from feedmill.manifest.saved_steps import Dataset
+from feedmill.manifest.saved_steps import Written
 from feedmill.runtime import parallel, progress
 from feedmill.sources import listing
 from feedmill.sources.files import FileSource
@@ -80,7 +80,7 @@ def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
                 findings.problems.append(str(error))
         try:
             if each.manifest and len(findings.problems) == known:
-                saved_steps.in_dataset(Dataset(each.manifest, each.file.storage, folder, name))
+                saved_steps.in_dataset(Written(each.manifest, each.file.storage, folder, name))
         except FeedmillError as error:
             findings.problems.append(str(error))
 

@@ -15,7 +15,7 @@ from feedmill.columns import meaning, names, nested, numeric, quantiles
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import BUCKETS, Meaning, Meanings
 from feedmill.columns.numeric import Number
-from feedmill.columns.quantiles import Counted
+from feedmill.columns.quantiles import Weighted
 from feedmill.errors import UsageError, listed, shown
 from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import whole_number
@@ -95,7 +95,7 @@ class Bucketize(ColumnStep):
         return _Ranks([self.input_schema.field(name) for name in self.columns])
 
     def with_fit(self, summary: "_Ranks", meanings: Meanings) -> Self:
-        def fit(whole: Counted | None) -> pa.Table:
+        def fit(whole: Weighted | None) -> pa.Table:
             found = quantiles.boundaries(whole, self.quantiles or 1) if whole else np.zeros(0)
             # Adding 0 leaves one zero, whichever sign came first.
             return pa.table({"boundary": nested.array_of(found + 0)})
@@ -145,7 +145,7 @@ class _Ranks:
             for at, column in enumerate(columns)
         ]
         self._open: list[quantiles.PieceSketch] = []
-        self._pieces: list[list[Counted | None]] = []
+        self._pieces: list[list[Weighted | None]] = []
         self.merged = [quantiles.Sketch() for _ in columns]
 
     def add(self, batch: pa.RecordBatch, starts_piece: bool) -> None:
@@ -154,11 +154,11 @@ class _Ranks:
         for add, array in zip(self._adders, batch.columns, strict=True):
             add(array)
 
-    def drained(self) -> list[list[Counted | None]]:
+    def drained(self) -> list[list[Weighted | None]]:
         self._end_piece()
         return self._pieces
 
-    def merge(self, drained: Sequence[list[list[Counted | None]]]) -> None:
+    def merge(self, drained: Sequence[list[list[Weighted | None]]]) -> None:
         for piece in (piece for task in drained for piece in task):
             for sketch, part in zip(self.merged, piece, strict=True):
                 if part:

@@ -52,7 +52,12 @@ class Cross(Step):
         self._kernel = Kernel("cross", pa.int64(), (self.buckets,))
 
     def meanings(self, before: Meanings) -> Meanings:
-        ids = replace(meaning.of_hash(self.buckets), digests=frozenset({f"cross:{self.buckets}"}))
+        # 7 and "7" cross to different ids.
+        kinds = "".join(
+            "i" if pa.types.is_integer(nested.leaf_type(t)) else "s" for t in self._types
+        )
+        own = frozenset({f"cross:{kinds}:{self.buckets}"})
+        ids = replace(meaning.of_hash(self.buckets), digests=own)
         for name in self.columns:
             ids = ids.applied_to(before.get(name))
         return {**before, self.into: ids}

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from feedmill.columns import casting, hidden, meaning, names, nested, picking, sizes
 from feedmill.columns.meaning import Meaning, Meanings
+from feedmill.columns.types import NANOSECONDS
 from feedmill.columns.value_index import ValueIndex
 from feedmill.errors import FeedmillError, UsageError, listed, quoted, shown
 from feedmill.plan.pipeline import Pipeline
@@ -24,7 +25,6 @@ Places = npt.NDArray[np.int64]
 
 _TABLE = "table"
 _MOST_BYTES = 2**31 - 1
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(eq=False)
@@ -65,13 +65,13 @@ class Lookup(Step):
         before, table = self.input_schema, self.fitted[_TABLE]
         _check(before, table.schema, self.on)
         self._side = _SideTable(table, self.on)
-        self._added = [name for name in table.schema.names if name not in self.on]
+        self._added = dict.fromkeys(name for name in table.schema.names if name not in self.on)
         self._warning = (
             f"{{share}} of the keys in {listed(self.on)} ({{count}}) are not in the side table, "
             f"and got nulls for {listed(self._added)}."
         )
         keys = [nested.empty_array(before.field(name).type) for name in self.on]
-        types = (each.type for each in self._looked_up(keys, self._added))
+        types = (each.type for each in self._looked_up(keys, list(self._added)))
         self.schema = pa.schema([*before, *zip(self._added, types, strict=True)])
 
     @property
@@ -236,7 +236,7 @@ def _tick(kind: pa.DataType) -> int:
     """In nanoseconds."""
     if pa.types.is_date(kind):
         return 86_400 * 10**9 if kind == pa.date32() else 10**6
-    return _NANOSECONDS[kind.unit]
+    return NANOSECONDS[kind.unit]
 
 
 def _family(kind: pa.DataType) -> str | None:

@@ -1,7 +1,6 @@
 """map: the user's own function from batch to batch."""
 
 from collections.abc import Callable, Collection, Container, Mapping
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -68,8 +67,6 @@ class Map(Step):
         self._columns: list[str] = self.input_schema.names
         self._texts: dict[str, str] = {}
         """The hidden columns that go round the function, each with the column that it spells."""
-        self._unread: frozenset[str] = frozenset()
-        """Columns that are null for the function, unless they are wanted."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_output": self._output, "first_rows": None}
@@ -115,27 +112,10 @@ class Map(Step):
             },
         }
 
-    def do_without(self, unwanted: Collection[str]) -> None:
-        """Stops asking for these columns, if the function runs without them and makes the rest."""
-        others = [name for name in self._columns if name not in unwanted]
-        with suppress(RowError):
-            made = self._call(nested.empty_batch(self.input_schema).select(others))
-            if set(self._output.schema.names) <= {*made.schema.names, *unwanted}:
-                self._unread = frozenset(unwanted)
-
     def call_for(self, column: str) -> None:
         return None
 
-    def inputs_for(self, wanted: list[str]) -> list[str]:
-        unread = self._unread.difference(wanted)
-        return [name for name in self.input_schema.names if name not in unread]
-
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        for name in self._unread.intersection(self._columns).difference(wanted):
-            nulls = pa.nulls(len(batch), self.input_schema.field(name).type)
-            batch = batch.select([n for n in batch.schema.names if n != name]).append_column(
-                name, nulls
-            )
         result, (schema, handed_on) = self._call(batch.select(self._columns)), self._output
         if sorted(result.schema.names) != sorted(schema.names):
             raise self._fault(

@@ -35,6 +35,8 @@ class Sample(Step):
     weight: str | None
     depth: int = 0
     """The earlier samples of these rows, whose draws this one must not repeat."""
+    replaces: bool = False
+    """Whether `weight` is there already, as the 1s that a Preprocessor gives."""
     divider: Divider = field(default_factory=Divider, metadata=UNRECORDED)
 
     @classmethod
@@ -52,12 +54,13 @@ class Sample(Step):
             checked = [[_to_json(per, key, kind), _checked(each)] for key, each in fraction.items()]
         else:
             checked = _checked(fraction)
-        depth = sum(record["step"] == cls.name for record in plan.records)
-        return cls(plan.schema, checked, per, whole_number("seed", seed, least=0), weight, depth)
+        depth = sum(each["step"] == cls.name and each["fraction"] != 1 for each in plan.records)
+        seed, replaces = whole_number("seed", seed, least=0), _are_ones(plan, weight)
+        return cls(plan.schema, checked, per, seed, weight, depth, replaces)
 
     def __post_init__(self) -> None:
         self.schema, self.generator = self.input_schema, randomness.VERSION
-        if (weight := self.weight) is not None:
+        if (weight := self.weight) is not None and not self.replaces:
             if not isinstance(weight, str) or not weight or weight in self.schema.names:
                 raise UsageError(
                     f"the weights cannot go into a column {shown(weight)}.\n"
@@ -88,7 +91,7 @@ class Sample(Step):
     def for_serving(self) -> Self | None:
         return (
             None
-            if self.weight is None
+            if self.weight is None or self.replaces
             else type(self)(self.input_schema, 1.0, None, 0, self.weight)
         )
 
@@ -149,6 +152,16 @@ class _Rule:
             return np.zeros(len(batch), np.int32)
         column = _comparable(batch.column(self.columns[0]))
         return np.asarray(pc.index_in(column, self._values).fill_null(len(self._values)))
+
+
+def _are_ones(plan: Plan, column: str | None) -> bool:
+    """Whether it is the weights of a saved sample, unchanged."""
+    for step in reversed(plan.steps if column in plan.schema.names else ()):
+        if isinstance(step, Sample) and step.weight == column:
+            return bool(step.fitted_in)
+        if column is None or (column := step.origin(column)) is None:
+            break
+    return False
 
 
 def _checked(fraction: object) -> float:

@@ -18,7 +18,7 @@ from feedmill.columns.unknown_values import Check, check_leaves, refuse_unknown,
 from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes
 from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.engines.engine import THREADS
-from feedmill.errors import UsageError, listed, quoted, shown
+from feedmill.errors import UsageError, how_to_read_as, listed, quoted, shown
 from feedmill.manifest import vocabularies
 from feedmill.manifest.manifest import VocabFile
 from feedmill.plan import incoming_ids
@@ -98,9 +98,9 @@ class Vocab(ColumnStep):
             raise UsageError('vocab needs the columns to number, as in vocab("user_id").')
         types = {name: self.input_schema.field(name).type for name in self.columns}
         for name, kind in types.items():
-            check_ids(name, kind, "have a vocabulary")
             if tables := self.fitted or self.bases:
                 self._check_type(name, kind, tables[name]["value"])
+            check_ids(name, kind, "have a vocabulary")
         for group in self.shared or ():
             self._check_group({name: types[name] for name in group})
         self._kinds = {name: value_type(kind) for name, kind in types.items()}
@@ -198,12 +198,20 @@ class Vocab(ColumnStep):
 
     def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:
         are_bytes = is_bytes(values.type)
-        if len(values) and _is_typed(kind) and is_bytes(value_type(kind)) != are_bytes:
+        if (
+            len(values)
+            and _is_typed(kind)
+            and nested.may_be_text(nested.leaf_type(kind)) != are_bytes
+        ):
+            # A cast would make "1000" of a file's 1e3.
+            as_text = f" From a CSV file, read it with {how_to_read_as('string', name)} instead."
             raise UsageError(
                 f"column {quoted(name)} is {kind}, and its vocabulary in "
                 f"{self.fitted_in or self.folder} holds "
                 f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
                 f"{how_to_cast(name, kind, 'string' if are_bytes else 'int64')}."
+                + as_text
+                * are_bytes
             )
 
     def _check_group(self, types: Mapping[str, pa.DataType]) -> None:

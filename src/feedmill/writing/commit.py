@@ -51,12 +51,12 @@ class Destination:
         """The manifest, if this very write has been committed and its shards are in place.
 
         `overwrite` is the way to mend a dataset, so with it they must also match their checksums,
-        and an older one that has no Preprocessor is written again.
+        and one that lacks its Preprocessor is written again.
         """
         found, _ = self._existing(write_id, overwrite)
         if not found or found._id != write_id or self._missing_files(found):
             return None
-        if overwrite and not saved_steps.is_intact(found._preprocessor):
+        if overwrite and not saved_steps.is_final(found._preprocessor):
             return None
         return found if not overwrite or is_sound(self.storage, self.path, found) else None
 

@@ -11,7 +11,7 @@ from feedmill.columns import fields, json_text, meaning, nested
 from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, warn
 from feedmill.manifest import saved_steps
-from feedmill.manifest.manifest import FITTED, Manifest, SideFile
+from feedmill.manifest.manifest import FITTED, SideFile
 from feedmill.manifest.saved_steps import Description, SavedStep, SavedSteps
 from feedmill.plan.conform import Conform
 from feedmill.plan.step import Step
@@ -25,27 +25,66 @@ _STAGED = "fitted.tables"
 def saved(source: InputSource, steps: Sequence[Step], counted: Container[str]) -> SavedSteps:
     """`steps` are fitted, and `counted` has the keys of the warning counts of their rows."""
     so_far, bridges = _of_source(source)
+    if so_far.is_ended:
+        return so_far
+    kept, outputs = list(so_far.steps), source.schema
     for step in (*bridges, *steps):
-        if so_far.is_ended or step.joins_rows:
-            return replace(so_far, is_ended=True)
-        if (kept := step.for_serving()) is None:
-            continue
-        if isinstance(kept, Conform) and not so_far.steps:
+        if step.joins_rows:
+            so_far = replace(so_far, is_ended=True)
+            break
+        outputs = step.schema
+        if isinstance(step, Conform) and step.is_strict and not kept:
             # So what a Preprocessor's `apply` gives has that same Preprocessor.
-            inputs = json_text.visible(kept.schema)
-            so_far = replace(so_far, inputs=inputs, meanings=kept.meanings(so_far.meanings))
-        else:
-            effect = meaning.digest([json.dumps(kept.effect)])
-            own = SavedStep(kept.record, effect, kept.fitted, kept.found(counted))
-            so_far = replace(so_far, steps=[*so_far.steps, own])
-    return so_far
+            inputs = json_text.visible(step.schema)
+            so_far = replace(so_far, inputs=inputs, meanings=step.meanings(so_far.meanings))
+        elif own := step.for_serving():
+            effect = meaning.digest([json.dumps(own.effect)])
+            kept.append(SavedStep(own.record, effect, own.fitted, own.found(counted), _reads(own)))
+    stored = {id(table) for step in steps for table in step.vocabularies.values()}
+    return replace(so_far, steps=_without_unused(kept, set(outputs.names), stored))
+
+
+def _reads(step: Step) -> dict[str, list[str]]:
+    if always := step.inputs_for([]):
+        return {"": always}
+    inputs = ((name, step.inputs_for([name])) for name in step.schema.names)
+    return {name: own for name, own in inputs if own != [name]}
+
+
+def _without_unused(steps: list[SavedStep], wanted: set[str], stored: set[int]) -> list[SavedStep]:
+    """Raw values that no output is made from must not go with it: it may be a part to hand out.
+
+    `stored` has the `id`s of the vocabularies that the write stores in any case.
+    """
+    for at, step in reversed(list(enumerate(steps))):
+        fitted = dict(step.fitted)
+        for name, table in step.fitted.items():
+            if step.record["step"] == "vocab" and name not in wanted and id(table) not in stored:
+                fitted[name] = pa.table(nested.empty_batch(table.schema))
+            elif step.record["step"] == "lookup":
+                fitted[name] = _with_only(table, wanted, step.record["on"])
+        steps[at] = step._replace(fitted=fitted)
+        inputs = (each for name in wanted for each in step.reads.get(name, [name]))
+        wanted = set(step.reads.get("") or inputs)
+    return steps
+
+
+def _with_only(table: pa.Table, wanted: set[str], keys: list[str]) -> pa.Table:
+    """The other columns become nulls, so that the later steps find them."""
+    if not (used := wanted.intersection(table.schema.names).difference(keys)):
+        return pa.table(nested.empty_batch(table.schema))
+    used.update(keys)
+    columns = [
+        table[c.name] if c.name in used else pa.nulls(len(table), c.type) for c in table.schema
+    ]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def stage(
     steps: SavedSteps, vocabulary_of: Mapping[int, str], staging: Scratch, write_id: str
 ) -> tuple[Description, SideFile | None, dict[str, str]]:
     """Gives the manifest's entries, and the move that publishes the tables, if there are any."""
-    description, contents = saved_steps.encode(steps, vocabulary_of, "zstd")
+    description, contents = saved_steps.encode(steps, vocabulary_of, in_dataset=True)
     if not contents:
         return description, None, {}
     with staging.storage.create(f"{staging.folder}/{_STAGED}") as new:
@@ -68,20 +107,22 @@ def _of_source(source: InputSource) -> tuple[SavedSteps, list[Step]]:
     except FeedmillError as error:
         # The rows are sound, and so is their copy.
         warn(f"the output will have no Preprocessor, since {error}")
-        earlier = saved_steps.missing(f"when the rows were rewritten, {error}")
-    if earlier is None or earlier.problem:
-        texts = map(json_text.column_of, filter(json_text.is_hidden, source.schema.names))
-        own = SavedSteps(schema, (), source.meanings, list(texts))
-        return replace(own, problem=earlier.problem if earlier else None), []
+        earlier = saved_steps.missing(f"{saved_steps.UNREADABLE}, {error}")
     manifests = [each.manifest for each in datasets if each]
-    return earlier, list(_bridges(manifests[0], schema))
+    is_rounded = bool(manifests) and all(each.format == "tfrecord" for each in manifests)
+    if earlier and not earlier.problem:
+        return earlier, list(_bridges(manifests[0].schema, is_rounded, schema))
+    texts = map(json_text.column_of, filter(json_text.is_hidden, source.schema.names))
+    own = SavedSteps(
+        schema, (), source.meanings, list(texts), problem=earlier.problem if earlier else None
+    )
+    return own, list(_bridges(schema, is_rounded, schema))
 
 
-def _bridges(manifest: Manifest, as_read: pa.Schema) -> Iterator[Step]:
-    schema = manifest.schema
-    # TFRecord has no wider floats.
-    stored = [each.with_type(_with_float32(each.type)) for each in schema]
-    for wanted in [*[pa.schema(stored)] * (manifest.format == "tfrecord"), as_read]:
+def _bridges(schema: pa.Schema, is_rounded: bool, as_read: pa.Schema) -> Iterator[Step]:
+    """`is_rounded`: the rows were stored as TFRecord, which has no float64."""
+    stored = pa.schema(each.with_type(_with_float32(each.type)) for each in schema)
+    for wanted in [stored, as_read] if is_rounded else [as_read]:
         if fields.columns_of(wanted) != fields.columns_of(schema):
             yield Conform.to(schema, wanted)
             schema = wanted
