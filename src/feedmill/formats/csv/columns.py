@@ -95,10 +95,15 @@ def settle(name: str, seen: Seen, decimal: str, options: ReadOptions) -> CsvColu
         return CsvColumn(pa.string(), "t")
     if options.date_format and _holds_dates(seen, asked, options.date_format):
         return CsvColumn(_date_type(options.date_format), "v", options.date_format)
-    found = _type(seen, decimal, options)
+    found, is_float = (
+        _type(seen, decimal, options),
+        asked is not None and pa.types.is_floating(asked),
+    )
+    if is_float and seen.values & kinds.NAN and pa.types.is_integer(found):
+        # Or the other rows would decide whether a NaN is null.
+        found = kinds.type_for(seen.values, decimal)
     # Given as text, for the cast that follows to parse: 007 as an integer, 0.10 as a decimal.
     if asked is not None and (found == pa.string() or pa.types.is_decimal(asked)):
-        is_float = pa.types.is_floating(asked)
         is_number = is_float or pa.types.is_decimal(asked)
         return CsvColumn(pa.string(), "f" if is_float else "v", is_number=is_number)
     return CsvColumn(found, {pa.string(): "t", pa.float64(): "f"}.get(found, "v"))
