@@ -138,15 +138,18 @@ def feature_space(moments, values):
     return serve
 
 
-def microseconds(call, items, repeats):
-    """Of a call, on average over items that differ, so that the caches are as a server's."""
-    times = []
-    for _ in range(repeats):
+def microseconds(runs, repeats):
+    """Of each one's call, on average over items that differ, so that the caches are as a server's.
+
+    They take turns, and each has its best.
+    """
+    times = dict.fromkeys(runs, math.inf)
+    for name, (call, items) in list(runs.items()) * repeats:
         start = time.perf_counter()
         for item in items:
             call(item)
-        times.append(time.perf_counter() - start)
-    return min(times) / len(items) * 1e6
+        times[name] = min(times[name], (time.perf_counter() - start) / len(items) * 1e6)
+    return times
 
 
 def serve(source, repeats):
@@ -167,20 +170,22 @@ def serve(source, repeats):
     for theirs in (pa.Table.from_pylist(list(map(by_hand, lists[0]))), by_keras(lists[0])):
         assert all(np.allclose(np.ravel(theirs[n]), ours[n], atol=1e-4) for n in DENSE + SPARSE)
 
-    hand = microseconds(by_hand, rows, repeats)
-    row = microseconds(pre.row, rows, repeats)
-    keras = microseconds(lambda each: by_keras([each]), rows[:500], repeats)
-    print(f"row: {row:.1f} us, by hand {hand:.1f} us: {row / hand:.2f}x its time (15; aim 3)")
-    print(f"  FeatureSpace: {keras:.0f} us")
-    loop = microseconds(lambda some: list(map(by_hand, some)), lists, repeats)
-    print(f"{BATCH} rows by hand: {loop:.0f} us (batch must be 2x as fast; aim 10)")
-    for name, call, given in (
-        ("batch of dicts", pre.batch, lists),
-        ("batch of a table", pre.batch, tables),
-        ("FeatureSpace", by_keras, lists),
-    ):
-        taken = microseconds(call, given, repeats)
-        print(f"  {name}: {taken:.0f} us, {loop / taken:.2f}x as fast")
+    one = {
+        "by hand": (by_hand, rows),
+        "row": (pre.row, rows),
+        "FeatureSpace": (lambda each: by_keras([each]), rows[:500]),
+    }
+    many = {
+        "by hand": (lambda some: list(map(by_hand, some)), lists),
+        "batch of dicts": (pre.batch, lists),
+        "batch of a table": (pre.batch, tables),
+        "FeatureSpace": (by_keras, lists),
+    }
+    for title, runs in {"one row (1/15; aim 1/3)": one, f"{BATCH} rows (2; aim 10)": many}.items():
+        print(f"{title}:")
+        times = microseconds(runs, 2 * repeats)
+        for name, taken in times.items():
+            print(f"  {name:18}{taken:9,.1f} us{times['by hand'] / taken:7.2f}x as fast")
 
 
 def main():
