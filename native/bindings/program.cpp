@@ -33,6 +33,16 @@ Kernel made_from(nb::handle constants) {
   throw nb::python_error();
 }
 
+// Each is an object of its own, and waiting for them one by one would take half of a batch's time.
+void prefetch_values(PyObject* dict) {
+  if (!dict || !PyDict_CheckExact(dict)) return;
+  PyObject* value;
+  for (Py_ssize_t at = 0; PyDict_Next(dict, &at, nullptr, &value);) {
+    __builtin_prefetch(value);
+    __builtin_prefetch(reinterpret_cast<char*>(value) + sizeof(PyASCIIObject));
+  }
+}
+
 class Program {
  public:
   Program(std::vector<std::pair<nb::object, char>> inputs,
@@ -67,7 +77,10 @@ class Program {
   }
 
   nb::object of_rows(nb::list rows) const {
-    const auto get = [&](int64_t row, size_t input) { return item(at(rows.ptr(), row), input); };
+    const auto get = [&](int64_t row, size_t input) {
+      if (input == 0) prefetch_values(at(rows.ptr(), row + 1));
+      return item(at(rows.ptr(), row), input);
+    };
     return batch_of_values(get, rows.size());
   }
 
