@@ -37,6 +37,16 @@ def what_a_reader_sees(bucket, key):
     return "old" if table.equals(OLD) else "new" if table.equals(NEW) else "mixed"
 
 
+def test_a_preprocessor_is_written_copied_saved_and_loaded_on_a_store(bucket):
+    raw = pa.table({"user": [*"aab"], "price": [1, 2, 6]})
+    fm.read(raw).vocab("user").normalize("price").write(bucket / "a")
+    fm.read(bucket / "a").write(bucket / "b")
+    fm.Preprocessor.load(bucket / "b").save(bucket / "saved")
+    expected = fm.read(bucket / "a").to_arrow()
+    for name in ("a", "b", "saved"):
+        assert pa.table(fm.Preprocessor.load(bucket / name).batch(raw)).equals(expected)
+
+
 @pytest.mark.parametrize("format", ["parquet", "tfrecord", "hdf5"])
 def test_a_store_gets_the_same_bytes_as_a_disk(bucket, source, tmp_path, format):
     dataset = fm.read(source).vocab("text").shuffle(seed=1)

@@ -504,6 +504,18 @@ def test_numeric_steps_and_their_fits_give_the_local_engines_bytes(cluster, tmp_
     assert contents(tmp_path / "ray") == contents(tmp_path / "local")
 
 
+def test_a_saved_preprocessor_is_applied_on_the_workers(source, tmp_path):
+    def same(batch):
+        return batch
+
+    rows = fm.read(source).select("id", "text").map(same, version=1).normalize("id").vocab("text")
+    rows.write(tmp_path / "fitted", engine="ray")
+    fm.Preprocessor.load(tmp_path / "fitted", maps=[same]).save(tmp_path / "saved")
+    applied = fm.Preprocessor.load(tmp_path / "saved", maps=[same]).apply(source)
+    applied.write(tmp_path / "applied", engine="ray")
+    assert fm.read(tmp_path / "applied").to_arrow().equals(rows.to_arrow())
+
+
 def test_the_parts_of_a_split_take_the_same_fits_as_on_threads(source, tmp_path):
     flags = "--select id --split a=0.5,b=0.5 --sample 0.5 --sample-weight w --bucketize id"
     flags += " --quantiles 9 --bucketize-into bin --normalize id --vocab bin"
