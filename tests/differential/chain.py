@@ -264,6 +264,7 @@ class Chain:
             mark = self.rng.choice([" ", ".", "a", "\r\n"])
             self.set_leaves(name, lambda text, _: [] if text == "" else text and text.split(mark))
             self.dataset = self.dataset.split_text(name, mark)
+            self.vocab_sizes.pop(name, None)
 
     def lookup(self):
         """Adds a column of any type, by the id or by another column, which may hold lists."""
@@ -560,6 +561,7 @@ def loaded(value, kind, name):
         return {name: float("nan")}
     if not is_list(plain):
         return {name: value}
+    model.require(not (types.is_fixed_size_list(plain) and types.is_null(item_of(plain))))
     items = [loaded(item, item_of(plain), name) for item in value]
     if isinstance(kind, pa.FixedShapeTensorType):
         return {name: np.array([item[name] for item in items], object).reshape(kind.shape).tolist()}

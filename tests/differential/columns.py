@@ -285,7 +285,7 @@ def comparable(value):
     """So that NaN equals NaN, and -0.0, 0.0, 0 and False all differ."""
     if isinstance(value, float):
         return "NaN" if math.isnan(value) else struct.pack("d", value)
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(comparable, value))
     if isinstance(value, dict):
         return {key: comparable(each) for key, each in value.items()}

@@ -68,12 +68,12 @@ def drawn(seed, folder, monkeypatch, tf, steps=chains.STEPS):
 
 
 def as_requests(raw):
-    """By row number. Python has no dates past the year 9999."""
+    """By row number. Python has no dates past the year 9999, and pandas' least time is NaT."""
     requests = {}
     for row in range(len(raw)):
         with suppress(OverflowError, ValueError):
             (requests[row],) = raw.slice(row, 1).to_pylist()
-    return requests
+    return {row: each for row, each in requests.items() if "NaT" not in repr(each)}
 
 
 def values(table, names):
