@@ -6,10 +6,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import json_text, nested, picking
+from feedmill.columns import content, json_text, nested
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
 from feedmill.loader.order import MOST_LANES, Order
@@ -123,34 +122,18 @@ def _sample(columns: list[str], piece: Piece) -> str | None:
     return _digest(
         part
         for name in columns
-        for part in (name.encode(), *_content(table[name].combine_chunks()))
+        for part in (name.encode(), *content.parts(table[name].combine_chunks(), _flat_parts))
     )
 
 
-def _content(array: pa.Array) -> Iterator[bytes]:
-    """The values' bytes, free of whatever a reader left under nulls or beyond a slice."""
-    array = nested.unwrapped(array)
-    yield np.asarray(array.is_valid()).tobytes()
-    array, kind = picking.where(array, array.is_valid()), array.type
-    if not len(array) or pa.types.is_union(kind):
-        return
-    if pa.types.is_struct(kind):
-        for field in nested.fields_of(array):
-            yield from _content(field)
-    elif nested.has_items(kind):
-        offsets, items = nested.list_parts(array)
-        yield offsets.tobytes()
-        yield from _content(items)
-    elif nested.is_text(kind) or nested.is_binary(kind):
+def _flat_parts(array: pa.Array) -> Iterator[content.Part]:
+    if nested.is_text(array.type) or nested.is_binary(array.type):
         yield from array.cast(pa.large_binary()).to_pylist()
-    elif pa.types.is_boolean(kind):
-        yield np.asarray(array).tobytes()
-    else:
-        width = kind.byte_width
-        yield array.buffers()[1].slice(array.offset * width, len(array) * width).to_pybytes()
+    elif not pa.types.is_union(array.type):
+        yield content.of_fixed_width(array)
 
 
-def _digest(parts: Iterable[bytes]) -> str:
+def _digest(parts: Iterable[content.Part]) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for part in parts:
         digest.update(len(part).to_bytes(8, "little") + part)

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill.columns import casting, hidden, meaning, names, nested, picking, sizes
+from feedmill.columns import casting, content, hidden, meaning, names, nested, picking, sizes
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.types import NANOSECONDS
 from feedmill.columns.value_index import ValueIndex
@@ -318,35 +318,20 @@ def _whole(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBat
 def _digest(table: pa.Table) -> str:
     digest = hashlib.sha256(table.schema.serialize())
     for column in _whole(table.to_batches(), table.schema).columns:
-        for part in _content(column):
-            digest.update(memoryview(part).nbytes.to_bytes(8, "little"))
+        for part in content.parts(column, _flat_parts):
+            digest.update(len(part).to_bytes(8, "little"))
             digest.update(part)
     return digest.hexdigest()[:32]
 
 
-def _content(array: pa.Array) -> Iterator[Any]:
-    """Buffers that depend on the values alone, and not on what a reader left under the nulls."""
-    array = nested.unwrapped(array)
-    yield np.asarray(present := array.is_valid())
-    array, kind = picking.where(array, present) if array.null_count else array, array.type
-    if not len(array):
-        return
-    if pa.types.is_struct(kind):
-        for each in nested.fields_of(array):
-            yield from _content(each)
-    elif nested.has_items(kind):
-        offsets, items = nested.list_parts(array)
-        yield offsets
-        yield from _content(items)
-    elif pa.types.is_union(kind):
+def _flat_parts(array: pa.Array) -> Iterator[content.Part]:
+    """Strings as two buffers, since a side table may have millions."""
+    if pa.types.is_union(array.type):
         yield repr(array.to_pylist()).encode()
-    elif pa.types.is_boolean(kind):
-        yield np.asarray(array)
-    elif kind.num_buffers == 3:
+    elif array.type.num_buffers == 3:
         array = array.cast(pa.large_binary())
         offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
-        yield np.diff(offsets)
+        yield np.diff(offsets).tobytes()
         yield memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]]
     else:
-        width = kind.byte_width
-        yield array.buffers()[1].slice(array.offset * width, len(array) * width)
+        yield content.of_fixed_width(array)
