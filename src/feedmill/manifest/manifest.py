@@ -12,6 +12,7 @@ from feedmill import _native
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
 from feedmill.formats import table
+from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Stored
 from feedmill.manifest import inferred_meanings
 from feedmill.runtime.pickling import ByColumn
@@ -100,6 +101,17 @@ def sizes_of_files(manifest: Manifest) -> dict[str, int]:
 
 def side_files(manifest: Manifest) -> list[SideFile]:
     return [*manifest._vocabularies.values(), *filter(None, [manifest._fitted])]
+
+
+def read_side_file(storage: Storage, folder: str, name: str, file: SideFile) -> pa.Buffer:
+    """From the dataset in `folder`, which messages call `name`."""
+    try:
+        with storage.open(f"{folder}/{file.name}") as opened:
+            return opened.read_buffer()
+    except OSError as error:
+        raise FeedmillError(
+            f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
+        ) from error
 
 
 def stored(manifest: Manifest, shard: Shard) -> Stored:

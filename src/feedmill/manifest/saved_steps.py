@@ -13,11 +13,10 @@ from feedmill import _native
 from feedmill.columns import meaning, nested, tables
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
-from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import vocabularies
-from feedmill.manifest.manifest import MANIFEST, Manifest
+from feedmill.manifest.manifest import MANIFEST, Manifest, read_side_file
 from feedmill.runtime import parallel
-from feedmill.storage import Bytes, Storage, reason
+from feedmill.storage import Bytes, Storage
 from feedmill.storage.checksums import checksum_text
 
 VERSION = 1
@@ -79,7 +78,8 @@ def missing(problem: str) -> SavedSteps:
     return SavedSteps(pa.schema([]), problem=problem)
 
 
-def in_dataset(dataset: Written) -> SavedSteps:
+def in_dataset(dataset: Written, *, with_vocabularies: bool = True) -> SavedSteps:
+    """Without them, it only shows that the rest is sound."""
     manifest, storage, folder, name = dataset
     if (description := manifest._preprocessor) is None:
         return missing(
@@ -88,15 +88,11 @@ def in_dataset(dataset: Written) -> SavedSteps:
         )
     content, path = pa.py_buffer(b""), f"{name}/{MANIFEST}"
     if file := manifest._fitted:
-        try:
-            with storage.open(f"{folder}/{file.name}") as opened:
-                content, path = opened.read_buffer(), f"{name}/{file.name}"
-        except OSError as error:
-            raise FeedmillError(
-                f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
-            ) from error
+        content, path = read_side_file(storage, folder, name, file), f"{name}/{file.name}"
 
     def vocabulary(column: str) -> pa.Table:
+        if not with_vocabularies:
+            return pa.table({})
         return vocabularies.load(storage, folder, name, manifest._vocabularies[column])
 
     _check(description, f"{name}/{MANIFEST}")

@@ -15,7 +15,7 @@ from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, 
 from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import VocabFile
-from feedmill.storage import Storage, locate_sources, public_name, reason
+from feedmill.storage import Storage, locate_sources, public_name
 from feedmill.storage.checksums import checksum_text
 
 _FITTED_ON = b"feedmill.fitted_on"
@@ -114,13 +114,7 @@ class Saved:
 
 def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
     """From the dataset in `folder`, which messages call `name`."""
-    try:
-        with storage.open(f"{folder}/{file.name}") as opened:
-            content = opened.read_buffer()
-    except OSError as error:
-        raise FeedmillError(
-            f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
-        ) from error
+    content = manifests.read_side_file(storage, folder, name, file)
     if (found := checksum_text(_native.crc32c(content))) != file.checksum:
         raise FeedmillError(
             f"{name}/{file.name} has the checksum {found}, and the manifest says "

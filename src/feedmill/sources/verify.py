@@ -71,7 +71,6 @@ def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
     datasets = {posixpath.dirname(each.file.path): each for each in files if each.manifest}
     for folder, each in datasets.items():
         name = posixpath.dirname(each.file.name) or "."
-        known = len(findings.problems)
         saved = each.manifest._vocabularies.values() if each.manifest else ()
         for file in {file.name: file for file in saved}.values():
             try:
@@ -79,8 +78,9 @@ def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
             except FeedmillError as error:
                 findings.problems.append(str(error))
         try:
-            if each.manifest and len(findings.problems) == known:
-                saved_steps.in_dataset(Written(each.manifest, each.file.storage, folder, name))
+            if each.manifest:
+                dataset = Written(each.manifest, each.file.storage, folder, name)
+                saved_steps.in_dataset(dataset, with_vocabularies=False)
         except FeedmillError as error:
             findings.problems.append(str(error))
 
