@@ -39,8 +39,7 @@ class Kernel:
     def __call__(self, *arrays: pa.Array) -> pa.Array:
         """Takes flat arrays, with no dictionary."""
         batch = pa.RecordBatch.from_arrays(list(arrays), [""] * len(arrays))
-        if (program := vars(self).get("_program")) is None:
-            program = vars(self)["_program"] = Program([(self, range(len(arrays)))], [""])
+        program = cached(self, "_program", lambda: Program([(self, range(len(arrays)))], [""]))
         return program(batch).column(0)
 
     def __reduce__(self) -> tuple[Any, ...]:

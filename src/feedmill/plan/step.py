@@ -207,6 +207,10 @@ class ColumnStep(Step):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_programs": {}}
 
+    @property
+    def fit_columns(self) -> list[str]:
+        return self.inputs_for(list(self._converters))
+
     def meanings(self, before: Meanings) -> Meanings:
         return {name: each for name, each in before.items() if name not in self._converters}
 

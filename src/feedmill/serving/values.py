@@ -39,16 +39,13 @@ def array_of(values: Sequence[Any], column: pa.Field, key: str) -> pa.Array:
 
 
 def _problem(key: str, value: Any, kind: pa.DataType) -> str:
-    plain, way_out = (
-        nested.unwrapped_type(kind),
-        "Send a value of that type or None, or fit the steps again on a wider type.",
-    )
+    plain = nested.unwrapped_type(kind)
+    way_out = "Send a value of that type or None, or fit the steps again on a wider type."
     if types.is_null(nested.leaf_type(kind)):
         way_out = strict.REFIT_FOR_NULLS
     elif types.is_timestamp(plain):
         example = f"2024-05-17T09:30:00{'Z' if plain.tz else ''}"
-        way_out = f"Send it with{'' if plain.tz else ' no'} zone, as in {quoted(example)}."
-        way_out = way_out.replace("with zone", "with its zone")
+        way_out = f"Send it with {'its' if plain.tz else 'no'} zone, as in {quoted(example)}."
     found = (
         shown(value) if isinstance(value, str | int | float | list | dict) else shown(repr(value))
     )
@@ -70,9 +67,7 @@ def _array(given: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return _lists(values, kind)
     if types.is_struct(kind):
         _require(all(each is None or isinstance(each, Mapping) for each in values))
-        children = [
-            _array([v and v.get(f.name) if v else None for v in values], f.type) for f in kind
-        ]
+        children = [_array([v.get(f.name) if v else None for v in values], f.type) for f in kind]
         return pa.StructArray.from_buffers(
             kind, len(values), [_validity(values)], children=children
         )

@@ -74,10 +74,6 @@ class Bucketize(ColumnStep):
     def needs_fit(self) -> bool:
         return self.boundaries is None and not self.fitted
 
-    @property
-    def fit_columns(self) -> list[str]:
-        return self.columns
-
     def meanings(self, before: Meanings) -> Meanings:
         def of(column: str) -> Meaning:
             if self.needs_fit:

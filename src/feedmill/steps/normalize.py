@@ -45,10 +45,6 @@ class Normalize(ColumnStep):
     def needs_fit(self) -> bool:
         return not self.fitted
 
-    @property
-    def fit_columns(self) -> list[str]:
-        return self.columns
-
     def summary(self) -> "_Moments":
         return _Moments([self.input_schema.field(name) for name in self.columns])
 

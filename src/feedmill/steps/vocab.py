@@ -120,10 +120,6 @@ class Vocab(ColumnStep):
         return not self.fitted
 
     @property
-    def fit_columns(self) -> list[str]:
-        return self.columns
-
-    @property
     def vocabularies(self) -> Mapping[str, pa.Table]:
         return self.fitted
 
@@ -198,21 +194,19 @@ class Vocab(ColumnStep):
 
     def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:
         are_bytes = is_bytes(values.type)
-        if (
-            len(values)
-            and _is_typed(kind)
-            and nested.may_be_text(nested.leaf_type(kind)) != are_bytes
-        ):
+        is_text = nested.may_be_text(nested.leaf_type(kind))
+        if not len(values) or not _is_typed(kind) or is_text == are_bytes:
+            return
+        target = "string" if are_bytes else "int64"
+        way_out = f"Cast it first, with {how_to_cast(name, kind, target)}."
+        if are_bytes:
             # A cast would make "1000" of a file's 1e3.
-            as_text = f" From a CSV file, read it with {how_to_read_as('string', name)} instead."
-            raise UsageError(
-                f"column {quoted(name)} is {kind}, and its vocabulary in "
-                f"{self.fitted_in or self.folder} holds "
-                f"{'strings' if are_bytes else 'integers'}.\nCast it first, with "
-                f"{how_to_cast(name, kind, 'string' if are_bytes else 'int64')}."
-                + as_text
-                * are_bytes
-            )
+            way_out += f" From a CSV file, read it with {how_to_read_as('string', name)} instead."
+        raise UsageError(
+            f"column {quoted(name)} is {kind}, and its vocabulary in "
+            f"{self.fitted_in or self.folder} holds {'strings' if are_bytes else 'integers'}.\n"
+            + way_out
+        )
 
     def _check_group(self, types: Mapping[str, pa.DataType]) -> None:
         if len(set(map(self._limits, types))) > 1:

@@ -95,10 +95,8 @@ def settle(name: str, seen: Seen, decimal: str, options: ReadOptions) -> CsvColu
         return CsvColumn(pa.string(), "t")
     if options.date_format and _holds_dates(seen, asked, options.date_format):
         return CsvColumn(_date_type(options.date_format), "v", options.date_format)
-    found, is_float = (
-        _type(seen, decimal, options),
-        asked is not None and pa.types.is_floating(asked),
-    )
+    found = _type(seen, decimal, options)
+    is_float = asked is not None and pa.types.is_floating(asked)
     if is_float and seen.values & kinds.NAN and pa.types.is_integer(found):
         # Or the other rows would decide whether a NaN is null.
         found = kinds.type_for(seen.values, decimal)
