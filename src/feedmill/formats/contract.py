@@ -34,6 +34,8 @@ class Piece:
     """
     origin: Callable[[int], tuple[str, int]] | None = None
     """For rows that a step has moved: the file and row that row `first_row` + i came from."""
+    tokens: int | None = None
+    """How many `input_ids` it holds that are not padding, where that is known without a read."""
 
 
 class AnyWidth(list[str]):
