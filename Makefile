@@ -92,6 +92,7 @@ $(VENV)/.demo: $(VENV)/.tools
 $(VENV)/.test: $(VENV)/.tools
 	@echo "Installing what the tests need, with PyTorch and TensorFlow (several minutes)"
 	@$(PIP) --group test
+	@$(PIP) --no-deps --group megatron
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.test
