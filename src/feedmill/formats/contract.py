@@ -90,6 +90,8 @@ class Rows:
     offsets: Offsets
     """Running uncompressed bytes: one more than there are rows."""
     notices: Notices = frozenset()
+    tokens: Offsets | None = None
+    """Running counts, as `offsets` are, if the rows have tokens. The write sets them."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -100,7 +102,8 @@ class Rows:
 
     def slice(self, start: int, stop: int) -> "Rows":
         data = self.data if isinstance(self.data, pa.Buffer) else self.data[start:stop]
-        return Rows(data, self.offsets[start : stop + 1], self.notices)
+        tokens = None if self.tokens is None else self.tokens[start : stop + 1]
+        return Rows(data, self.offsets[start : stop + 1], self.notices, tokens)
 
     def encoded(self) -> memoryview:
         return memoryview(self.data)[self.offsets[0] : self.offsets[-1]]
@@ -115,6 +118,9 @@ class ShardFile(Protocol):
 
     A CUT before each block, and before the end, goes without saying.
     """
+
+    piece_rows: Callable[[int, int], int] | None = None
+    """Where pieces are not the blocks: the rows in each, given the shard's rows and raw bytes."""
 
     def begin(self) -> Sequence[Bytes]:
         return []

@@ -43,6 +43,8 @@ class Shard:
     _raw_bytes: int = field(repr=False)
     _starts: tuple[tuple[int, int], ...] = field(repr=False)
     _checksums: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+    _tokens: tuple[int, ...] | None = field(default=None, repr=False)
+    """From each of `_starts` to the next, the `input_ids` that are not padding."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,10 @@ def shard_from_json(entry: Mapping[str, Any]) -> Shard:
     name, starts = plain_name(entry["name"]), _pairs(entry["starts"])
     rows, size, raw_bytes = int(entry["rows"]), int(entry["bytes"]), int(entry["raw_bytes"])
     checksums = _pairs(entry["checksums"]) if "checksums" in entry else None
-    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, checksums)
+    tokens = tuple(map(int, entry["tokens"])) if "tokens" in entry else None
+    if tokens is not None and (len(tokens) != len(starts) or min(tokens, default=0) < 0):
+        raise ValueError(f"the tokens of {name} are not a count for each of its starts")
+    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, checksums, tokens)
 
 
 def _pairs(found: Any) -> tuple[tuple[int, int], ...]:

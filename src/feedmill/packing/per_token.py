@@ -61,6 +61,30 @@ def has_padding_mask(schema: pa.Schema) -> bool:
     return ATTENTION_MASK in schema.names and is_numbers(schema.field(ATTENTION_MASK).type)
 
 
+def counted_columns(schema: pa.Schema) -> list[str]:
+    """Those that `real_tokens` goes by. None if the rows are not tokens, or the mask is no mask."""
+    if INPUT_IDS not in schema.names or not is_integers(schema.field(INPUT_IDS).type):
+        return []
+    if has_padding_mask(schema):
+        return [INPUT_IDS, ATTENTION_MASK]
+    mask = schema.field(ATTENTION_MASK).type if ATTENTION_MASK in schema.names else pa.null()
+    return [INPUT_IDS] if nested.leaf_type(mask) == pa.null() else []
+
+
+def real_tokens(batch: pa.RecordBatch) -> Offsets:
+    """Running counts of the rows' ids, less their padding.
+
+    A mask that is null, or is not as long as its row, leaves none out.
+    """
+    lengths = pc.list_value_length(nested.unwrapped(batch[INPUT_IDS])).fill_null(0).to_numpy()
+    if has_padding_mask(batch.schema):
+        offsets, mask = parts(batch, ATTENTION_MASK)
+        if not (real := _other_than(0, mask)).all():
+            own = np.diff(offsets)
+            lengths = np.where(own == lengths, counts_within(real, own), lengths)
+    return nested.offsets_of(lengths)
+
+
 def boundary_columns(schema: pa.Schema) -> list[str]:
     """Those that may show, as `seq_lens` does, that a row holds several samples."""
     known = [POSITION_IDS] + [SEQ_LENGTHS] * (SEQ_LENS not in schema.names)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from feedmill.sources.source import UNCOUNTED
 
 MOST_COLUMNS = 100_000
 _SHORT_ENTRY_BYTES = 64
+_MASK = "attention_mask"
 
 
 Sightings = dict[str, dict[pa.DataType, str]]
@@ -136,7 +137,19 @@ class Conformer:
 
     def piece(self, raw: Piece) -> Piece:
         read = partial(self._read, raw)
-        return Piece(raw.name, raw.first_row, raw.rows, raw.nbytes, read, raw.origin)
+        tokens = raw.tokens if raw.tokens is not None and self.keeps_tokens else None
+        return Piece(raw.name, raw.first_row, raw.rows, raw.nbytes, read, raw.origin, tokens)
+
+    @cached_property
+    def keeps_tokens(self) -> bool:
+        """Whether the file's padding is still padding, so that its counts of tokens hold."""
+        if _MASK not in self.present:
+            return True
+        if _MASK not in self.schema.names:
+            return False
+        # A narrower float may round to 0.
+        others = self.sightings.get(_MASK, {}).keys() - {self.schema.field(_MASK).type}
+        return not any(pa.types.is_floating(nested.leaf_type(kind)) for kind in others)
 
     def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         present = set(self.present)

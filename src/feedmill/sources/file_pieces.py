@@ -23,15 +23,17 @@ class FilePieces(Sequence[Piece]):
     ) -> None:
         self.rows: list[int] = []
         self.nbytes: list[int] = []
+        self.tokens: list[int | None] = []
         self._stored, self._conformers = stored, conformers
         self._firsts: list[int] = []
         self._made: dict[int, list[Piece]] = {}
-        for file in range(len(conformers)):
+        for file, conformer in enumerate(conformers):
             self._firsts.append(len(self.rows))
             for piece in stored(file):
                 if piece.rows:
                     self.rows.append(piece.rows)
                     self.nbytes.append(piece.nbytes)
+                    self.tokens.append(piece.tokens if conformer.keeps_tokens else None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_made": {}}
@@ -65,6 +67,10 @@ class FilePieces(Sequence[Piece]):
 
 def rows_of(pieces: Sequence[Piece]) -> Sequence[int]:
     return pieces.rows if isinstance(pieces, FilePieces) else [piece.rows for piece in pieces]
+
+
+def tokens_of(pieces: Sequence[Piece]) -> Sequence[int | None]:
+    return pieces.tokens if isinstance(pieces, FilePieces) else [piece.tokens for piece in pieces]
 
 
 def bytes_of(pieces: Sequence[Piece]) -> Sequence[int]:

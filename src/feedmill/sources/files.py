@@ -333,6 +333,9 @@ def _stored_pieces(
             f"{entry.input.name} has {rows:,} rows, and the manifest says {stored.rows:,}.\n"
             + RESTORE
         )
+    tokens = entry.shard and entry.shard._tokens
+    if tokens and [piece.first_row for piece in pieces] == [row for row, _ in stored.starts]:
+        return [replace(piece, tokens=count) for piece, count in zip(pieces, tokens, strict=True)]
     return pieces
 
 

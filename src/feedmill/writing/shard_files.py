@@ -5,7 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from feedmill import _native
+from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.contract import CUT, Notices, Writer
@@ -32,6 +35,8 @@ class _Sealed:
     raw_bytes: int
     notices: Notices
     ends_shard: bool
+    tokens: Offsets | None
+    """Of each row, if the rows have any."""
 
 
 def write_shards(
@@ -43,12 +48,14 @@ def write_shards(
     advance: Advance,
 ) -> Iterator[Finished]:
     def seal(block: ShardBlock) -> _Sealed:
+        tokens = [np.diff(part.tokens) for part in block.parts if part.tokens is not None]
         return _Sealed(
             writer.seal(block.parts) if block.parts else None,
             sum(map(len, block.parts)),
             sum(part.nbytes for part in block.parts),
             frozenset().union(*(part.notices for part in block.parts)),
             block.ends_shard,
+            np.concatenate(tokens) if tokens else None,
         )
 
     sealed = parallel.ordered(seal, blocks)
@@ -69,6 +76,7 @@ def _write_shard(
     rows = size = crc = 0
     raw_bytes = writer.header_bytes
     starts = []
+    tokens: list[Offsets] = []
     notices: Notices = frozenset()
     cuts: dict[int, int] = {}
     with closing(file), storage.create(f"{folder}/{name}") as sink:
@@ -88,6 +96,8 @@ def _write_shard(
             if block.rows:
                 starts.append((rows, size))
                 put([CUT, *file.append(block.content)])
+            if block.tokens is not None:
+                tokens.append(block.tokens if file.piece_rows else block.tokens.sum(keepdims=True))
             rows += block.rows
             raw_bytes += block.raw_bytes
             notices |= block.notices
@@ -98,8 +108,13 @@ def _write_shard(
             put([buffer])
         sink.sync()
     checksums = tuple(cut for cut in cuts.items() if 0 < cut[0] < size)
-    shard = Shard(name, rows, size, checksum_text(crc), raw_bytes, tuple(starts), checksums)
-    return Finished(shard, notices)
+    counts = np.concatenate(tokens) if tokens else None
+    if counts is not None and file.piece_rows:
+        # Only now is it known where the pieces are. Such a file is read by rows, not by offsets.
+        firsts = range(0, rows, file.piece_rows(rows, raw_bytes))
+        starts, counts = [(row, 0) for row in firsts], np.add.reduceat(counts, firsts)
+    listed = tuple(starts), checksums, None if counts is None else tuple(counts.tolist())
+    return Finished(Shard(name, rows, size, checksum_text(crc), raw_bytes, *listed), notices)
 
 
 def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:

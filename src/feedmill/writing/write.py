@@ -9,6 +9,8 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import repeat
 
+import pyarrow as pa
+
 from feedmill.columns import features, meaning
 from feedmill.engines import engine, scanning, tasks
 from feedmill.engines.engine import Engine, Scratch
@@ -16,9 +18,10 @@ from feedmill.engines.tasks import Task
 from feedmill.engines.versions import library_versions
 from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, warn
 from feedmill.formats import table
-from feedmill.formats.contract import Writer
+from feedmill.formats.contract import Rows, Writer
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard
+from feedmill.packing import per_token
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.workspace import Workspace
@@ -163,7 +166,9 @@ def run_task(
             if shard_size is None
             else repeat(cutting.Limit(bytes=shard_size - writer.header_bytes))
         )
-        rows = pipeline.stream(writer.prepare, rest.pieces, rest.skip, rest.rows)
+        has_tokens = per_token.counted_columns(pipeline.schema)
+        prepare = partial(_with_tokens, writer) if has_tokens else writer.prepare
+        rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows)
         blocks = cutting.cut(rows, limits, writer.block_bytes)
         names = shard_names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
@@ -181,6 +186,10 @@ def run_task(
         record_end(staging, task.number, len(finished), written, warnings)
     warning_counts.report(warnings)
     return finished, reused_rows
+
+
+def _with_tokens(writer: Writer, batch: pa.RecordBatch) -> Rows:
+    return replace(writer.prepare(batch), tokens=per_token.real_tokens(batch))
 
 
 def _already_written(manifest: Manifest) -> Manifest:

@@ -141,6 +141,12 @@ def _row_bytes(dataset: Any) -> int:
     return fixed + total // len(some)
 
 
+def piece_rows(width: int, chunk: int) -> int:
+    step = max(1, sizes.PIECE_BYTES // width)
+    # Whole chunks, so that none is decompressed twice, unless that would take too much memory.
+    return step - step % chunk if chunk <= step else min(chunk, 16 * step)
+
+
 def pieces(
     source: Input,
     rows: int,
@@ -148,9 +154,7 @@ def pieces(
     chunk: int,
     read: Callable[[range, Sequence[str]], Iterator[pa.RecordBatch]],
 ) -> list[Piece]:
-    step = max(1, sizes.PIECE_BYTES // width)
-    # Whole chunks, so that none is decompressed twice, unless that would take too much memory.
-    step = step - step % chunk if chunk <= step else min(chunk, 16 * step)
+    step = piece_rows(width, chunk)
     spans = [range(start, min(rows, start + step)) for start in range(0, rows, step)]
     return [
         Piece(source.name, span.start, len(span), len(span) * width, partial(read, span))

@@ -23,8 +23,16 @@ from feedmill.formats.inputs import Input
 
 
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
-    width = max(1, stored.raw_bytes // max(1, stored.rows))
+    width = _width(stored.rows, stored.raw_bytes)
     return reader.pieces(shard, stored.rows, width, 1, _Shard(shard, stored).read)
+
+
+def piece_rows(rows: int, raw_bytes: int) -> int:
+    return reader.piece_rows(_width(rows, raw_bytes), 1)
+
+
+def _width(rows: int, raw_bytes: int) -> int:
+    return max(1, raw_bytes // max(1, rows))
 
 
 class _Chunks(NamedTuple):

@@ -13,6 +13,7 @@ from feedmill.columns import nested
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats import columnar, deflate
 from feedmill.formats.contract import CUT, Rows, ShardFile
+from feedmill.formats.hdf5 import shards
 from feedmill.formats.hdf5.new_file import NewHdf5File
 from feedmill.formats.hdf5.pages import PAGE_BYTES
 from feedmill.formats.hdf5.values import Hdf5Column, Values, columns_of, h5py, write_chunk
@@ -74,6 +75,7 @@ class _Shard(ShardFile):
         )
         self._columns, self._options = columns, options
         self._datasets: list[_Dataset] = []
+        self.piece_rows = shards.piece_rows
 
     def begin(self) -> Sequence[Bytes]:
         self._datasets = [_Dataset(self._file.root, each, self._options) for each in self._columns]
