@@ -29,6 +29,7 @@ from feedmill.steps.bucketize import Bucketize
 from feedmill.steps.cast import Cast
 from feedmill.steps.clip import Clip
 from feedmill.steps.cross import Cross
+from feedmill.steps.dedup import Dedup
 from feedmill.steps.drop import Drop
 from feedmill.steps.fill_null import FillNull
 from feedmill.steps.filter import Filter
@@ -132,6 +133,13 @@ class Dataset:
     def filter(self, expr: pc.Expression) -> "Dataset":
         """Keeps the rows for which a pyarrow expression is true."""
         return self._then(Filter(self.schema, expr))
+
+    def dedup(self, *cols: Names) -> "Dataset":
+        """Keeps the first of the rows that are equal in these columns, or else in all.
+
+        Rows are compared by a 128-bit hash, in a pass. A warning says how many went.
+        """
+        return self._then(Dedup.of(self.schema, cols))
 
     def map(
         self,

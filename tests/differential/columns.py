@@ -281,6 +281,13 @@ def plain(array):
     return [row if is_valid else None for row, is_valid in zip(rows, valid, strict=True)]
 
 
+def as_key(value):
+    """Equal for the values that `dedup` takes for equal."""
+    if isinstance(value, list | dict):
+        return tuple(map(as_key, value.values() if isinstance(value, dict) else value))
+    return "NaN" if value != value else value
+
+
 def comparable(value):
     """So that NaN equals NaN, and -0.0, 0.0, 0 and False all differ."""
     if isinstance(value, float):

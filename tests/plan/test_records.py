@@ -60,6 +60,7 @@ def calls(name, folder):
         "map": [
             ([twice], {"version": 1} | own) for own in ({}, {"version": 2}, {"schema": declared})
         ],
+        "dedup": [(["id"], {}), (["id", "word"], {}), (["n"], {}), ([], {})],
         "hash": [(["word"], {}), (["id"], {}), (["word"], {"buckets": 5})],
         "vocab": [
             (["word", "path"], own)

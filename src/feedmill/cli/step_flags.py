@@ -45,6 +45,7 @@ _BEFORE_TOKENS = options.together(
     ),
     mapping("--cast", "COL=TYPE", "Cast a column, as in age=int32."),
     mapping("--fill-null", "COL=VALUE", "Fill a column's nulls."),
+    listing("--dedup", "Keep the first of the rows that are equal in these columns, or in '*'."),
     by_name(
         "--clip",
         "COL=MIN:MAX",
@@ -116,7 +117,7 @@ _NEEDS = {
 # They choose rows or columns, and make no values.
 _WITH_LIKE = {
     *("like", "trust_remote_code", "select", "drop", "split", "split_by", "shuffle", "seed"),
-    *("sample", "sample_per", "sample_weight"),
+    *("sample", "sample_per", "sample_weight", "dedup"),
 }
 
 

@@ -25,12 +25,13 @@ class Steps:
     def before_split(self, dataset: Dataset) -> Dataset:
         given = self.given
         if "like" in given:
-            return like.apply(dataset, given)
+            # First, since its steps may give distinct values one id.
+            return like.apply(dataset.dedup(given["dedup"]) if "dedup" in given else dataset, given)
         for method in filter(given.get, ("select", "drop", "rename")):
             dataset = getattr(dataset, method)(given[method])
         for separator, columns in _by_value(_by_column(given, "split_text", dataset)):
             dataset = dataset.split_text(columns, separator)
-        for method in filter(given.get, ("cast", "fill_null")):
+        for method in filter(given.get, ("cast", "fill_null", "dedup")):
             dataset = getattr(dataset, method)(given[method])
         for (low, high), columns in _by_value(_by_column(given, "clip", dataset)):
             dataset = dataset.clip(columns, min=low, max=high)
