@@ -10,8 +10,8 @@ import tomllib
 from pathlib import Path
 
 _ABSENT = re.compile(
-    r"No module named \\?'(accelerate|datasets|deltalake|jax|keras|lightning|moto|playwright"
-    r"|pyiceberg|sentence_transformers|tensorflow|torch|torchdata|transformers|trl)\b"
+    r"No module named \\?'(accelerate|datasets|deltalake|jax|keras|lightning|megatron|moto"
+    r"|playwright|pyiceberg|sentence_transformers|tensorflow|torch|torchdata|transformers|trl)\b"
 )
 
 

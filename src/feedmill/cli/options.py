@@ -137,7 +137,7 @@ writing = together(
     click.option(
         "--to",
         metavar="FORMAT",
-        help="tfrecord, parquet, csv, jsonl, arrow or hdf5. "
+        help="tfrecord, parquet, csv, jsonl, arrow, hdf5 or megatron. "
         "By default DEST's suffix, else parquet.",
     ),
     click.option("--shards", type=int, metavar="N", help="Write exactly N shards."),

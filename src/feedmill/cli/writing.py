@@ -50,10 +50,11 @@ class Writing:
 
 
 def _summary(manifest: "Manifest", dest: str, reused_rows: int, seconds: float) -> str:
+    from feedmill.manifest.manifest import shard_files
     from feedmill.storage import public_name
 
     dest = public_name(dest) if "://" in dest else dest
-    size = progress.in_bytes(sum(shard.bytes for shard in manifest.shards))
+    size = progress.in_bytes(sum(file.bytes for file in shard_files(manifest)))
     shards = counted(len(manifest.shards), f"{manifest.format} shard")
     what = f"{counted(manifest.rows, 'row')} in {shards} ({size})"
     if reused_rows == manifest.rows > 0:

@@ -25,25 +25,34 @@ def attempt_name(stem: str, suffix: str) -> str:
 
 
 def record(scratch: Scratch, receipt: Receipt) -> None:
-    """`receipt` has a finished file's "name", "bytes" and "checksum", and any other JSON."""
+    """`receipt` has a finished file's "name", "bytes" and "checksum", and any other JSON.
+
+    Under "index" it may have those of a second file, which has the same stem and attempt.
+    """
     put(scratch, _receipt_name(receipt["name"]), receipt)
 
 
 def find(scratch: Scratch, stem: str) -> Receipt | None:
     """What was recorded, if the file still has that size and checksum."""
-    storage, receipt = scratch.storage, get(scratch, stem + RECEIPT)
+    receipt = get(scratch, stem + RECEIPT)
+    files = [receipt, receipt["index"]] if "index" in receipt else [receipt]
+    return receipt if all(_is_intact(scratch, stem, each) for each in files) else None
+
+
+def _is_intact(scratch: Scratch, stem: str, file: Receipt) -> bool:
+    storage = scratch.storage
     try:
-        info = storage.info(path := f"{scratch.folder}/{plain_name(receipt['name'])}")
-        if not info.is_file or info.size != receipt["bytes"]:
-            return None
+        info = storage.info(path := f"{scratch.folder}/{plain_name(file['name'])}")
+        if not info.is_file or info.size != file["bytes"]:
+            return False
         # A store checks its own objects, so one is read again only if it is newer than its receipt.
         if not storage.is_local:
             recorded = storage.info(f"{scratch.folder}/{stem}{RECEIPT}").mtime_ns
             if recorded and info.mtime_ns and info.mtime_ns <= recorded:
-                return receipt
-        return receipt if checksum_of(storage, path) == receipt["checksum"] else None
+                return True
+        return bool(checksum_of(storage, path) == file["checksum"])
     except (ValueError, KeyError, FileNotFoundError):
-        return None
+        return False
 
 
 def delete_unfinished(scratch: Scratch) -> None:

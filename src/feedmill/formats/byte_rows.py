@@ -32,6 +32,7 @@ class ByteRowWriter:
     warning: Callable[[Notices], str]
     header: bytes = b""
     settings: Mapping[str, str] = field(default_factory=dict)
+    index_suffix: str | None = field(default=None, init=False)
     block_bytes: int = 4 << 20
 
     def __post_init__(self) -> None:

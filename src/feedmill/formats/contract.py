@@ -75,6 +75,8 @@ class Stored(NamedTuple):
     checksums: Sequence[tuple[int, int]] | None
     """At each cut, its offset and the CRC32C of all that comes before. None in older manifests."""
     compression: str | None
+    of_index: "Stored | None" = None
+    """The same of a pair's other file."""
 
 
 Notices = frozenset[tuple[str, str]]
@@ -130,6 +132,10 @@ class ShardFile(Protocol):
 
     def end(self) -> Iterable[Bytes]: ...
 
+    def index(self) -> Iterable[Bytes]:
+        """After `end`, if the writer has an `index_suffix`: the bytes of that second file."""
+        return []
+
     def close(self) -> None:
         """Comes last, even after a failure."""
         return
@@ -139,6 +145,8 @@ class Writer(Protocol):
     """One write's encoder. `prepare` and `seal` run on many threads at once."""
 
     suffix: str
+    index_suffix: str | None = None
+    """Set where each shard is a pair of files."""
     block_bytes: int
     header_bytes: int = 0
     """Uncompressed bytes that every shard holds besides its rows."""
@@ -170,6 +178,8 @@ class Format:
     """Opens what is sound of our own shards, with their types. Without it, `scan` does."""
     writer: Callable[[pa.Schema, WriteOptions], Writer] | None = None
     """Raises `cannot_store` for a type that the format lacks."""
+    narrowed: Callable[[pa.Schema, Mapping[str, int]], pa.Schema] | None = None
+    """The schema that `writer` gets, where its types depend on the vocabularies' sizes."""
     recognises: Callable[[bytes], bool] | None = None
     """Whether a file's first bytes, decompressed, prove it to be of this format."""
     sample: Callable[[Input, ReadOptions, int], pa.Table] | None = None

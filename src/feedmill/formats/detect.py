@@ -10,6 +10,7 @@ from feedmill.errors import FeedmillError, listed
 from feedmill.formats import notes, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input, compression_of
+from feedmill.formats.megatron.index import CACHE
 from feedmill.formats.tfrecord.walk import deflated_records
 from feedmill.storage import File, Storage, is_folder
 
@@ -30,7 +31,7 @@ def data_files(storage: Storage, folder: str, known: Container[str], depth: int 
         name = info.base_name
         if is_hidden(name) or name in known or len(found) >= _MOST_FILES_NAMED:
             continue
-        if is_folder(info) and depth < _MOST_DEPTH:
+        if is_folder(info) and depth < _MOST_DEPTH and not CACHE.fullmatch(info.path):
             found += [f"{name}/{each}" for each in data_files(storage, info.path, (), depth + 1)]
         elif info.is_file and _is_data(File.listed(storage, info, info.path)):
             found.append(name)
@@ -72,6 +73,8 @@ def identify(file: File, given: Format | None) -> list[tuple[Input, Format | Non
 
 
 def format_of(source: Input) -> Format | None:
+    if source.index:
+        return table.named("megatron")
     return _compressed_format(source) if source.compression else identify(source.file, None)[0][1]
 
 
@@ -94,8 +97,11 @@ def _by_name(name: str, head: bytes) -> Format | None:
     is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if is_utf16 or not re.search(rb"[\x00\x02-\x08]", head):
         return table.named("csv")
+    stem, _, suffix = name.rpartition(".")
+    pair = f"If it is Megatron's, {stem}.idx is missing or damaged: copy that again. "
     raise FeedmillError(
         f"{name} is in no format that Feedmill knows: {listed(table.FORMATS)}.\n"
+        f"{pair if suffix == 'bin' else ''}"
         "Name the data with a pattern such as '*.parquet', or the format with format= or --from."
     )
 

@@ -52,15 +52,21 @@ def compression_of(head: bytes) -> str | None:
 
 @dataclass(frozen=True)
 class Input:
-    """One file, or one member of a zip archive."""
+    """One file, one member of a zip archive, or a pair of files."""
 
     file: File
     compression: str | None = None
     member: str | None = None
+    index: File | None = None
+    """The other file of a pair, which says where the rows lie."""
 
     @property
     def name(self) -> str:
         return self.file.name if self.member is None else f"{self.file.name}/{self.member}"
+
+    @property
+    def files(self) -> list[File]:
+        return [self.file] if self.index is None else [self.file, self.index]
 
     @contextmanager
     def open(self, span: range | None = None) -> Iterator[IO[bytes]]:

@@ -54,7 +54,7 @@ def check_head(name: str, head: bytes, given: Format | None, named: Format | Non
         )
 
 
-def check_file(file: File, format: Format) -> None:
+def check_file(file: File, format: Format | None) -> None:
     """For a file that has proved not to be what it should."""
     check_head(file.name, file.read(0, _HEAD_BYTES).to_pybytes(), None, format)
 

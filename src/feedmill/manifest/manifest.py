@@ -33,7 +33,7 @@ class DamagedManifest(FeedmillError):
 
 @dataclass(frozen=True)
 class Shard:
-    """One file of a dataset."""
+    """One file of a dataset. Of a Megatron pair, the .bin."""
 
     name: str
     rows: int
@@ -45,6 +45,7 @@ class Shard:
     _checksums: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
     _tokens: tuple[int, ...] | None = field(default=None, repr=False)
     """From each of `_starts` to the next, the `input_ids` that are not padding."""
+    _index: "IndexFile | None" = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,13 @@ class SideFile:
     """From the dataset's folder."""
     bytes: int
     checksum: str
+
+
+@dataclass(frozen=True)
+class IndexFile(SideFile):
+    """The second file of a shard that is a pair."""
+
+    checksums: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -97,8 +105,15 @@ class Manifest:
 
 def sizes_of_files(manifest: Manifest) -> dict[str, int]:
     """Of every file that it names."""
-    files: list[Shard | SideFile] = [*manifest.shards, *side_files(manifest)]
-    return {each.name: each.bytes for each in files}
+    return {each.name: each.bytes for each in (*shard_files(manifest), *side_files(manifest))}
+
+
+def files_of(shard: Shard) -> tuple[Shard | IndexFile, ...]:
+    return (shard,) if shard._index is None else (shard, shard._index)
+
+
+def shard_files(manifest: Manifest) -> list[Shard | IndexFile]:
+    return [file for shard in manifest.shards for file in files_of(shard)]
 
 
 def side_files(manifest: Manifest) -> list[SideFile]:
@@ -118,13 +133,18 @@ def read_side_file(storage: Storage, folder: str, name: str, file: SideFile) -> 
 
 def stored(manifest: Manifest, shard: Shard) -> Stored:
     sizes, sums = (shard.rows, shard._raw_bytes), (shard.checksum, shard._checksums)
-    return Stored(
+    found = Stored(
         manifest.schema, *sizes, shard._starts, manifest._settings, *sums, manifest._compression
     )
+    if (index := shard._index) is None:
+        return found
+    second = found._replace(starts=(), checksum=index.checksum, checksums=index.checksums)
+    return found._replace(of_index=second)
 
 
 def file_to_json(file: Shard | SideFile) -> dict[str, Any]:
-    return {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
+    found = {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
+    return found | {"index": file_to_json(found["index"])} if "index" in found else found
 
 
 def shard_from_json(entry: Mapping[str, Any]) -> Shard:
@@ -134,7 +154,13 @@ def shard_from_json(entry: Mapping[str, Any]) -> Shard:
     tokens = tuple(map(int, entry["tokens"])) if "tokens" in entry else None
     if tokens is not None and (len(tokens) != len(starts) or min(tokens, default=0) < 0):
         raise ValueError(f"the tokens of {name} are not a count for each of its starts")
-    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, checksums, tokens)
+    optional = checksums, tokens, _index_from_json(entry["index"]) if "index" in entry else None
+    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, *optional)
+
+
+def _index_from_json(entry: Mapping[str, Any]) -> IndexFile:
+    name, checksums = plain_name(entry["name"]), _pairs(entry["checksums"])
+    return IndexFile(name, int(entry["bytes"]), str(entry["checksum"]), checksums)
 
 
 def _pairs(found: Any) -> tuple[tuple[int, int], ...]:

@@ -31,14 +31,14 @@ def shards(source: FileSource) -> list[Entry]:
         {
             "name": each.name,
             "rows": rows[each.name],
-            "bytes": None if each.member else each.file.size,
+            "bytes": None if each.member else sum(file.size for file in each.files),
         }
         for each, _ in source.files()
     ]
 
 
 def stored_bytes(source: FileSource) -> int:
-    return sum({each.file.path: each.file.size for each, _ in source.files()}.values())
+    return sum({file.path: file.size for each, _ in source.files() for file in each.files}.values())
 
 
 def steps(source: FileSource) -> list[dict[str, Any]]:

@@ -34,9 +34,10 @@ class Entries(list[Entry]):
         inputs, formats, manifests, shards = (list(map(itemgetter(i), self)) for i in range(4))
         files = ByColumn.of(File, [each.file for each in inputs])
         wrappers = [each.compression for each in inputs], [each.member for each in inputs]
+        indexes = [each.index for each in inputs]
         own = ByColumn.of(Shard, shards) if all(shards) else shards
         return Entries, (
-            ByColumn(Entry, ByColumn(Input, files, *wrappers), formats, manifests, own),
+            ByColumn(Entry, ByColumn(Input, files, *wrappers, indexes), formats, manifests, own),
         )
 
 
@@ -70,7 +71,7 @@ def _identify(files: Sequence[Listed], given: Format | None) -> list[Entry]:
     entries = []
     for each in files:
         if each.format:
-            entries.append(Entry(Input(each.file), each.format))
+            entries.append(Entry(Input(each.file, index=each.index_file), each.format))
             continue
         if (manifest := each.manifest) is None:
             inputs = each.inputs or detect.identify(each.file, given)
@@ -82,7 +83,8 @@ def _identify(files: Sequence[Listed], given: Format | None) -> list[Entry]:
                 f"{each.file.name} is {own.name}, as its manifest says.\nLeave the format out."
             )
         compression = manifest._compression if each.file.path.endswith((".gz", ".zlib")) else None
-        entries.append(Entry(Input(each.file, compression), own, manifest, each.shard))
+        source = Input(each.file, compression, index=each.index_file)
+        entries.append(Entry(source, own, manifest, each.shard))
     return entries
 
 

@@ -18,6 +18,7 @@ from feedmill.errors import FeedmillError, UsageError, listed, warn
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
+from feedmill.formats.megatron.index import BIN, IDX
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
@@ -30,6 +31,7 @@ from feedmill.sources.memory import table_pieces
 from feedmill.sources.partitions import partition_values
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
+from feedmill.storage import File
 
 _MIXED = {
     meaning.VOCABULARY: (
@@ -176,7 +178,7 @@ class FileSource:
             return None
 
     def identity(self) -> object:
-        files = [entry.input.file for entry in self._entries]
+        files = self._files()
         # With no time to go by, a changed file of the same size would pass for the old one.
         if any(file.modified_ns is None and not file.is_fixed for file in files):
             return None
@@ -194,13 +196,13 @@ class FileSource:
     def check_destination(self, path: str, name: str) -> None:
         """`path` is as its storage resolves it."""
         folder = path.rstrip("/")
-        for entry, place in zip(self._entries, self._resolved(), strict=True):
+        for file, place in zip(self._files(), self._resolved(), strict=True):
             if place.startswith(f"{folder}/"):
                 raise FeedmillError(
-                    f"{name} holds the input {entry.input.name}, and a write never replaces or "
+                    f"{name} holds the input {file.name}, and a write never replaces or "
                     "joins its own input.\nWrite to another folder, and swap them afterwards."
                 )
-        shards = [f"part-00000-0{suffix}" for suffix in self.format.suffixes]
+        shards = [f"part-00000-0{suffix}" for suffix in self.format.suffixes or (BIN, IDX)]
         shards += [f"{shard}.gz" for shard in shards]
         for root in self._roots:
             if any(root.would_include(f"{folder}/{shard}") for shard in shards):
@@ -209,8 +211,11 @@ class FileSource:
                     "the output for more input.\nChoose a destination outside it."
                 )
 
+    def _files(self) -> list[File]:
+        return [file for entry in self._entries for file in entry.input.files]
+
     def _resolved(self) -> list[str]:
-        runs = groupby((entry.input.file for entry in self._entries), lambda file: file.storage)
+        runs = groupby(self._files(), lambda file: file.storage)
         return [
             place
             for storage, files in runs

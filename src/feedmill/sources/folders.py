@@ -68,7 +68,8 @@ class Folders:
         """Finds a dataset's files without a listing. False if there is no manifest to go by."""
         if not (manifest := self.manifest(storage, folder, name)):
             return False
-        paths = [f"{folder}/{each}" for each in [MANIFEST, *(s.name for s in manifest.shards)]]
+        names = [MANIFEST, *(each.name for each in manifests.shard_files(manifest))]
+        paths = [f"{folder}/{each}" for each in names]
         self._fetched[storage, folder] = [i for i in storage.each(storage.info, paths) if i.is_file]
         return True
 

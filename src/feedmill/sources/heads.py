@@ -17,7 +17,7 @@ def identified(files: Sequence[Listed], given: Format | None) -> list[Listed]:
     room = _MOST_KEPT_BYTES
     for at, each in enumerate(files):
         file = each.file
-        if each.shard:
+        if each.shard or each.index_file:
             continue
         if given in (None, parquet.FORMAT) and file.size and file.path.endswith(".parquet"):
             # Its footer is read next, and shows whether the name is true.

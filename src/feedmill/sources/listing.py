@@ -3,19 +3,22 @@
 import os
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 
 import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError, listed, quoted, warn
-from feedmill.formats import detect, notes, placeholders
+from feedmill.formats import detect, megatron, notes, placeholders
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
-from feedmill.sources import hf_folders
+from feedmill.sources import hf_folders, pairs
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
 from feedmill.sources.table_formats import check_tables
 from feedmill.sources.walk import Listed, Root, Walk
 from feedmill.storage import File, Storage, is_folder, locate_sources, public_name, reason
+from feedmill.storage.failures import Refused
 from feedmill.storage.store import Store
 
 
@@ -23,7 +26,7 @@ def find(
     locations: Sequence[str], filesystem: object, given: Format | None, *, salvage: bool
 ) -> tuple[list[Root], list[Listed]]:
     folders = Folders()
-    roots = _find_roots(locations, filesystem, folders)
+    roots = _find_roots(locations, filesystem, folders, given)
 
     def fetch(root: Root) -> None:
         if isinstance(root.storage, Store) and root.pattern is not None:
@@ -33,20 +36,43 @@ def find(
     return roots, _listed([Walk(root, salvage, None, folders) for root in roots], given)
 
 
-def _find_roots(locations: Sequence[str], filesystem: object, folders: Folders) -> list[Root]:
+def _find_roots(
+    locations: Sequence[str], filesystem: object, folders: Folders, given: Format | None
+) -> list[Root]:
     if not all(locations):
         raise FeedmillError("the source's path is empty. Name a file, a folder or a pattern.")
     places = locate_sources(locations, filesystem)
     jobs = list(zip(places, locations, strict=True))
     if len(jobs) == 1:
-        return [_root(*places[0], locations[0], folders, is_alone=True)]
-    return places[0][0].each(lambda job: _root(*job[0], job[1], folders, is_alone=False), jobs)
+        return [_root(*places[0], locations[0], folders, given, is_alone=True)]
+    return places[0][0].each(
+        lambda job: _root(*job[0], job[1], folders, given, is_alone=False), jobs
+    )
 
 
-def _root(storage: Storage, path: str, location: str, folders: Folders, *, is_alone: bool) -> Root:
+def _root(
+    storage: Storage,
+    path: str,
+    location: str,
+    folders: Folders,
+    given: Format | None,
+    *,
+    is_alone: bool,
+) -> Root:
     name = public_name(location)
-    # A name that exists is taken as it stands, even with a "[" in it.
-    info = folders.top(storage, path, name, ahead=is_alone)
+
+    def pair() -> Root | None:
+        # Patterns are many, and each look costs a store two requests.
+        is_cheap = storage.is_local or not WILDCARD.search(name)
+        return pairs.at_prefix(storage, path, name) if is_cheap and _may_pair(given) else None
+
+    try:
+        # A name that exists is taken as it stands, even with a "[" in it.
+        info = folders.top(storage, path, name, ahead=is_alone)
+    except Refused:
+        if found := pair():
+            return found
+        raise
     if info.is_file:
         return Root(storage, path, name, None, File.listed(storage, info, name))
     if is_folder(info):
@@ -56,6 +82,8 @@ def _root(storage: Storage, path: str, location: str, folders: Folders, *, is_al
             f"{name} is a pipe or a device, and Feedmill reads its input more than once.\n"
             "Save it to a file first."
         )
+    if found := pair():
+        return found
     if not WILDCARD.search(name):
         _check_bucket(storage, path)
         raise FeedmillError(
@@ -71,14 +99,14 @@ def _root(storage: Storage, path: str, location: str, folders: Folders, *, is_al
 
 def list_leniently(location: str, problems: list[str]) -> tuple[Root, list[Listed]]:
     """Notes in `problems` what is wrong with a dataset's files, and goes on."""
-    (root,) = _find_roots([location], None, folders := Folders())
+    (root,) = _find_roots([location], None, folders := Folders(), None)
     return root, _listed([Walk(root, False, problems, folders)], None)
 
 
 def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
     first = walks[0]
     noted, is_lenient = len(first.problems or ()), first.problems is not None
-    found = [_walked(walk) for walk in walks]
+    found = [_paired(walk, given) for walk in walks]
     are_named = all(walk.root.file for walk in walks)
     # To check a file is not to take its rows for a table's.
     if not (are_named and is_lenient):
@@ -87,9 +115,9 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
             others, first.folders, are_named=are_named, may_refuse=not is_lenient
         )
         found = [[each for each in files if each.file.path not in metadata] for files in found]
-    data: list[Listed] = []
+    data: list[tuple[Root, list[Listed]]] = []
     for walk, files in zip(walks, found, strict=True):
-        data += (kept := _without_notes(files, given))
+        data.append((walk.root, kept := _without_notes(files, given)))
         _report_left_out(walk, has_files=bool(kept))
         if not is_lenient and len(kept) > 1:
             start = len(posixpath.join(walk.root.name, ""))
@@ -97,7 +125,22 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
             hf_folders.warn_of_mixed_splits(walk.root.name, foreign)
         if not kept and len(walk.problems or ()) == noted:
             raise _nothing_found(walk.root)
-    return data
+    return [each for files in pairs.each_once(data) for each in files]
+
+
+def _may_pair(given: Format | None) -> bool:
+    return given in (None, megatron.FORMAT)
+
+
+def _paired(walk: Walk, given: Format | None) -> list[Listed]:
+    noted, files = len(walk.problems or ()), _walked(walk)
+    if not _may_pair(given):
+        return files
+    if (files := pairs.without_caches(files)) or len(walk.problems or ()) > noted:
+        return pairs.joined(walk, files, is_sure=bool(given) or walk.root.is_prefix)
+    for root in pairs.as_prefixes(walk.root):
+        files += _walked(replace(walk, root=root))
+    return pairs.joined(walk, files, is_sure=True)
 
 
 def _walked(walk: Walk) -> list[Listed]:
@@ -140,8 +183,8 @@ def _without_notes(files: list[Listed], given: Format | None) -> list[Listed]:
     if not (unchosen := [each.file for each in files if each.may_be_note]):
         return files
     # Our own shards, and files that a pattern chose, are data, and show what the data is like.
-    sure = next((each.file for each in files if not each.may_be_note), None)
-    inputs = [Input(file) for file in [*unchosen, *filter(None, [sure])]]
+    sure = (Input(each.file, index=each.index_file) for each in files if not each.may_be_note)
+    inputs = [*map(Input, unchosen), *islice(sure, 1)]
     found = notes.find_notes(inputs, [each.file.size for each in inputs], given, detect.format_of)
     left_out = {unchosen[at].path for at in found if at < len(unchosen)}
     return [each for each in files if each.file.path not in left_out]

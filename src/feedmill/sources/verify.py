@@ -12,10 +12,10 @@ from feedmill.formats.options import ReadOptions
 from feedmill.manifest import saved_steps, vocabularies
 from feedmill.manifest.saved_steps import Written
 from feedmill.runtime import parallel, progress
-from feedmill.sources import listing
+from feedmill.sources import listing, pairs
 from feedmill.sources.files import FileSource
 from feedmill.sources.walk import Listed, Root
-from feedmill.storage import StoreError
+from feedmill.storage import File, StoreError
 from feedmill.storage.checksums import checksum_of
 
 # Threads that may work while others wait for a store.
@@ -31,15 +31,16 @@ class Findings:
 
 def verify(locations: Sequence[str], given: Format | None, options: ReadOptions) -> Findings:
     findings = Findings()
-    files: list[tuple[Root, Listed]] = []
+    listings = []
     for location in locations:
         try:
-            root, found = listing.list_leniently(location, findings.problems)
-            files += [(root, each) for each in found]
+            listings.append(listing.list_leniently(location, findings.problems))
         except StoreError:
             raise
         except FeedmillError as error:
             findings.problems.append(str(error))
+    once = zip(listings, pairs.each_once(listings), strict=True)
+    files = [(root, each) for (root, _), found in once for each in found]
 
     _check_side_files([each for _, each in files], findings)
 
@@ -88,16 +89,20 @@ def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
 def _checksum_problems(each: Listed) -> list[str]:
     if each.shard is None:
         return []
+    problems = _mismatch(each.file, each.shard.checksum)
+    if each.index_file and each.shard._index:
+        problems += _mismatch(each.index_file, each.shard._index.checksum)
+    return problems
+
+
+def _mismatch(file: File, wanted: str) -> list[str]:
     try:
-        found = checksum_of(each.file.storage, each.file.path)
+        found = checksum_of(file.storage, file.path)
     except OSError:
         return []  # Reading the rows will say why.
-    if found == each.shard.checksum:
+    if found == wanted:
         return []
-    return [
-        f"{each.file.name} has the checksum {found}, and the manifest says "
-        f"{each.shard.checksum}.\n{RESTORE}"
-    ]
+    return [f"{file.name} has the checksum {found}, and the manifest says {wanted}.\n{RESTORE}"]
 
 
 def _read_through(source: FileSource) -> int:

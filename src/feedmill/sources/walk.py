@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
 from feedmill.formats.placeholders import DVC_SUFFIX
-from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard
+from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard, SideFile, files_of
 from feedmill.sources import hf_folders
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import fits
@@ -36,6 +36,8 @@ class Listed(NamedTuple):
     """What `detect.identify` gives, where that is known already."""
     may_be_note: bool = False
     """Set where it came with a whole folder, and was not chosen by its name."""
+    index_file: File | None = None
+    """Of a Megatron pair, whose .bin is `file`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Root:
     pattern: tuple[str, ...] | None
     """None for a file, and empty for all that a folder holds."""
     file: File | None = field(default=None, compare=False)
+    is_prefix: bool = False
+    """Whether the user named a Megatron pair by its prefix. `file` is then one of the two."""
 
     def would_include(self, path: str) -> bool:
         """Whether a file that appeared at `path`, a resolved one, would be listed."""
@@ -74,10 +78,13 @@ class Walk:
             return
         (folder, base), name = posixpath.split(root.path), posixpath.dirname(root.name)
         manifest = self._manifest(folder, name, whole=False) if _is_part(base) else None
-        if manifest and (shards := [each for each in manifest.shards if each.name == base]):
+        if manifest and (shards := _chosen(manifest, base.__eq__)):
             kind = pafs.FileType.File
             info = pafs.FileInfo(file.path, kind, size=file.size, mtime_ns=file.modified_ns)
-            yield from self._shards(manifest, shards, {base: info}, name)
+            children = {base: info}
+            for other in {each.name for each in files_of(shards[0])} - {base}:
+                children[other] = root.storage.info(posixpath.join(folder, other))
+            yield from self._shards(manifest, shards, children, name)
         else:
             is_unknown = not manifest and (root.storage, folder) in self.folders.unlisted
             if is_unknown and _SHARD_NAME.fullmatch(base):
@@ -106,12 +113,12 @@ class Walk:
         is_dataset = MANIFEST in children or MARKER in children
         is_wanted = is_dataset and (whole or any(map(fitting, filter(_is_part, children))))
         if is_wanted and (manifest := self._manifest(folder, name, whole=whole)):
-            shards = [each for each in manifest.shards if fitting(each.name)]
+            shards = _chosen(manifest, fitting)
             yield from self._shards(manifest, shards, children, name)
             if whole:
                 self._note_extra_files(manifest, folder, name, children.keys())
                 return
-            taken = {shard.name for shard in shards}
+            taken = {file.name for shard in shards for file in files_of(shard)}
             children = {base: info for base, info in children.items() if base not in taken}
 
         start = posixpath.join(name, "")
@@ -187,30 +194,36 @@ class Walk:
     ) -> Iterator[Listed]:
         any_size = self.salvage and table.named(manifest.format).salvage is not None
         storage, start = self.root.storage, posixpath.join(folder_name, "")
-        for shard in shards:
-            info, name = children.get(shard.name), start + shard.name
+
+        def checked(wanted: Shard | SideFile) -> File | None:
+            info, name = children.get(wanted.name), start + wanted.name
             # Only a file has a size.
             if info is None or (size := info.size) is None:
                 why = info and placeholders.why_absent(storage, info.path, name)
                 self.fail(why or f"{name} is missing, though the manifest names it.\n{RESTORE}")
-                continue
+                return None
             file = File.listed(storage, info, name, is_fixed=True)
-            if size != shard.bytes:
+            if size != wanted.bytes:
                 try:
                     placeholders.check_file(file, table.named(manifest.format))
                 except FeedmillError as error:
                     self.fail(str(error))
-                    continue
-            if size == shard.bytes or any_size:
-                yield Listed(file, manifest, shard)
-            else:
-                sizes = f"has a size of {size:,} bytes, and the manifest says {shard.bytes:,}"
-                self.fail(f"{name} {sizes}.\n{RESTORE}")
+                    return None
+            if size == wanted.bytes or any_size:
+                return file
+            sizes = f"has a size of {size:,} bytes, and the manifest says {wanted.bytes:,}"
+            self.fail(f"{name} {sizes}.\n{RESTORE}")
+            return None
+
+        for shard in shards:
+            file, index = checked(shard), checked(shard._index) if shard._index else None
+            if file and (index or not shard._index):
+                yield Listed(file, manifest, shard, index_file=index)
 
     def _note_extra_files(
         self, manifest: Manifest, folder: str, name: str, names: Set[str]
     ) -> None:
-        known = {shard.name for shard in manifest.shards}
+        known = {file.name for shard in manifest.shards for file in files_of(shard)}
         if self.problems is not None and (self.root.storage, folder) in self.folders.unlisted:
             warn(f"{name} may not be listed, so any extra files in it go unnoticed.")
         if MARKER in names or all(map(detect.is_hidden, names - known)):
@@ -229,6 +242,15 @@ class Walk:
         if self.problems is None:
             raise FeedmillError(problem)
         self.problems.append(problem)
+
+
+def _chosen(manifest: Manifest, is_named: Callable[[str], bool]) -> list[Shard]:
+    """Either file of a pair names it."""
+    return [
+        each
+        for each in manifest.shards
+        if is_named(each.name) or (each._index and is_named(each._index.name))
+    ]
 
 
 def _without_markers(found: Sequence[pafs.FileInfo], name: str) -> dict[str, pafs.FileInfo]:

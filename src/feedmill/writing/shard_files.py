@@ -1,7 +1,8 @@
 """Writes blocks into shard files. The pool finishes each block first, as by compressing it."""
 
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,11 +13,20 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.contract import CUT, Notices, Writer
-from feedmill.manifest.manifest import Manifest, Shard, SideFile, side_files, stored
+from feedmill.manifest.manifest import (
+    IndexFile,
+    Manifest,
+    Shard,
+    SideFile,
+    shard_files,
+    side_files,
+    stored,
+)
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError, temporary
 from feedmill.storage.checksums import checksum_of, checksum_text
+from feedmill.storage.contract import NewFile
 from feedmill.writing.cutting import ShardBlock
 
 
@@ -73,48 +83,78 @@ def _write_shard(
 ) -> Finished:
     """Takes blocks up to the one that ends a shard."""
     file = writer.new_shard(folder if storage.is_local else temporary.root())
-    rows = size = crc = 0
-    raw_bytes = writer.header_bytes
+    rows, raw_bytes = 0, writer.header_bytes
     starts = []
     tokens: list[Offsets] = []
     notices: Notices = frozenset()
-    cuts: dict[int, int] = {}
-    with closing(file), storage.create(f"{folder}/{name}") as sink:
-        sink.expect_sync()
-
-        def put(buffers: Sequence[Bytes]) -> None:
-            nonlocal size, crc
-            for buffer in buffers:
-                if buffer is CUT:
-                    cuts[size] = crc
-                size += len(buffer)
-                crc = _native.crc32c(buffer, crc)
-            sink.write(buffers)
-
-        put(file.begin())
-        for block in blocks:
-            if block.rows:
-                starts.append((rows, size))
-                put([CUT, *file.append(block.content)])
-            if block.tokens is not None:
-                tokens.append(block.tokens if file.piece_rows else block.tokens.sum(keepdims=True))
-            rows += block.rows
-            raw_bytes += block.raw_bytes
-            notices |= block.notices
-            advance(block.rows)
-            if block.ends_shard:
-                break
-        for buffer in chain([CUT], file.end()):
-            put([buffer])
-        sink.sync()
-    checksums = tuple(cut for cut in cuts.items() if 0 < cut[0] < size)
+    index = None
+    with closing(file):
+        with _summed(storage, f"{folder}/{name}") as sink:
+            sink.write(file.begin())
+            for block in blocks:
+                if block.rows:
+                    starts.append((rows, sink.size))
+                    sink.write([CUT, *file.append(block.content)])
+                if (each := block.tokens) is not None:
+                    tokens.append(each if file.piece_rows else each.sum(keepdims=True))
+                rows += block.rows
+                raw_bytes += block.raw_bytes
+                notices |= block.notices
+                advance(block.rows)
+                if block.ends_shard:
+                    break
+            for buffer in chain([CUT], file.end()):
+                sink.write([buffer])
+        if writer.index_suffix:
+            stem, suffix = posixpath.splitext(name)
+            index = _write_index(file.index(), storage, folder, stem + writer.index_suffix + suffix)
     counts = np.concatenate(tokens) if tokens else None
     if counts is not None and file.piece_rows:
         # Only now is it known where the pieces are. Such a file is read by rows, not by offsets.
         firsts = range(0, rows, file.piece_rows(rows, raw_bytes))
         starts, counts = [(row, 0) for row in firsts], np.add.reduceat(counts, firsts)
-    listed = tuple(starts), checksums, None if counts is None else tuple(counts.tolist())
-    return Finished(Shard(name, rows, size, checksum_text(crc), raw_bytes, *listed), notices)
+    listed = tuple(starts), sink.checksums, None if counts is None else tuple(counts.tolist())
+    return Finished(Shard(name, rows, sink.size, sink.checksum, raw_bytes, *listed, index), notices)
+
+
+def _write_index(content: Iterable[Bytes], storage: Storage, folder: str, name: str) -> IndexFile:
+    with _summed(storage, f"{folder}/{name}") as sink:
+        for buffer in content:
+            sink.write([buffer])
+    return IndexFile(name, sink.size, sink.checksum, sink.checksums)
+
+
+class _SummedFile:
+    """A new file, with its checksum so far at each CUT."""
+
+    def __init__(self, sink: NewFile) -> None:
+        self._sink = sink
+        self.size = self._crc = 0
+        self._cuts: dict[int, int] = {}
+
+    @property
+    def checksum(self) -> str:
+        return checksum_text(self._crc)
+
+    @property
+    def checksums(self) -> tuple[tuple[int, int], ...]:
+        return tuple(cut for cut in self._cuts.items() if 0 < cut[0] < self.size)
+
+    def write(self, buffers: Sequence[Bytes]) -> None:
+        for buffer in buffers:
+            if buffer is CUT:
+                self._cuts[self.size] = self._crc
+            self.size += len(buffer)
+            self._crc = _native.crc32c(buffer, self._crc)
+        self._sink.write(buffers)
+
+
+@contextmanager
+def _summed(storage: Storage, path: str) -> Iterator[_SummedFile]:
+    with storage.create(path) as sink:
+        sink.expect_sync()
+        yield _SummedFile(sink)
+        sink.sync()
 
 
 def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
@@ -133,6 +173,6 @@ def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
             return False
         return True
 
-    files: list[Shard | SideFile] = [*side_files(manifest), *manifest.shards]
+    files: list[Shard | SideFile] = [*side_files(manifest), *shard_files(manifest)]
     with closing(parallel.ordered(matches, files)) as verdicts:
         return all(verdicts)

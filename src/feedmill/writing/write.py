@@ -20,7 +20,7 @@ from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, w
 from feedmill.formats import table
 from feedmill.formats.contract import Rows, Writer
 from feedmill.formats.options import WriteOptions
-from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard
+from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard, files_of
 from feedmill.packing import per_token
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
@@ -56,7 +56,7 @@ def write(
         writer = make_writer(plan, options)
         warn_of_altered_tools(plan)
         try:
-            write_id = _write_id(plan, options, runner, destination)
+            write_id = _write_id(plan, options, writer, runner, destination)
             written = partial(destination.finished, write_id, overwrite=overwrite)
             # Before the lock, so that a finished dataset may be read-only.
             if not destination.is_untidy() and (manifest := written()):
@@ -76,7 +76,7 @@ def write(
                 manifest = Manifest(
                     format=options.format,
                     schema=plan.schema,
-                    shards=_named(finished, f"{write_id}{writer.suffix}"),
+                    shards=_named(finished, write_id, writer),
                     vocab_sizes=meaning.vocab_sizes(meanings),
                     _id=write_id,
                     _compression=options.compression,
@@ -89,7 +89,11 @@ def write(
                     _fitted=fitted,
                 )
                 pairs = zip(finished, manifest.shards, strict=True)
-                moves |= own_move | {staged.shard.name: final.name for staged, final in pairs}
+                moves |= own_move | {
+                    old.name: new.name
+                    for staged, final in pairs
+                    for old, new in zip(files_of(staged.shard), files_of(final), strict=True)
+                }
                 destination.publish(manifest, staging, moves)
         except OSError as error:
             raise cannot_write(destination, error) from error
@@ -121,13 +125,19 @@ def cannot_write(destination: Destination, error: OSError) -> FeedmillError:
 
 
 def make_writer(plan: Plan, options: WriteOptions) -> Writer:
-    make = table.named(options.format).writer
-    assert make is not None
+    format = table.named(options.format)
+    assert format.writer is not None
     if not len(plan.schema) and plan.source.pieces:
         raise UsageError("there are no columns to write. Keep at least one.")
     # For other tools. A map may yet turn out to change a column, so only the manifest has those.
     sure = {name: each for name, each in plan.meanings().items() if not each.voided_by}
-    return make(features.with_features(plan.schema, sure), options)
+    schema = features.with_features(plan.schema, sure)
+    if format.narrowed:
+        if any(step.needs_fit for step in plan.steps):
+            # A fitted size is known only if an earlier call has run, which must change no byte.
+            sure = {name: each for name, each in sure.items() if each.kind == meaning.TOKENIZER}
+        schema = format.narrowed(schema, meaning.vocab_sizes(sure))
+    return format.writer(schema, options)
 
 
 def warn_of_altered_tools(plan: Plan) -> None:
@@ -214,16 +224,21 @@ def _run(
     return [shard for shards, _ in results for shard in shards]
 
 
-def _named(finished: list[Finished], ending: str) -> list[Shard]:
+def _named(finished: list[Finished], write_id: str, writer: Writer) -> list[Shard]:
     # One width for all, so that name order is row order past 100,000 shards too.
     digits = max(5, len(str(len(finished) - 1)))
-    return [
-        replace(each.shard, name=f"part-{number:0{digits}}-{ending}")
-        for number, each in enumerate(finished)
-    ]
+
+    def named(number: int, shard: Shard) -> Shard:
+        stem = f"part-{number:0{digits}}-{write_id}"
+        index = shard._index and replace(shard._index, name=f"{stem}{writer.index_suffix}")
+        return replace(shard, name=stem + writer.suffix, _index=index)
+
+    return [named(number, each.shard) for number, each in enumerate(finished)]
 
 
-def _write_id(plan: Plan, options: WriteOptions, runner: Engine, destination: Destination) -> str:
+def _write_id(
+    plan: Plan, options: WriteOptions, writer: Writer, runner: Engine, destination: Destination
+) -> str:
     with ExitStack() as stack:
 
         @cache
@@ -238,4 +253,7 @@ def _write_id(plan: Plan, options: WriteOptions, runner: Engine, destination: De
     if identity is None:
         return secrets.token_hex(8)
     everything = [FORMAT_VERSION, library_versions(), identity, asdict(options)]
+    if table.named(options.format).narrowed:
+        # Its types come from the input's manifest, which the identity does not cover.
+        everything.append(dict(writer.settings))
     return hashlib.sha256(json.dumps(everything).encode()).hexdigest()[:16]
