@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from feedmill.columns import invalid, nested, sizes
 from feedmill.errors import FeedmillError, listed
 from feedmill.formats import columnar
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import CUT, Format, Piece, Scan, ShardFile, Stored
+from feedmill.formats.contract import CUT, BlockSizes, Format, Piece, Scan, ShardFile, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.formats.stored_index import with_named_index
@@ -68,13 +69,16 @@ def _scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
 
 
 def _open_shard(shard: Input, stored: Stored) -> Sequence[Piece]:
-    width = stored.raw_bytes / max(1, stored.rows)
     schema = None if any(map(nested.has_dictionary, stored.schema.types)) else stored.schema
     read = partial(_read_block, schema, stored.compression is not None)
     return [
-        block.piece(int(block.rows * width), partial(read, block, number))
+        block.piece(_piece_bytes(stored, block.sizes), partial(read, block, number))
         for number, block in enumerate(stored_blocks(shard, stored))
     ]
+
+
+def _piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
+    return blocks.raw_bytes_by_rows
 
 
 def _read_block(
@@ -240,6 +244,7 @@ FORMAT = Format(
     suffixes=(".arrow", ".feather", ".ipc", ".arrows"),
     scan=_scan,
     open_shard=_open_shard,
+    piece_bytes=_piece_bytes,
     writer=_Writer,
     recognises=_recognises,
     compressions={None: range(0), "zstd": range(1, 23), "lz4": range(1, 13)},

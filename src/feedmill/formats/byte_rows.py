@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from feedmill.formats import deflate
 from feedmill.formats.checksums import CheckedFile
-from feedmill.formats.contract import Notices, Piece, Read, Rows, ShardFile, Stored
+from feedmill.formats.contract import BlockSizes, Notices, Piece, Read, Rows, ShardFile, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import WriteOptions
 from feedmill.storage import Bytes
@@ -81,16 +81,15 @@ class StoredBlock(NamedTuple):
     offset: int
     """Of the block in the file as stored. `length` is in the same terms."""
     length: int
-    raw_bytes: int
-    """About the block's uncompressed size."""
+    sizes: BlockSizes
     file: CheckedFile
 
     @property
     def span_of_rows(self) -> range:
         return range(self.first_row, self.first_row + self.rows)
 
-    def piece(self, nbytes: int, read: Read) -> Piece:
-        return Piece(self.input.name, self.first_row, self.rows, nbytes, read)
+    def piece(self, nbytes: float, read: Read) -> Piece:
+        return Piece(self.input.name, self.first_row, self.rows, int(nbytes), read)
 
     def as_stored(self) -> pa.Buffer:
         """The file's header is checked with its first block, as its end is with the last."""
@@ -114,9 +113,9 @@ class StoredBlock(NamedTuple):
 
 def stored_blocks(shard: Input, stored: Stored) -> list[StoredBlock]:
     ends = [*stored.starts[1:], (stored.rows, shard.file.size)]
-    growth = stored.raw_bytes / max(1, shard.file.size)
-    file = CheckedFile(shard.file, stored)
-    return [
-        StoredBlock(shard, row, end_row - row, at, end - at, int((end - at) * growth), file)
-        for (row, at), (end_row, end) in zip(stored.starts, ends, strict=False)
-    ]
+    file, blocks = CheckedFile(shard.file, stored), []
+    for (row, at), (end_row, end) in zip(stored.starts, ends, strict=False):
+        rows, length = end_row - row, end - at
+        sizes = BlockSizes.of(rows, length, stored.rows, shard.file.size, stored.raw_bytes)
+        blocks.append(StoredBlock(shard, row, rows, at, length, sizes, file))
+    return blocks

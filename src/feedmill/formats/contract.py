@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 
 from feedmill.columns.nested import Offsets
@@ -78,6 +79,26 @@ class Stored(NamedTuple):
     of_index: "Stored | None" = None
     """The same of a pair's other file."""
 
+
+class BlockSizes(NamedTuple):
+    """Of one block of our own shards, as numbers, or of many, as arrays."""
+
+    rows: Any
+    length: Any
+    """As stored."""
+    raw_bytes: Any
+    """About the uncompressed size, by its share of its shard's bytes."""
+    raw_bytes_by_rows: Any
+
+    @classmethod
+    def of(cls, rows: Any, length: Any, shard_rows: Any, size: Any, raw_bytes: Any) -> Self:
+        """The last three are its shard's."""
+        growth, width = raw_bytes / np.maximum(1, size), raw_bytes / np.maximum(1, shard_rows)
+        return cls(rows, length, length * growth, rows * width)
+
+
+PieceBytes = Callable[[Stored, BlockSizes], Any]
+"""The `nbytes` of blocks' pieces, not yet rounded down. It may use what all shards share."""
 
 Notices = frozenset[tuple[str, str]]
 """What a writer has to warn of, as (kind, column)."""
@@ -174,6 +195,8 @@ class Format:
     """Opens other tools' files, all together so that it can settle their types, one Scan each."""
     open_shard: Callable[[Input, Stored], Sequence[Piece]] | None = None
     """Opens one of our own shards, with no I/O where the manifest says enough."""
+    piece_bytes: PieceBytes | None = None
+    """Set where those pieces are the blocks, so that no shard need be opened to plan."""
     salvage: Callable[[Sequence[tuple[Input, Stored]]], list[Scan]] | None = None
     """Opens what is sound of our own shards, with their types. Without it, `scan` does."""
     writer: Callable[[pa.Schema, WriteOptions], Writer] | None = None

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -164,14 +165,17 @@ def _index_from_json(entry: Mapping[str, Any]) -> IndexFile:
 
 
 def _pairs(found: Any) -> tuple[tuple[int, int], ...]:
+    if type(found) is tuple:
+        return found
     return tuple([(int(first), int(second)) for first, second in found])
 
 
 def _with_tuples(entry: dict[str, Any]) -> dict[str, Any]:
     """The garbage collector skips tuples of numbers, and would walk a shard's lists many times."""
     for key in ("starts", "checksums") if "raw_bytes" in entry else ():
-        if isinstance(pairs := entry.get(key), list) and set(map(type, pairs)) == {list}:
-            entry[key] = tuple(map(tuple, pairs))
+        # What fails here is refused later, if it is a shard's.
+        with suppress(KeyError, TypeError, ValueError):
+            entry[key] = _pairs(entry[key])
     return entry
 
 

@@ -5,11 +5,40 @@ files would take seconds to pickle, and again for each worker to unpickle.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Self, overload
 
 from feedmill.formats.contract import Piece
 from feedmill.sources.conform import Conformer
+
+
+class Sizes(NamedTuple):
+    """Of some files' pieces that have rows."""
+
+    per_file: list[int]
+    """How many each file has."""
+    rows: list[int]
+    nbytes: list[int]
+    tokens: list[int | None]
+
+    @classmethod
+    def of(cls, pieces: Iterable[Piece]) -> Self:
+        """Of one file."""
+        found = cls([], [], [], [])
+        for piece in pieces:
+            if piece.rows:
+                found.rows.append(piece.rows)
+                found.nbytes.append(piece.nbytes)
+                found.tokens.append(piece.tokens)
+        found.per_file.append(len(found.rows))
+        return found
+
+    def extend(self, more: "Sizes") -> None:
+        self.per_file.extend(more.per_file)
+        self.rows.extend(more.rows)
+        self.nbytes.extend(more.nbytes)
+        self.tokens.extend(more.tokens)
 
 
 class FilePieces(Sequence[Piece]):
@@ -19,21 +48,23 @@ class FilePieces(Sequence[Piece]):
     """
 
     def __init__(
-        self, stored: Callable[[int], Sequence[Piece]], conformers: Sequence[Conformer]
+        self,
+        stored: Callable[[int], Sequence[Piece]],
+        conformers: Sequence[Conformer],
+        sizes: Sizes,
     ) -> None:
-        self.rows: list[int] = []
-        self.nbytes: list[int] = []
-        self.tokens: list[int | None] = []
-        self._stored, self._conformers = stored, conformers
-        self._firsts: list[int] = []
+        self._stored, self._conformers, self._sizes = stored, conformers, sizes
+        self.rows, self.nbytes = sizes.rows, sizes.nbytes
+        self._firsts = [0, *accumulate(sizes.per_file)]
         self._made: dict[int, list[Piece]] = {}
-        for file, conformer in enumerate(conformers):
-            self._firsts.append(len(self.rows))
-            for piece in stored(file):
-                if piece.rows:
-                    self.rows.append(piece.rows)
-                    self.nbytes.append(piece.nbytes)
-                    self.tokens.append(piece.tokens if conformer.keeps_tokens else None)
+
+    @property
+    def tokens(self) -> list[int | None]:
+        tokens = list(self._sizes.tokens)
+        for conformer, (start, stop) in zip(self._conformers, pairwise(self._firsts), strict=True):
+            if not conformer.keeps_tokens:
+                tokens[start:stop] = [None] * (stop - start)
+        return tokens
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_made": {}}
@@ -42,7 +73,8 @@ class FilePieces(Sequence[Piece]):
         # Most files share theirs.
         distinct = {id(each): each for each in self._conformers}
         changed = {at: change(each) for at, each in distinct.items()}
-        return FilePieces(self._stored, [changed[id(each)] for each in self._conformers])
+        conformers = [changed[id(each)] for each in self._conformers]
+        return FilePieces(self._stored, conformers, self._sizes)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -26,9 +26,10 @@ from feedmill.manifest.saved_steps import Written
 from feedmill.sources import salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entry, entries_of, folders_below_roots
-from feedmill.sources.file_pieces import FilePieces
+from feedmill.sources.file_pieces import FilePieces, Sizes
 from feedmill.sources.memory import table_pieces
 from feedmill.sources.partitions import partition_values
+from feedmill.sources.shard_sizes import shard_sizes
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File
@@ -300,6 +301,7 @@ class FileSource:
         sightings = sightings_in(stored + in_folders)
         is_one_write = len(writes := self._writes()) == 1 and writes[0] is not None
         stored_pieces = partial(_stored_pieces, self._entries, scans)
+        sizes = _sizes(self._entries, scans)
         pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
         is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
         schema = merged_schema(sightings, self.options, lambda _: is_mixed)
@@ -311,7 +313,7 @@ class FileSource:
         conformers: list[Conformer] = []
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
-        return Opened(schema, FilePieces(stored_pieces, conformers))
+        return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
 
 
 def _has_json_text(scan: Scan | Manifest) -> bool:
@@ -322,6 +324,19 @@ def _stored(entry: Entry) -> Stored:
     assert entry.manifest is not None
     assert entry.shard is not None
     return manifests.stored(entry.manifest, entry.shard)
+
+
+def _sizes(entries: Sequence[Entry], scans: Sequence[Scan | Manifest]) -> Sizes:
+    sizes = Sizes([], [], [], [])
+    for _, run in groupby(range(len(scans)), lambda file: id(scans[file])):
+        files = list(run)
+        is_listed = isinstance(scans[files[0]], Manifest)
+        if is_listed and (known := shard_sizes([entries[file] for file in files])):
+            sizes.extend(known)
+        else:
+            for file in files:
+                sizes.extend(Sizes.of(_stored_pieces(entries, scans, file)))
+    return sizes
 
 
 def _stored_pieces(

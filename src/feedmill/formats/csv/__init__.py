@@ -5,13 +5,14 @@ from functools import partial
 from feedmill.formats.byte_rows import LEVELS
 from feedmill.formats.contract import Format
 from feedmill.formats.csv import reader, shards
-from feedmill.formats.plaintext import blocks
+from feedmill.formats.plaintext import blocks, values
 
 FORMAT = Format(
     "csv",
     (".csv", ".tsv", ".tab", ".psv"),
     reader.scan,
     open_shard=shards.open_shard,
+    piece_bytes=values.piece_bytes,
     writer=shards.make_writer,
     sample=partial(blocks.sample, reader.scan),
     read_options=frozenset(

@@ -9,6 +9,7 @@ FORMAT = Format(
     suffixes=(),
     scan=reader.scan,
     open_shard=shards.open_shard,
+    piece_bytes=shards.piece_bytes,
     writer=shards.TokenWriter,
     narrowed=shards.narrowed,
     recognises=index.recognises,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,16 @@ from feedmill.columns import casting, nested, sizes
 from feedmill.errors import RowError, UsageError, how_to_set, listed, quoted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.checksums import RESTORE, CheckedFile, Mismatch
-from feedmill.formats.contract import CUT, Notices, Piece, Rows, ShardFile, Stored, Writer
+from feedmill.formats.contract import (
+    CUT,
+    BlockSizes,
+    Notices,
+    Piece,
+    Rows,
+    ShardFile,
+    Stored,
+    Writer,
+)
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import (
     BIN,
@@ -201,12 +210,16 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
             shard.name,
             block.first_row,
             block.rows,
-            block.length + 4 * block.rows,
+            piece_bytes(stored, block.sizes),
             partial(_read, block, index, dtype),
             tokens=block.length // dtype.itemsize,
         )
         for block in stored_blocks(shard, stored)
     ]
+
+
+def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
+    return blocks.length + 4 * blocks.rows
 
 
 def _read(

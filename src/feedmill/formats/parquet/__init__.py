@@ -1,7 +1,7 @@
 """Parquet. A piece is a row group."""
 
 from feedmill.formats.contract import Format
-from feedmill.formats.parquet.reader import open_shard, scan
+from feedmill.formats.parquet.reader import open_shard, piece_bytes, scan
 from feedmill.formats.parquet.writer import ParquetWriter
 
 
@@ -15,6 +15,7 @@ FORMAT = Format(
     suffixes=(".parquet", ".parq", ".pq"),
     scan=scan,
     open_shard=open_shard,
+    piece_bytes=piece_bytes,
     writer=ParquetWriter,
     recognises=_recognises,
     compressions={

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.columns import features, sizes
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import Piece, Scan, Stored
+from feedmill.formats.contract import BlockSizes, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.parquet import int96
@@ -162,9 +163,13 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     read = _File(shard, promised=(stored.rows, len(blocks)), blocks=blocks).read
     pieces = []
     for group, block in enumerate(blocks):
-        nbytes = max(block.raw_bytes, 4 * block.rows * len(stored.schema))
+        nbytes = int(piece_bytes(stored, block.sizes))
         pieces.append(block.piece(nbytes, partial(read, group, nbytes)))
     return pieces
+
+
+def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
+    return np.maximum(blocks.raw_bytes, 4 * blocks.rows * len(stored.schema))
 
 
 class _StoredSchema(NamedTuple):

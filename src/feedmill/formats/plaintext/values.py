@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,7 +13,7 @@ from feedmill.columns import casting, invalid, nested
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import Notices, Piece, Rows, Stored
+from feedmill.formats.contract import BlockSizes, Notices, Piece, Rows, Stored
 from feedmill.formats.inputs import Input
 
 TEXT = pa.large_string()
@@ -134,7 +135,11 @@ def stored_pieces(
         yield from table.to_batches()
 
     blocks = stored_blocks(shard, stored)
-    return [block.piece(block.raw_bytes, partial(read, block)) for block in blocks]
+    return [block.piece(piece_bytes(stored, block.sizes), partial(read, block)) for block in blocks]
+
+
+def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
+    return blocks.raw_bytes
 
 
 def _floats(array: pa.Array) -> pa.Array:

@@ -11,6 +11,7 @@ FORMAT = Format(
     suffixes=(".tfrecord", ".tfrecords", ".tfrec", ".tfr"),
     scan=reader.scan,
     open_shard=reader.open_shard,
+    piece_bytes=reader.piece_bytes,
     salvage=reader.salvage,
     writer=make_writer,
     recognises=starts_with_header,

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import sizes
 from feedmill.errors import FeedmillError, warn
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import Piece, Scan, Stored
+from feedmill.formats.contract import BlockSizes, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.tfrecord.content import RecordContent, Region
@@ -58,12 +60,13 @@ def sample(source: Input, options: ReadOptions, rows: int) -> pa.Table:
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     columns = _stored_columns(stored)
     return [
-        block.piece(
-            _decoded_bytes(columns, block.rows, block.raw_bytes),
-            partial(_read_block, columns, block),
-        )
+        block.piece(piece_bytes(stored, block.sizes), partial(_read_block, columns, block))
         for block in stored_blocks(shard, stored)
     ]
+
+
+def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
+    return _decoded_bytes(_stored_columns(stored), blocks.rows, blocks.raw_bytes)
 
 
 def salvage(shards: Sequence[tuple[Input, Stored]]) -> list[Scan]:
@@ -136,7 +139,7 @@ def _pieces(columns: Columns, found: RecordSurvey, regions: Sequence[Region]) ->
     for region in regions:
         for runs in _grouped(found.runs[region], whole=region.is_stream):
             rows = sum(run.rows for run in runs)
-            nbytes = _decoded_bytes(columns, rows, sum(run.nbytes for run in runs))
+            nbytes = int(_decoded_bytes(columns, rows, sum(run.nbytes for run in runs)))
             read = partial(_read_runs, columns, region, runs)
             pieces.append(Piece(region.input.name, row, rows, nbytes, read))
             row += rows
@@ -150,9 +153,9 @@ def _grouped(runs: Sequence[RecordRun], *, whole: bool) -> list[list[RecordRun]]
     return list(groups.values())
 
 
-def _decoded_bytes(columns: Columns, rows: int, record_bytes: int) -> int:
+def _decoded_bytes(columns: Columns, rows: Any, record_bytes: Any) -> Any:
     """Keys and frames go, and varints grow, so the records' own size is a fair guess."""
-    return max(record_bytes, 4 * rows * len(columns.features))
+    return np.maximum(record_bytes, 4 * rows * len(columns.features))
 
 
 def _read_runs(
