@@ -13,7 +13,9 @@ list(FILTER sources EXCLUDE REGEX "/fuzz/[^/]+$")
 nanobind_add_module(_native NOMINSIZE ${sources})
 target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra)
-# Fused multiply-adds round otherwise, and a server must get the bits that training got.
-set_source_files_properties(native/transform/numbers.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# Fused multiply-adds round otherwise. A server must get the bits that training got, and a
+# mixture's draws those that numpy counts with.
+set_source_files_properties(native/transform/numbers.cpp native/rows/mixing.cpp
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 install(TARGETS _native LIBRARY DESTINATION feedmill)

@@ -38,7 +38,30 @@ struct CheckedBlocks {
     }
     index.finish();
   }
+  // Those of several windows as one, in which row r of window w is number w << 32 | r.
+  explicit CheckedBlocks(const std::vector<nb::object>& given) : windows(given) {
+    require(!given.empty());
+    const auto& like = nb::cast<const CheckedBlocks&>(given[0]);
+    matrices = like.matrices;
+    ragged_count = like.ragged_count;
+    for (const nb::object& each : given) {
+      const auto& window = nb::cast<const CheckedBlocks&>(each);
+      require(window.is_like(like));
+      indexes.push_back(&window.index);
+    }
+  }
   CheckedBlocks(const CheckedBlocks&) = delete;
+
+  bool is_like(const CheckedBlocks& other) const {
+    return ragged_count == other.ragged_count && matrices.size() == other.matrices.size();
+  }
+
+  void locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const {
+    if (indexes.empty()) return index.locate(rows, count, out, step);
+    for (int64_t i = 0; i < count; ++i) {
+      out[i * step] = indexes.at(rows[i] >> 32)->place_of(rows[i] & UINT32_MAX);
+    }
+  }
 
   RowBlock open(const BlockTuple& given, int64_t start, int64_t stop) {
     const auto& [records, widths, ragged] = given;
@@ -67,6 +90,8 @@ struct CheckedBlocks {
   size_t ragged_count;
   std::deque<Buffer> held;
   RowIndex index;
+  std::vector<nb::object> windows;
+  std::vector<const RowIndex*> indexes;
 };
 
 // Blocks, the int64 numbers of the rows to take from them, and where those go in the batch: the
@@ -80,8 +105,7 @@ nb::list gather_rows(const std::vector<RowSelection>& picks, int64_t count) {
   for (const auto& [rows, chosen, first, step] : picks) {
     const int64_t size = numbers.emplace_back(chosen).size() / sizeof(int64_t);
     require(first >= 0 && step > 0 && first + (size - 1) * step < count);
-    require(rows->ragged_count == like.ragged_count);
-    require(rows->matrices.size() == like.matrices.size());
+    require(rows->is_like(like));
   }
 
   nb::list results;
@@ -100,7 +124,7 @@ nb::list gather_rows(const std::vector<RowSelection>& picks, int64_t count) {
     for (size_t i = 0; i < picks.size(); ++i) {
       const auto& [rows, chosen, first, step] = picks[i];
       const int64_t size = numbers[i].size() / sizeof(int64_t);
-      rows->index.locate(numbers[i].data<int64_t>(), size, places.data() + first, step);
+      rows->locate(numbers[i].data<int64_t>(), size, places.data() + first, step);
     }
     require(std::all_of(places.begin(), places.end(), [](RowPlace place) { return place.block; }));
     gather_records(places, like.matrices, outs.data());
@@ -119,7 +143,8 @@ nb::list gather_rows(const std::vector<RowSelection>& picks, int64_t count) {
 
 const Binding binding([](nb::module_& module) {
   nb::class_<CheckedBlocks>(module, "Rows")
-      .def(nb::init<const std::vector<MatrixTuple>&, size_t, const std::vector<BlockRange>&>());
+      .def(nb::init<const std::vector<MatrixTuple>&, size_t, const std::vector<BlockRange>&>())
+      .def(nb::init<const std::vector<nb::object>&>());
   module.def("gather_rows", gather_rows);
 });
 

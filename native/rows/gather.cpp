@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
-#include <stdexcept>
 
 #include "base/cpu.h"
 #include "rows/packer.h"
@@ -119,31 +118,18 @@ inline RowBytes bytes_of(const RowPlace& place, size_t index) {
 }  // namespace
 
 void RowIndex::append(RowBlock block, int64_t start, int64_t stop) {
-  const int64_t before = ends_.empty() ? 0 : ends_.back();
   blocks_.push_back(std::move(block));
-  ends_.push_back(before + stop - start);
-  shifts_.push_back(start - before);
+  shifts_.push_back(start - rows_);
+  ends_.push_back(rows_ += stop - start);
 }
 
 void RowIndex::finish() {
-  const int64_t rows = ends_.empty() ? 0 : ends_.back();
   // With many hints to a block, the hint is nearly always right and the branch well predicted.
-  while (uint64_t(rows >> hint_bits_) > 32 * blocks_.size()) ++hint_bits_;
+  while (uint64_t(rows_ >> hint_bits_) > 32 * blocks_.size()) ++hint_bits_;
   uint32_t block = 0;
-  for (int64_t row = 0; row < rows; row += int64_t{1} << hint_bits_) {
+  for (int64_t row = 0; row < rows_; row += int64_t{1} << hint_bits_) {
     while (ends_[block] <= row) ++block;
     hints_.push_back(block);
-  }
-}
-
-void RowIndex::locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const {
-  const int64_t total = ends_.empty() ? 0 : ends_.back();
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = rows[i];
-    if (row < 0 || row >= total) throw std::out_of_range("a row is outside the blocks");
-    uint32_t block = hints_[row >> hint_bits_];
-    while (ends_[block] <= row) ++block;
-    out[i * step] = {&blocks_[block], row + shifts_[block]};
   }
 }
 

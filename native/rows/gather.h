@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 namespace feedmill {
@@ -42,8 +43,17 @@ class RowIndex {
   void append(RowBlock block, int64_t start, int64_t stop);
   void finish();
 
+  RowPlace place_of(int64_t row) const {
+    if (row < 0 || row >= rows_) throw std::out_of_range("a row is outside the blocks");
+    uint32_t block = hints_[row >> hint_bits_];
+    while (ends_[block] <= row) ++block;
+    return {&blocks_[block], row + shifts_[block]};
+  }
+
   // Writes the place of rows[i] to out[i * step].
-  void locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const;
+  void locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const {
+    for (int64_t i = 0; i < count; ++i) out[i * step] = place_of(rows[i]);
+  }
 
  private:
   std::vector<RowBlock> blocks_;
@@ -51,6 +61,7 @@ class RowIndex {
   std::vector<int64_t> shifts_;  // from a row's number here to its number in the block
   std::vector<uint32_t> hints_;  // the block that holds row i << hint_bits_
   int hint_bits_ = 0;
+  int64_t rows_ = 0;
 };
 
 void gather_records(const std::vector<RowPlace>& places, const std::vector<MatrixShape>& matrices,

@@ -8,6 +8,7 @@ from feedmill.errors import FeedmillError, FeedmillWarning
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset, read
     from feedmill.loader.loader import Loader
+    from feedmill.loader.mix import mix
     from feedmill.loader.tf_spec import tf_features
     from feedmill.manifest.manifest import Manifest
     from feedmill.packing.collate import collate_packed
@@ -28,6 +29,7 @@ __all__ = [
     "Preprocessor",
     "Ragged",
     "collate_packed",
+    "mix",
     "pack",
     "read",
     "tf_features",
@@ -43,6 +45,7 @@ _HOMES = {
     "Preprocessor": "feedmill.serving.preprocessor",
     "Ragged": "feedmill.tensors.ragged",
     "collate_packed": "feedmill.packing.collate",
+    "mix": "feedmill.loader.mix",
     "pack": "feedmill.packing.plan",
     "read": "feedmill.dataset",
     "tf_features": "feedmill.loader.tf_spec",

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import pyarrow as pa
 from typing_extensions import Buffer
@@ -12,6 +12,14 @@ def limit_instructions(level: int, /) -> None:
 
 def crc32c(data: Buffer, crc: int = 0) -> int: ...
 def crc32c_joined(first: int, second: int, second_size: int, /) -> int: ...
+def xxh3_128(data: object, offsets: object, out: object, /) -> None:
+    """Fills `out` with the low and high word for the bytes between each two int64 offsets."""
+
+class HashSet:
+    def __init__(self, most: int, /) -> None: ...
+    def add(self, hashes: object, is_new: object, /) -> None:
+        """Takes 16 bytes for each hash, and fills a byte for each."""
+
 def encode_examples(
     batch: pa.RecordBatch, as_steps: list[bool], sequence: bool, framed: bool
 ) -> tuple[pa.Buffer, pa.Buffer, list[int]]:
@@ -80,6 +88,11 @@ class ExampleSurvey:
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""
 
+def deal_lanes(
+    counts: Buffer, lengths: Buffer, ends: Sequence[int], keys: Sequence[int], /
+) -> tuple[bytes, bytes]:
+    """All in int64: each part's piece, start and stop, and where each lane's parts start."""
+
 class NumberFault(Exception):
     """Its arguments: the group's index, the column's index in the group, the row's index."""
 
@@ -92,6 +105,11 @@ def pack_rows(
     """A group is an Arrow format letter and columns. Gives the records and each group's width."""
 
 class Rows:
+    @overload
+    def __init__(self, windows: Sequence[Rows], /) -> None:
+        """Several as one, in which row r of window w is number w << 32 | r."""
+
+    @overload
     def __init__(
         self, shapes: Sequence[tuple[int, int, bool]], ragged_count: int, runs: Sequence[Any], /
     ) -> None:
@@ -99,6 +117,29 @@ class Rows:
 
 def gather_rows(picks: Sequence[tuple[Rows, Any, int, int]], count: int, /) -> list[pa.Buffer]:
     """Each group's matrix, then each ragged buffer's bytes."""
+
+class TokenWindow:
+    def __init__(
+        self, runs: Sequence[Any], extra_sizes: Sequence[int], key: int | None, follows: bool, /
+    ) -> None: ...
+
+class TokenSpans:
+    def __init__(self, spans: Sequence[tuple[TokenWindow, int, int]], /) -> None: ...
+    def cut(
+        self, starts: Any, counts: Any, length: int, pad_id: int, extra_sizes: Sequence[int], /
+    ) -> tuple[pa.Buffer, bytearray, int, list[pa.Buffer]]:
+        """The ids, positions and labels; the documents' offsets; the longest; and each extra."""
+
+def draw_sources(
+    splits: Sequence[tuple[int, int, float]],
+    offsets: Sequence[float],
+    sources: int,
+    root: int,
+    start: int,
+    stop: int,
+    /,
+) -> pa.Buffer:
+    """Each draw's source, and then how many draws that source had before it."""
 
 def plan_packs(
     sizes: Any,

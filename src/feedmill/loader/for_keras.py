@@ -85,7 +85,8 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        # A run that was resumed has fewer left, and no next epoch to run on into.
+        return max(0, len(self._loader) - self._loader._position.origin.step)
 
     def __iter__(self) -> Iterator[Any]:
         with closing(self._loader._pass(self._adapt)) as batches:
@@ -136,13 +137,13 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
             last.batches.close()
             if last.turn == position.turn:
                 # Keras peeks before it trains, which must not use up a loaded place.
-                place = last.start if last.left else position.place
+                place = last.start if last.left else position.onward
                 position.move(place, is_loaded=place.row > 0)
         self._walk = _Walk(position.start, _endless(self._loader, self._adapt), len(self))
 
     def _at(self, index: int) -> Any:
         loader = self._loader
-        feed = self._adapt(loader._feed(Place(loader._position.place.epoch)))
+        feed = self._adapt(loader._feed(loader._position.origin))
         batch = feed.batch(range(len(feed))[index])
         if index == 1 and keras.backend.backend() == "tensorflow" and not feed.delivery.transform:
             # Keras fixes any width in which batches 0 and 1 agree, and then refuses the others.
@@ -177,7 +178,7 @@ def _adapted(narrowing: NarrowingCheck | None, feed: Feed) -> Feed:
 
 
 def _widened(batch: Any, feed: Feed) -> Any:
-    layout, tokens = feed.pieces.packer.layout, feed.pieces.tokens
+    layout, tokens = feed.sources.layout, feed.sources.tokens
     if (tokens and not tokens.options.padded) or feed.delivery.framework != "numpy":
         return batch
     keys = layout.arranged(

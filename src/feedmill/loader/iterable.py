@@ -8,8 +8,8 @@ from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 from feedmill.errors import START_AFRESH, UsageError, warn
-from feedmill.loader import state
 from feedmill.loader.feed import Feed
+from feedmill.loader.position import warn_of_runs
 from feedmill.loader.settings import Ordering
 from feedmill.loader.shared_start import SharedStart
 from feedmill.loader.state import Place
@@ -104,8 +104,7 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         loader = self._loader
         if self._share is None:
             return loader.state_dict()
-        order = loader._order(self._share.ordering)
-        saved = state.save(self._share.start, order, loader._fingerprint)
+        saved = loader._traversal.save(self._share.start, loader._settled(self._share.ordering))
         return saved | {"worker": {"step": self._share.step, "of": self._sharing()}}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -132,6 +131,7 @@ class Batches(torch.utils.data.IterableDataset[Any]):
             "batch_size": how.batch_size,
             "drop_last": how.drop_last,
             "even": how.even,
+            **self._loader._traversal.settings,
         }
 
     def _serve(self, share: _Share, workers: int, pass_id: int) -> Generator[Any, None, None]:
@@ -142,8 +142,9 @@ class Batches(torch.utils.data.IterableDataset[Any]):
             for step, batch in zip(steps, batches, strict=True):
                 if step == past_a_peek and share.start.row:
                     self._shared.spend(feed.rank, pass_id)
-                elif step == past_a_peek and feed.order.shuffle:
-                    self._shared.count_start(feed.rank, share.start.epoch).warn()
+                elif step == past_a_peek and share.ordering.shuffle:
+                    starts = self._shared.count_start(feed.rank, share.start.epoch)
+                    warn_of_runs(starts.times) if self._loader._steps else starts.warn()
                 share.step = step + workers
                 yield batch
 

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 from feedmill.columns.names import Names, flatten
 from feedmill.errors import UsageError, counted, warn
-from feedmill.loader import settings, state
+from feedmill.loader.epochs import Epochs
 from feedmill.loader.feed import Feed
-from feedmill.loader.order import MOST_LANES, Order
-from feedmill.loader.pieces import Pieces
-from feedmill.loader.position import EpochSampler, Position
+from feedmill.loader.mix import Mix
+from feedmill.loader.opening import Wanted, open_sources
+from feedmill.loader.order import MOST_LANES
+from feedmill.loader.position import EpochSampler, Position, RunPosition
+from feedmill.loader.runs import Runs
 from feedmill.loader.settings import Delivery, Ordering, optional_count
 from feedmill.loader.state import Place
-from feedmill.loader.tokens import TokenBatches, TokenOptions
+from feedmill.loader.tokens import TokenOptions
 from feedmill.loader.transform import Transform
+from feedmill.packing.collate import check_size
 from feedmill.runtime.arguments import flag, whole_number
-from feedmill.runtime.caching import once
 from feedmill.runtime.ranks import Ranks
-from feedmill.tensors.blocks import BlockPacker
-from feedmill.tensors.layout import Targets, lay_out
+from feedmill.tensors.layout import Targets
 from feedmill.tensors.narrowing import NarrowingCheck
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Loader:
-    """Batches of `source`, which is a Dataset or whatever `feedmill.read` takes.
+    """Batches of `source`, which is a Dataset, a mix, or whatever `feedmill.read` takes.
 
     Every row comes once an epoch across the ranks, every rank takes `len(loader)` steps, and a
     saved state goes on from the next row. docs/loading.md describes the arguments.
@@ -50,12 +51,14 @@ class Loader:
         pad: Mapping[str, Any] | None = None,
         packed: bool = False,
         padded: str | None = None,
+        sequence_length: int | None = None,
         pad_id: int | None = None,
         per_token: Names | None = None,
         transform: Callable[..., Any] | None = None,
         shuffle: bool = False,
         seed: int = 0,
         window: int | None = None,
+        steps: int | None = None,
         drop_last: bool = False,
         even: bool = True,
         rank: int | None = None,
@@ -82,27 +85,27 @@ class Loader:
             lanes=optional_count("lanes", lanes, MOST_LANES),
             window=optional_count("window", window),
         )
+        self._steps = optional_count("steps", steps)
+        mix = source if isinstance(source, Mix) else None
+        if mix and not self._steps:
+            raise UsageError("a mix has no end, so its Loader needs steps. Pass how many to take.")
         targets = Targets.of(label, weight)
-        as_tokens, cache = TokenOptions.of(packed, padded, pad_id, per_token), flag("cache", cache)
-        named = None if columns is None else flatten([columns])
+        tokens = TokenOptions.of(packed, padded, sequence_length, pad_id, per_token)
+        if tokens and tokens.length:
+            check_size(tokens.length * self._delivery.batch_size)
+        wanted = Wanted(
+            None if columns is None else flatten([columns]), targets, tokens, stack, pad
+        )
 
-        plan, targets = settings.open_plan(source, named, targets, as_tokens)
-        pipeline = (prepared := plan.prepare()).pipeline
-        meanings = plan.meanings(prepared)
-        schema, tokens = pipeline.schema, None
-        if as_tokens:
-            tokens = TokenBatches(as_tokens, schema, named or (), meanings)
-            schema = tokens.schema
-        layout = lay_out(schema, targets=targets, stack=stack, pad=pad)
-        if tokens:
-            tokens.check(layout, pad)
-        settings.check_lanes(self._ordering.lanes, pipeline.ranks)
-        settings.announce_count(pipeline)
-        packer = BlockPacker(schema, layout)
-        self._pieces = Pieces(pipeline, packer, meanings, cache=cache, tokens=tokens)
+        self._sources = open_sources(source, wanted, self._ordering.lanes, flag("cache", cache))
+        self._traversal = (
+            Runs(self._sources, self._delivery, self._steps, mix)
+            if self._steps or (tokens and tokens.is_stream)
+            else Epochs(self._sources, self._delivery)
+        )
+        self._position = RunPosition() if self._steps else Position()
         self._length()  # Refuses rows that cannot be shared evenly.
 
-        self._position = Position()
         self._narrowing = NarrowingCheck()
         self._warned = False
         self._shared: SharedStart | None = None
@@ -117,7 +120,7 @@ class Loader:
         return other
 
     def __len__(self) -> int:
-        """This rank's steps of a whole epoch. Unless `even` is False, every rank has as many."""
+        """The steps of a whole epoch or run. Unless `even` is False, every rank has as many."""
         self._ranks.look_up()
         self._ranks.note_length(length := self._length(), is_taken=True)
         return length
@@ -129,7 +132,7 @@ class Loader:
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each column of ids that it serves, the rows that its embedding table needs."""
-        return self._pieces.vocab_sizes()
+        return self._sources.vocab_sizes()
 
     @cached_property
     def sampler(self) -> EpochSampler:
@@ -144,6 +147,8 @@ class Loader:
         """This rank's batch at that step of an epoch, by default the current. It moves nothing."""
         step = whole_number("step", step, least=0)
         epoch = whole_number("epoch", self._position.place.epoch if epoch is None else epoch, 0)
+        if self._steps:
+            return self._batch_of_run(step, epoch)
         feed = self._feed(Place(epoch))
         if step >= len(feed):
             raise UsageError(
@@ -151,6 +156,13 @@ class Loader:
                 "Name a later epoch with epoch=."
             )
         return feed.batch(step)
+
+    def mix_stats(self) -> dict[str, dict[str, Any]]:
+        """By source, the `rows` or `tokens` that all the ranks have had, and the `passes` made."""
+        if not isinstance(self._traversal, Runs) or None in self._sources.pieces:
+            raise UsageError("mix_stats is for the Loader of a mix. Make one with feedmill.mix.")
+        self._ranks.look_up()
+        return self._traversal.stats(self._position.place, self._settled())
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over: plain JSON, and the same on every rank."""
@@ -168,13 +180,12 @@ class Loader:
                 "steps_per_epoch."
             )
         self._ranks.look_up()
-        order = self._position.order or self._order(self._ordering)
-        return state.save(self._position.place, order, self._fingerprint)
+        return self._traversal.save(self._position.place, self._settled())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next pass goes on from the state's next row, with its seed, lanes and window."""
         place, self._ordering = self._checked(state_dict)
-        self._position.move(place, is_loaded=True)
+        self._position.load(place)
 
     def to_iterable(self) -> "Batches":
         """For `DataLoader(batch_size=None)`. With workers, call `set_epoch` before each pass.
@@ -197,31 +208,36 @@ class Loader:
 
         return KerasBatches(self)
 
-    @once
-    def _fingerprint(self) -> state.Fingerprint:
-        return state.Fingerprint.of(self._pieces)
+    def _batch_of_run(self, step: int, epoch: int) -> Any:
+        """Steps from a loaded place on are the resumed run's, and those before it a fresh one's."""
+        if epoch or step >= len(self):
+            raise UsageError(
+                f"there is no step {step:,} of epoch {epoch:,}: this Loader is one run of "
+                f"{counted(len(self), 'step')}, from 0.\nName one of those, and leave out epoch."
+            )
+        start = origin if (origin := self._position.origin).step <= step else Place()
+        return self._feed(start).batch(step - start.step)
 
     def _length(self) -> int:
-        steps = self._delivery.steps(self._pieces, 0, self._ranks.world_size)
-        return steps.of_rank(self._ranks.rank)
+        return self._traversal.length(self._ordering, self._ranks.rank, self._ranks.world_size)
 
-    def _order(self, ordering: Ordering) -> Order:
-        return ordering.order(self._pieces, self._ranks.world_size)
+    def _settled(self, ordering: Ordering | None = None) -> Ordering:
+        """With its defaults filled in. By default, that which led to the current place."""
+        ordering = ordering or self._position.ordering or self._ordering
+        return self._traversal.settled(ordering, self._ranks.world_size)
 
     def _checked(self, state_dict: Mapping[str, Any]) -> tuple[Place, Ordering]:
-        place, order = state.load(state_dict, self._ordering.shuffle, self._fingerprint)
         self._ranks.look_up()
-        self._delivery.steps(self._pieces, place.row, self._ranks.world_size)
-        settings.check_lanes(order.lanes, self._pieces.together)
-        return place, Ordering(**vars(order))
+        return self._traversal.load(state_dict, self._ordering.shuffle, self._ranks.world_size)
 
     def _feed(self, start: Place, ordering: Ordering | None = None) -> Feed:
         ranks, how = self._ranks, self._delivery
         ranks.start_pass()
         ranks.note_length(self._length(), is_taken=False)
-        order = self._order(ordering or self._ordering)
+        ordering = self._settled(ordering or (None if start.row else self._ordering))
+        planner = self._traversal.planner(ordering, start, ranks.rank, ranks.world_size)
         narrowing = self._narrowing if how.framework == "numpy" else None
-        return Feed(self._pieces, order, start, ranks.rank, ranks.world_size, how, narrowing)
+        return Feed(self._sources, planner, ranks.rank, how, narrowing)
 
     def _pass(self, adapt: Callable[[Feed], Feed] | None = None) -> Generator[Any, None, None]:
         feed = self._feed(self._position.start)
@@ -230,12 +246,13 @@ class Loader:
 
     def _post(self) -> None:
         assert self._shared is not None
-        # The lanes stay open, since a worker may know the world size before this process asks.
-        ordering = self._ordering._replace(window=self._order(self._ordering).window)
+        # Else each worker would work out the default window, from the data.
+        self._settled(self._ordering)
         self._ranks.look_up()
-        self._shared.post(self._ranks.rank, self._position.start, ordering)
+        # The lanes stay open, since a worker may know the world size before this process asks.
+        self._shared.post(self._ranks.rank, self._position.start, self._ordering)
 
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True
-            settings.warn_of_poor_shuffle(self._order(self._ordering), self._pieces)
+            self._traversal.warn_of_poor_shuffle(self._settled(self._ordering))

@@ -40,11 +40,16 @@ class Window(NamedTuple):
     """Shuffles the rows. None leaves them as they are."""
     together: int = 1
     """How many rows in a run the shuffle moves as one."""
+    skip: int = 0
+    """How many of the parts' rows, once shuffled, come before row `start`."""
+    follows: bool = False
+    """Whether it goes on where the window before it stopped, as one that is not shuffled may."""
 
     def permutation(self) -> npt.NDArray[np.uint32] | None:
         if self.key is None:
             return None
-        runs = randomness.permutation((self.stop - self.start) // self.together, self.key)
+        rows = sum(part.rows for part in self.parts)
+        runs = randomness.permutation(rows // self.together, self.key)
         if self.together == 1:
             return runs
         within = np.arange(self.together, dtype=np.uint32)
@@ -76,7 +81,8 @@ class Epoch:
                 key = randomness.key(self.order.seed, "window", self._number, lane, start)
             else:
                 rows, key = min(self.order.window, parts[0].rows), None
-            yield Window(start, start + rows, take(parts, rows), key)
+            follows = key is None and start > 0
+            yield Window(start, start + rows, take(parts, rows), key, follows=follows)
             start += rows
 
 

@@ -1,47 +1,62 @@
 """Decodes parts of pieces into blocks, or finds them in the cache."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
+from feedmill import _native
 from feedmill.columns import meaning
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import listed, warn
+from feedmill.errors import FeedmillError, listed, warn
 from feedmill.loader.dealing import Part
-from feedmill.loader.tokens import TokenBatches
+from feedmill.loader.order import Window
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
 from feedmill.tensors import blocks
-from feedmill.tensors.blocks import BlockPacker, Run
+from feedmill.tensors.blocks import BlockPacker, Picks, Run
 
 Decoding = Callable[[], list[Run]]
 """Waits for rows that the pool is decoding."""
+
+Prepare = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+Filled = tuple[_native.Rows, npt.NDArray[np.uint32] | None]
+"""A window's rows, and their order."""
+
+Gather = Callable[[npt.NDArray[np.int64], npt.NDArray[np.int64]], Any]
+"""Makes a batch, given where each of its rows starts in some windows, and how long it is."""
 
 _PIECES_SAMPLED = 4
 _PERMUTATION_BYTES = 4
 
 
-class Pieces:
+class Pieces(ABC):
+    """One source's. Their `counts`, and all that is planned from those, are rows or tokens."""
+
+    unit: ClassVar[str]
+    together = 1
+    """The rows that were balanced as one step, where the rows are packs."""
+
     def __init__(
         self,
         pipeline: Pipeline,
-        packer: BlockPacker,
+        counts: Sequence[int],
+        prepare: Prepare,
         meanings: Meanings,
-        *,
         cache: bool,
-        tokens: TokenBatches | None,
     ) -> None:
         self.pipeline = pipeline
-        self.packer = packer
-        self.tokens = tokens
-        # The rows that were balanced as one step, where the rows are packs.
-        self.together = pipeline.ranks or 1
-        self.counts = list(pipeline.counts())
-        self.rows = sum(self.counts)
+        self.counts = list(counts)
+        self.size = sum(self.counts)
+        self.rows = sum(pipeline.counts())
+        self._prepare = prepare
         self._meanings = meanings
         self._told: Meanings | None = None
         """Those from which `vocab_sizes` came, once it has been asked."""
@@ -58,26 +73,23 @@ class Pieces:
         last = _PIECES_SAMPLED - 1
         return sorted({full[(len(full) - 1) * i // last] for i in range(last + 1) if full})
 
-    @once
-    def row_bytes(self) -> int:
-        """About what a row takes in a window, before narrowing. The same on every machine."""
-        layout = self.packer.layout
-        numbers = sum(len(group.columns) * group.dtype.itemsize for group in layout.groups)
-        if not layout.forms or not self.rows:
-            return numbers + _PERMUTATION_BYTES
-        runs = list(parallel.ordered(lambda piece: next(self._decoded(piece, 0)), self.sampled()))
-        width = numbers + sum(blocks.nbytes(run) // run.rows for run in runs) // len(runs)
-        source = self.pipeline.source
-        # A piece's first rows may be its shortest. Its size covers them all, but every column too.
-        if set(source.schema.names) <= set(self.pipeline.schema.names):
-            stored = sum(self.pipeline.piece_bytes) // sum(piece.rows for piece in source.pieces)
-            width = max(width, stored)
-        return width + _PERMUTATION_BYTES
+    @property
+    @abstractmethod
+    def unit_bytes(self) -> int:
+        """About what a row or a token takes in a window. The same on every machine."""
 
-    def vocab_sizes(self) -> dict[str, int]:
+    @abstractmethod
+    def filling(self, window: Window) -> Callable[[list[Run]], Any]:
+        """What makes this window of its parts' runs. Ask before those are started."""
+
+    @abstractmethod
+    def joined(self, windows: Sequence[tuple[Any, int, int]]) -> Gather:
+        """Lays stretches of filled windows end to end. They may be any source's of the mix."""
+
+    def meanings(self) -> Meanings:
         if self._told is None:
             self._told = meaning.in_first_rows(self._meanings, lambda: self.pipeline.head(1024))
-        return meaning.vocab_sizes(self._told)
+        return self._told
 
     def runs(self, piece: int, skip: int) -> Iterator[Run]:
         """A piece's rows from `skip` on. The cache keeps pieces whole, as epochs cut them anew."""
@@ -114,11 +126,7 @@ class Pieces:
     def _decoded(self, piece: int, skip: int) -> Iterator[Run]:
         """Checks the count, since the whole order was planned from it."""
         left, totals = self.counts[piece] - skip, warning_counts.WarningCounts()
-        if all(step.is_quick for step in self.pipeline.steps):
-            runs = self.pipeline.on_this_thread(self._pack, piece, skip)
-        else:
-            runs = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
-        with closing(runs):
+        with closing(self._read(piece, skip)) as runs:
             while True:
                 with warning_counts.collected() as found:
                     run = next(runs, None)
@@ -129,10 +137,72 @@ class Pieces:
                     break
                 yield run
         if left:
-            raise self.pipeline.miscounted(piece)
+            raise self._miscounted(piece)
+
+    def _read(self, piece: int, skip: int) -> Generator[Run, None, None]:
+        if all(step.is_quick for step in self.pipeline.steps):
+            return self.pipeline.on_this_thread(self._pack, piece, skip)
+        return self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
+
+    def _miscounted(self, piece: int) -> FeedmillError:
+        return self.pipeline.miscounted(piece)
+
+    @abstractmethod
+    def _pack(self, batch: pa.RecordBatch) -> Run: ...
+
+
+class RowPieces(Pieces):
+    unit = "rows"
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        packer: BlockPacker,
+        prepare: Prepare,
+        meanings: Meanings,
+        cache: bool,
+    ) -> None:
+        super().__init__(pipeline, pipeline.counts(), prepare, meanings, cache)
+        self.packer = packer
+        self.together = pipeline.ranks or 1
+
+    @property
+    def unit_bytes(self) -> int:
+        return self._row_bytes
+
+    @once
+    def _row_bytes(self) -> int:
+        """Before narrowing."""
+        layout = self.packer.layout
+        numbers = sum(len(group.columns) * group.dtype.itemsize for group in layout.groups)
+        if not layout.forms or not self.size:
+            return numbers + _PERMUTATION_BYTES
+        runs = list(parallel.ordered(lambda piece: next(self._decoded(piece, 0)), self.sampled()))
+        width = numbers + sum(blocks.nbytes(run) // run.rows for run in runs) // len(runs)
+        source = self.pipeline.source
+        # A piece's first rows may be its shortest. Its size covers them all, but every column too.
+        if set(source.schema.names) <= set(self.pipeline.schema.names):
+            stored = sum(self.pipeline.piece_bytes) // sum(piece.rows for piece in source.pieces)
+            width = max(width, stored)
+        return width + _PERMUTATION_BYTES
+
+    def filling(self, window: Window) -> Callable[[list[Run]], Filled]:
+        # It takes one core, so it goes first: last, it would leave the others idle.
+        draw = window.permutation if window.key is None else parallel.later(window.permutation)
+        return lambda runs: (self.packer.joined(runs), draw())
+
+    def joined(self, windows: Sequence[tuple[Filled, int, int]]) -> Gather:
+        rows = [
+            np.arange(start, stop) if order is None else order[start:stop]
+            for (_, order), start, stop in windows
+        ]
+        numbers = np.repeat(np.arange(len(rows), dtype=np.int64) << 32, list(map(len, rows)))
+        numbers += np.concatenate(rows)
+        source = _native.Rows([each for (each, _), _, _ in windows])
+        return lambda starts, _: self.packer.gather([Picks(source, numbers[starts])], len(starts))
 
     def _pack(self, batch: pa.RecordBatch) -> Run:
-        return self.packer.pack(self.tokens.prepare(batch) if self.tokens else batch)
+        return self.packer.pack(self._prepare(batch))
 
 
 class LaneDecoder:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
+from feedmill.errors import warn
 from feedmill.loader.feed import Feed
-from feedmill.loader.order import Order
+from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.repeats import PEEK, Starts
@@ -15,7 +16,7 @@ class Position:
     def __init__(self) -> None:
         self.place = Place()
         """After the last batch handed over."""
-        self.order: Order | None = None
+        self.ordering: Ordering | None = None
         """That of the pass which reached the place, if one did and has rows left."""
         self.turn = 0
         """Only the newest pass may move the place, and none after set_epoch or a loaded state."""
@@ -33,9 +34,22 @@ class Position:
         """That of the next pass."""
         return self.place if self._is_loaded else Place(self.place.epoch)
 
+    @property
+    def origin(self) -> Place:
+        """That from which `batch_at` counts."""
+        return Place(self.place.epoch)
+
+    @property
+    def onward(self) -> Place:
+        """Where a loop goes on that has had all that was handed over."""
+        return self.place
+
+    def load(self, place: Place) -> None:
+        self.move(place, is_loaded=True)
+
     def move(self, place: Place, *, is_loaded: bool = False) -> None:
         self.place, self._is_loaded = place, is_loaded
-        self.order, self.is_unfinished, self.is_read_ahead = None, False, False
+        self.ordering, self.is_unfinished, self.is_read_ahead = None, False, False
         self.turn += 1
         if self.on_move:
             self.on_move()
@@ -62,21 +76,86 @@ class Position:
     def tracking(self, feed: Feed) -> Generator[Any, None, None]:
         """The batches of a feed from `start`. The place follows them."""
         self.restart()
-        turn, (epoch, first), steps = self.turn, (feed.start.epoch, feed.start.row), len(feed)
+        turn, planner, steps = self.turn, feed.planner, len(feed)
+        epoch, first = planner.start.epoch, planner.start.row
         if not steps:
             self.move(Place(epoch + 1))
             return
         with closing(feed.batches(range(steps))) as batches:
             for step, batch in enumerate(batches):
-                if step == PEEK and feed.order.shuffle and not first:
+                if step == PEEK and planner.ordering.shuffle and not first:
                     self._starts = self._starts.again(epoch)
                     self._starts.warn()
                 if turn == self.turn and step == steps - 1:
                     self.move(Place(epoch + 1))
                 elif turn == self.turn:
-                    self.place = Place(epoch, feed.steps.places(step).stop)
-                    self.order, self._is_loaded = feed.order, False
+                    self.place = planner.after(step)
+                    self.ordering, self._is_loaded = planner.ordering, False
                 yield batch
+
+
+class RunPosition(Position):
+    """A run has no next epoch to move on to, so a pass that is broken off goes on from there.
+
+    A peek counts for nothing, or one on a single rank would put that rank ahead of the others.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._next = self._origin = Place()
+        self._runs = 0
+
+    @property
+    def start(self) -> Place:
+        return self._next
+
+    @property
+    def origin(self) -> Place:
+        return self._origin
+
+    @property
+    def onward(self) -> Place:
+        return self._next
+
+    def load(self, place: Place) -> None:
+        self.ordering, self._origin = None, place
+        self.move(place)
+
+    def move(self, place: Place, *, is_loaded: bool = False) -> None:
+        # A place within a run stands for nothing without the lanes that led to it.
+        ordering, self._next = self.ordering if place.row else None, place
+        self._origin = self._origin if place.row else place
+        super().move(place)
+        self.ordering = ordering
+
+    def set_epoch(self, epoch: int) -> None:
+        pass
+
+    def follow_trainer(self, epoch: int) -> None:
+        pass
+
+    def tracking(self, feed: Feed) -> Generator[Any, None, None]:
+        self.restart()
+        turn, planner, steps = self.turn, feed.planner, len(feed)
+        with closing(feed.batches(range(steps))) as batches:
+            for step, batch in enumerate(batches):
+                if step == PEEK and planner.ordering.shuffle and not planner.start.row:
+                    self._runs += 1
+                    warn_of_runs(self._runs)
+                if turn == self.turn:
+                    self.place, self.ordering = planner.after(step), planner.ordering
+                    if step >= PEEK or step == steps - 1:
+                        self._next = self.place if step < steps - 1 else Place()
+                yield batch
+
+
+def warn_of_runs(times: int) -> None:
+    if times == 3:
+        warn(
+            "this run has been started three times, so the same rows come in the same order each "
+            "time.\nPass all the steps of the training as steps, and iterate once. To evaluate on "
+            "the same rows each time, leave out shuffle."
+        )
 
 
 class EpochSampler:

@@ -1,9 +1,10 @@
 """Shared memory that tells a DataLoader's workers where to start. Imports torch."""
 
-import json
 import os
-from dataclasses import astuple
+import pickle
+import secrets
 
+from feedmill.errors import UsageError
 from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
 from feedmill.runtime.repeats import Starts
@@ -11,11 +12,11 @@ from feedmill.tensors.for_torch import torch
 
 # Ranks that are spawned with one iterable share this memory, so each has a slot of its own.
 _SLOTS = 64
-_TEXT_BYTES = 1024
+_TEXT_BYTES = 4096
 _NUMBERS = 2**63
 
-# What a rank's workers note in its slot.
-_TAKEN, _SPENT_BY, _EPOCH, _TIMES = _NOTES = range(4)
+# What a rank's workers note in its slot, and last, the number of the latest post.
+_TAKEN, _SPENT_BY, _EPOCH, _TIMES, _POST = _NOTES = range(5)
 
 
 class SharedStart:
@@ -25,12 +26,16 @@ class SharedStart:
         self._texts = torch.zeros(_SLOTS, _TEXT_BYTES, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
         self._notes = torch.zeros(_SLOTS, len(_NOTES), dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
         self._maker = os.getpid()
+        self._latest: dict[int, tuple[Place, Ordering]] = {}
+        """By its number. A worker that starts after a post has it here, however long it is."""
 
     def post(self, rank: int, place: Place, ordering: Ordering) -> None:
         slots = slice(None) if os.getpid() == self._maker else rank % _SLOTS
-        text = json.dumps([astuple(place), ordering]).encode().ljust(_TEXT_BYTES)
-        self._texts.numpy()[slots] = memoryview(text)
-        self._notes.numpy()[slots, [_TAKEN, _SPENT_BY]] = 0
+        text, number = pickle.dumps((place, ordering)), secrets.randbelow(_NUMBERS)
+        text = text if len(text) <= _TEXT_BYTES else pickle.dumps(None)
+        self._latest = {number: (place, ordering)}
+        self._texts.numpy()[slots] = memoryview(text.ljust(_TEXT_BYTES))
+        self._notes.numpy()[slots, [_TAKEN, _SPENT_BY, _POST]] = 0, 0, number
 
     def is_taken(self, rank: int) -> bool:
         """Whether a worker has begun the pass that was last posted."""
@@ -40,9 +45,15 @@ class SharedStart:
         """A loaded place holds for one pass, all of whose workers have one `pass_id`."""
         notes = self._notes[rank % _SLOTS]
         notes[_TAKEN] = 1
-        (epoch, row), ordering = json.loads(self._texts[rank % _SLOTS].numpy().tobytes())
+        text = self._texts[rank % _SLOTS].numpy().tobytes()
+        if not (posted := self._latest.get(int(notes[_POST])) or pickle.loads(text)):
+            raise UsageError(
+                "this state is too long to hand to persistent workers that are running.\n"
+                "Load it before the DataLoader is first iterated."
+            )
+        place, ordering = posted
         is_spent = int(notes[_SPENT_BY]) not in (0, _nonzero(pass_id))
-        return Place(epoch, 0 if is_spent else row), Ordering(*ordering)
+        return Place(place.epoch) if is_spent else place, ordering
 
     def spend(self, rank: int, pass_id: int) -> None:
         self._notes[rank % _SLOTS, _SPENT_BY] = _nonzero(pass_id)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow as pa
 from feedmill.columns import content, json_text, nested
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
+from feedmill.loader.mixing import Phase
 from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import parallel, randomness
@@ -18,6 +20,8 @@ from feedmill.runtime.arguments import whole_number
 from feedmill.steps.filter import Filter
 
 VERSION = 1
+RUN_VERSION = 2
+"""Of a Loader with `steps`, or of a token stream. run_state.py has the rest of it."""
 
 _ROWS_SAMPLED = 64
 _COLUMNS_SAMPLED = 16
@@ -28,6 +32,10 @@ class Place:
     epoch: int = 0
     row: int = 0
     """How many of the epoch's rows all the ranks together have been handed."""
+    step: int = 0
+    """How many steps of a run they have taken. A run is all one epoch."""
+    phases: tuple[Phase, ...] = ()
+    """Those that led here, in a run or a stream."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Fingerprint:
     """Holds no path or time, so that a state follows its dataset to another machine."""
 
     rows: int
+    """Or a stream's tokens."""
     pieces: str
     """Digests what the order rests on: each piece's row count, the filters, and packed ranks."""
     samples: list[str | None]
@@ -57,10 +66,10 @@ class Fingerprint:
         basis = [counts, filters] + [pieces.together] * (pieces.together > 1)
         return cls(sum(counts), _digest([repr(basis).encode()]), samples)
 
-    def check(self, saved: "Fingerprint") -> None:
+    def check(self, saved: "Fingerprint", unit: str = "rows", afresh: str = START_AFRESH) -> None:
         pairs = zip(saved.samples, self.samples, strict=False)
         if saved.rows != self.rows:
-            how = f"it had {saved.rows:,} rows, and this has {self.rows:,}"
+            how = f"it had {saved.rows:,} {unit}, and this has {self.rows:,}"
         elif saved.pieces != self.pieces:
             how = "its files, row groups or filters were different"
         elif any(old and new and old != new for old, new in pairs):
@@ -69,43 +78,64 @@ class Fingerprint:
             return
         raise FeedmillError(
             f"this state was made for other data: {how}.\nLoad it into a Loader of the same data. "
-            + START_AFRESH
+            + afresh
         )
 
 
 def save(place: Place, order: Order, data: Fingerprint) -> dict[str, Any]:
-    versions = {"version": VERSION, "generator": randomness.VERSION}
-    return {**versions, **asdict(place), **asdict(order), "data": asdict(data)}
+    return {**head(VERSION, place), **asdict(order), "data": asdict(data)}
 
 
 def load(state: Mapping[str, Any], shuffle: bool, data: Fingerprint) -> tuple[Place, Order]:
-    try:
-        if (state["version"], state["generator"]) != (VERSION, randomness.VERSION):
-            raise FeedmillError(
-                f"this state is of version {shown(state['version'])} with generator "
-                f"{shown(state['generator'])}, and this Feedmill reads version {VERSION} with "
-                f"generator {randomness.VERSION}.\nUpgrade Feedmill. {START_AFRESH}"
-            )
+    with reading(state, VERSION):
         data.check(Fingerprint(**state["data"]))
-        if state["shuffle"] != shuffle:
-            raise UsageError(
-                f"this state was made with shuffle={state['shuffle']}.\n"
-                f"Pass the same. {START_AFRESH}"
-            )
+        seed, lanes = seed_and_lanes(state, shuffle, START_AFRESH)
         place = Place(
             whole_number("the state's epoch", state["epoch"], least=0),
             whole_number("the state's row", state["row"], least=0, most=data.rows),
         )
-        return place, Order(
-            shuffle,
-            whole_number("the state's seed", state["seed"], least=0),
-            whole_number("the state's lanes", state["lanes"], most=MOST_LANES),
-            whole_number("the state's window", state["window"]),
-        )
+        window = whole_number("the state's window", state["window"])
+        return place, Order(shuffle, seed, lanes, window)
+
+
+def head(version: int, place: Place) -> dict[str, Any]:
+    versions = {"version": version, "generator": randomness.VERSION}
+    return {**versions, "epoch": place.epoch, "row": place.row}
+
+
+@contextmanager
+def reading(state: Mapping[str, Any], version: int) -> Iterator[None]:
+    """Checks the versions, and explains a state that lacks what the block takes from it."""
+    try:
+        found = RUN_VERSION if "history" in state else VERSION
+        if (state["version"], state["generator"]) != (found, randomness.VERSION):
+            raise FeedmillError(
+                f"this state is of version {shown(state['version'])} with generator "
+                f"{shown(state['generator'])}, and this Feedmill reads such a state in version "
+                f"{found} with generator {randomness.VERSION}.\nUpgrade Feedmill. {START_AFRESH}"
+            )
+        if found != version:
+            raise UsageError(
+                f"this state was made {'without' if found == VERSION else 'with'} steps or a token "
+                "stream, which count their place in another way.\nPass steps and sequence_length "
+                "as they were: set or unset. To start afresh, load no state."
+            )
+        yield
     except (KeyError, TypeError, ValueError):
         raise UsageError(
             f"{shown(state)} is not a Loader's state. Pass what state_dict() returned."
         ) from None
+
+
+def seed_and_lanes(state: Mapping[str, Any], shuffle: bool, afresh: str) -> tuple[int, int]:
+    if state["shuffle"] != shuffle:
+        raise UsageError(
+            f"this state was made with shuffle={state['shuffle']}.\nPass the same. {afresh}"
+        )
+    return (
+        whole_number("the state's seed", state["seed"], least=0),
+        whole_number("the state's lanes", state["lanes"], most=MOST_LANES),
+    )
 
 
 def _sample(columns: list[str], piece: Piece) -> str | None:

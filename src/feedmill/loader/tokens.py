@@ -1,4 +1,4 @@
-"""`packed` and `padded`: a batch's rows of tokens as a transformers model's arguments."""
+"""`packed`, `padded` and `sequence_length`: rows of tokens as a transformers model's arguments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,12 +33,21 @@ from feedmill.tensors.numbers import Array
 class TokenOptions:
     padded: str | None
     """The side. With None, the rows are packed."""
+    length: int | None
+    """Of every sequence."""
+    is_stream: bool
+    """Whether the sequences are cut from the rows' tokens. streams.py then makes the batches."""
     pad_id: int | None
     per_token: tuple[str, ...]
 
     @classmethod
     def of(
-        cls, packed: object, padded: Any, pad_id: object, per_token: names.Names | None
+        cls,
+        packed: object,
+        padded: Any,
+        length: object,
+        pad_id: object,
+        per_token: names.Names | None,
     ) -> "TokenOptions | None":
         """None where the rows are not taken as tokens."""
         is_packed = flag("packed", packed)
@@ -46,21 +55,33 @@ class TokenOptions:
             one_of("padded", padded, ["right", "left"])
             if is_packed:
                 raise UsageError("packed=True gives no padding. Leave out packed or padded.")
-        elif pad_id is not None:
-            raise UsageError('pad_id needs padded="right" or "left". Add that, or leave it out.')
-        elif not is_packed:
+            if length is not None:
+                raise UsageError(
+                    "sequence_length joins rows, and padded keeps them apart. Leave one out."
+                )
+        elif length is None and pad_id is not None:
+            raise UsageError(
+                'pad_id needs padded="right" or "left", or sequence_length. Add that, or leave it '
+                "out."
+            )
+        elif length is None and not is_packed:
             if per_token is not None:
                 raise UsageError(
-                    "per_token needs packed or padded. Add one, or name it in columns."
+                    "per_token needs packed or padded, or sequence_length. Add one, or name it in "
+                    "columns."
                 )
             return None
         return cls(
             padded,
+            None if length is None else whole_number("sequence_length", length),
+            length is not None and not is_packed,
             None if pad_id is None else whole_number("pad_id", pad_id, least=0, most=2**63 - 1),
             () if per_token is None else tuple(names.flatten([per_token])),
         )
 
     def __str__(self) -> str:
+        if self.is_stream:
+            return "sequence_length"
         return f"padded={quoted(self.padded)}" if self.padded else "packed=True"
 
     def check_packs(self, is_packs: bool, schema: pa.Schema) -> None:
@@ -95,8 +116,8 @@ class TokenBatches:
             )
         flat = flattened(nested.empty_batch(schema)).schema
         self._has_structs = flat.names != schema.names
-        self._extras = names.match(options.per_token, flat.names)
-        collate.check_per_token(self._extras, () if options.padded else collate.MADE)
+        self.extras = names.match(options.per_token, flat.names)
+        collate.check_per_token(self.extras, () if options.padded else collate.MADE)
         used = [name for name in collate.USED if name in schema.names]
         if (
             ATTENTION_MASK in used
@@ -114,37 +135,42 @@ class TokenBatches:
         self._masks = [name for name in self._used if name in MASKS]
         for name in self._used:
             self._check_type(schema.field(name))
-        for name in self._extras:
+        for name in self.extras:
             self._check_type(flat.field(name))
-        asked = [*self._extras, *names.matching(named, [*MASKS, *self._bounds])]
+        asked = [*self.extras, *names.matching(named, [*MASKS, *self._bounds])]
         self._spent = [n for n in (ATTENTION_MASK, *MASKS, *self._bounds) if n not in asked]
 
         has_labels = bool(self._masks) or LABELS in self._used
-        self._fills = {INPUT_IDS: self._pad_id(meanings)} | (
-            {LABELS: IGNORED} if has_labels else {}
-        )
-        self._fills |= dict.fromkeys(self._extras, 0)
+        self.fills = {INPUT_IDS: self._pad_id(meanings)} | ({LABELS: IGNORED} if has_labels else {})
+        self.fills |= dict.fromkeys(self.extras, 0)
         """The columns that come in line with the tokens, each with the value of its padding."""
         self.schema: pa.Schema = self.prepare(nested.empty_batch(schema)).schema
 
-    def check(self, layout: BatchLayout, pad: Any) -> None:
+    def check(self, layout: BatchLayout, pad: Any, into: str | None) -> None:
         keys, options = layout.keys, self.options
         if options.padded:
-            padded = names.matching(pad or (), list(self._fills))
-            if taken := [
-                name for name in self._fills if name in padded or name not in (keys or ())
-            ]:
+            padded = names.matching(pad or (), list(self.fills))
+            if taken := [name for name in self.fills if name in padded or name not in (keys or ())]:
                 raise UsageError(
                     f"{options} pads {listed(taken)} itself, and gives it among the features.\n"
                     "Leave it out of label, weight and pad."
                 )
         elif layout.targets.columns or keys is None or pad:
+            rest = "" if options.length else ", with no padding"
             raise UsageError(
-                "packed=True gives one dict of a model's arguments, with no padding.\n"
+                f"{options} gives one dict of a model's arguments{rest}.\n"
                 "Leave out label, pad, and a stack of all the columns."
             )
         elif taken := [name for name in keys if name in collate.MADE]:
-            raise UsageError(f"packed=True sets {listed(taken)} itself. Leave it out of columns.")
+            raise UsageError(f"{options} sets {listed(taken)} itself. Leave it out of columns.")
+        elif options.is_stream and (
+            others := [name for name in keys if name not in (*self.fills, SEQ_LENS, into)]
+        ):
+            raise UsageError(
+                f"a sequence holds parts of several rows, so it has no one value of "
+                f"{listed(others)}.\nLeave it out of columns, or if it has a value for each token, "
+                "name it in per_token."
+            )
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Raises RowError, while a row can still be named."""
@@ -164,7 +190,7 @@ class TokenBatches:
         elif self._is_classified and pa.types.is_integer(columns[LABELS].type):
             # torch's losses take classes in no other type.
             columns[LABELS] = columns[LABELS].cast(pa.int64(), safe=False)
-        own = [name for name in (*self._fills, SEQ_LENS) if name in columns]
+        own = [name for name in (*self.fills, SEQ_LENS) if name in columns]
         own += [POSITION_IDS] * (POSITION_IDS in self._spent)
         columns |= {name: per_token.varying(columns[name]) for name in own}
         batch = pa.record_batch(columns)
@@ -173,6 +199,8 @@ class TokenBatches:
             known = () if self.options.padded else columns.keys() & collate.PER_TOKEN
             own += [name for name in known if name not in self._spent and _varies(batch, name)]
             batch, _ = per_token.without_padding(batch, set(own))
+        if self.options.length and not self.options.is_stream:
+            _check_lengths(batch, self.options.length)
         if POSITION_IDS in self._spent:
             warning_counts.add(f"The Loader {collate.RESTARTS}", per_token.restarts(batch))
         return batch.select([name for name in columns if name not in self._spent])
@@ -181,15 +209,17 @@ class TokenBatches:
         """Any other columns that were asked for stay as they are."""
         if isinstance(batch, tuple):
             return (self.collate(batch[0]), *batch[1:])
-        tokens = {name: batch[name].values for name in self._fills}
+        tokens = {name: batch[name].values for name in self.fills}
         others = {name: each for name, each in batch.items() if name not in (*tokens, SEQ_LENS)}
         lengths = batch[SEQ_LENS].values if SEQ_LENS in batch else np.diff(batch[INPUT_IDS].offsets)
+        if self.options.length:
+            return others | self._sequences(tokens, lengths, batch, self.options.length)
         make = self._padded if self.options.padded else collate.model_arguments
         return others | make(tokens, lengths)
 
     def widened(self, name: str, values: Any) -> Any:
         """A key of a padded batch, with one more pad if it has any."""
-        if (fill := {ATTENTION_MASK: 0, **self._fills}.get(name)) is None:
+        if (fill := {ATTENTION_MASK: 0, **self.fills}.get(name)) is None:
             return values
         edges = [(0, 0)] * values.ndim
         edges[1] = (1, 0) if self.options.padded == "left" else (0, 1)
@@ -198,16 +228,37 @@ class TokenBatches:
     def _padded(self, tokens: dict[str, Array], lengths: Array) -> dict[str, Array]:
         is_left, width = self.options.padded == "left", int(lengths.max(initial=0))
         real = np.arange(width)[:: -1 if is_left else 1] < lengths[:, None]
-        found = {}
-        for name, values in tokens.items():
-            dtype = np.int64 if name in (INPUT_IDS, LABELS) else values.dtype
-            found[name] = np.full((*real.shape, *values.shape[1:]), self._fills[name], dtype)
-            found[name][real] = values
+        found = self._matrices(tokens, real)
         if is_left and LABELS in found:
             # Models shift the labels by one, so a row's first would be predicted from padding.
             rows = np.flatnonzero(lengths)
             found[LABELS][rows, width - lengths[rows]] = IGNORED
         return {INPUT_IDS: found[INPUT_IDS], ATTENTION_MASK: real.astype(np.int64)} | found
+
+    def _sequences(
+        self, tokens: dict[str, Array], lengths: Array, batch: Any, width: int
+    ) -> dict[str, Any]:
+        """A row for each pack. Its padding is a sample of its own, with no labels."""
+        counts = np.diff(batch[INPUT_IDS].offsets)
+        real = np.arange(width) < counts[:, None]
+        found = self._matrices({LABELS: tokens[INPUT_IDS]} | tokens, real)
+        ends = batch[SEQ_LENS].offsets[1:] if SEQ_LENS in batch else np.arange(len(counts)) + 1
+        flat = {name: each.reshape(real.size, *each.shape[2:]) for name, each in found.items()}
+        made = collate.model_arguments(
+            flat, np.insert(lengths.astype(np.int64), ends, width - counts)
+        )
+        return made | {
+            name: made[name].reshape(*real.shape, *made[name].shape[2:])
+            for name in (POSITION_IDS, *found)
+        }
+
+    def _matrices(self, tokens: dict[str, Array], real: Array) -> dict[str, Array]:
+        found, fills = {}, {LABELS: IGNORED} | self.fills
+        for name, values in tokens.items():
+            dtype = np.int64 if name in (INPUT_IDS, LABELS) else values.dtype
+            found[name] = np.full((*real.shape, *values.shape[1:]), fills[name], dtype)
+            found[name][real] = values
+        return found
 
     def _pad_id(self, meanings: Meanings) -> int:
         known = meanings[INPUT_IDS].pad_id if INPUT_IDS in meanings else None
@@ -237,7 +288,7 @@ class TokenBatches:
 
     def _check_rows(self, batch: pa.RecordBatch) -> None:
         tokens = np.diff(per_token.parts(batch, INPUT_IDS)[0])
-        for name in (*self._used, *self._extras):
+        for name in (*self._used, *self.extras):
             lists = nested.unwrapped(batch.column(name))
             if lists.null_count and name in MASKS:
                 row = int(np.argmax(lists.is_null()))
@@ -255,6 +306,16 @@ class TokenBatches:
                 row = int(wrong.argmax())
                 problem = collate.mismatch(name, int(found[row]), int(tokens[row]))
                 raise RowError(row, f"column {problem}{_how_to_join(name, lists.type)}")
+
+
+def _check_lengths(batch: pa.RecordBatch, most: int) -> None:
+    if (is_long := (tokens := np.diff(per_token.parts(batch, INPUT_IDS)[0])) > most).any():
+        row = int(is_long.argmax())
+        raise RowError(
+            row,
+            f"it has {tokens[row]:,} tokens, and sequence_length is {most:,}.\nRaise that, pack "
+            "the samples for it, or leave out packed=True to have the rows cut.",
+        )
 
 
 def _is_dense(kind: pa.DataType) -> bool:

@@ -2,26 +2,29 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-from feedmill import _native
 from feedmill.loader.dealing import Part
-from feedmill.loader.order import Share, Window
-from feedmill.loader.pieces import Decoding, LaneDecoder, Pieces
+from feedmill.loader.order import Order, Share, Window
+from feedmill.loader.pieces import Decoding, Filled, LaneDecoder, Pieces
 from feedmill.runtime import parallel
-from feedmill.tensors.blocks import BlockPacker, Picks
+from feedmill.tensors.blocks import Picks, Run
 
 # Rows decoded ahead for each row handed over. Spread so, decoding never crowds out the batches.
 _PACE_SHUFFLED = 2
 _PACE_IN_ORDER = 8
 
-_Permutation = npt.NDArray[np.uint32] | None
-_Filled = tuple[_native.Rows, _Permutation]
+# An unshuffled lane decodes ahead by this many windows, which are at most this part of a full one.
+_WINDOWS_IN_ORDER = 4
+
+
+def as_read(order: Order) -> Order:
+    """With the windows in which a lane is decoded. In order, their size changes no batch."""
+    return order if order.shuffle else replace(order, window=-(-order.window // _WINDOWS_IN_ORDER))
 
 
 @dataclass
@@ -29,7 +32,7 @@ class _Opening:
     """A window some of whose parts are yet to be started."""
 
     window: Window
-    permutation: Callable[[], _Permutation]
+    fill: Callable[[list[Run]], Any]
     started: list[Decoding] = field(default_factory=list)
 
 
@@ -48,6 +51,16 @@ class Picking(NamedTuple):
         return {self.parts[index].piece for index in held}
 
 
+class Held(NamedTuple):
+    """Rows, or tokens, `start` up to `stop` of one window."""
+
+    filled: Callable[[], Any]
+    """For a worker to call, which then waits for the window."""
+    start: int
+    stop: int
+    parts: list[Part]
+
+
 class Lane:
     """One pass over one lane, from its row `first`. Only the consumer's thread calls it.
 
@@ -55,13 +68,13 @@ class Lane:
     """
 
     def __init__(self, pieces: Pieces, windows: Iterator[Window], first: int, budget: int) -> None:
-        self._packer = pieces.packer
+        self._pieces = pieces
         self._decoder = LaneDecoder(pieces)
         self._first = first
         self._budget = budget
         self._windows = windows
         self._opening: _Opening | None = None
-        self._open: deque[tuple[Window, Callable[[], _Filled]]] = deque()
+        self._open: deque[tuple[Window, Callable[[], Any]]] = deque()
         self._reached = 0
 
     def picks(self, share: Share) -> list[Picking]:
@@ -77,7 +90,18 @@ class Lane:
         self._read_ahead(window, share.rows.start)
         return found
 
-    def _window_of(self, row: int) -> tuple[Window, Callable[[], _Filled]]:
+    def holding(self, start: int, stop: int) -> list[Held]:
+        """As `picks`, for all that lies between two of its rows."""
+        found, first = [], start
+        while start < stop:
+            window, filled = self._window_of(start)
+            end, shift = min(stop, window.stop), window.skip - window.start
+            found.append(Held(filled, start + shift, end + shift, window.parts))
+            start = end
+        self._read_ahead(window, stop if window.key is not None else first)
+        return found
+
+    def _window_of(self, row: int) -> tuple[Window, Callable[[], Any]]:
         while not self._open or self._open[0][0].stop <= row:
             if self._open:
                 self._open.popleft()
@@ -102,26 +126,25 @@ class Lane:
         if self._opening is None:
             if (window := next(self._windows, None)) is None:
                 return False
-            # It takes one core, so it goes first: last, it would leave the others idle.
-            draw = window.permutation if window.key is None else parallel.later(window.permutation)
-            self._opening, self._reached = _Opening(window, draw), window.start
+            self._opening = _Opening(window, self._pieces.filling(window))
+            self._reached = window.start
         window, started = self._opening.window, self._opening.started
         part = window.parts[len(started)]
         started.append(self._decoder.start(part))
         self._reached += part.rows
         if len(started) == len(window.parts):
-            fill = partial(_fill, self._packer, self._opening)
+            fill = partial(_fill, self._opening)
             # In order, a job of its own would only hold a thread while it waits.
             self._open.append((window, cache(fill) if window.key is None else parallel.later(fill)))
             self._opening = None
         return True
 
 
-def _fill(packer: BlockPacker, opened: _Opening) -> _Filled:
-    return packer.joined([run for part in opened.started for run in part()]), opened.permutation()
+def _fill(opened: _Opening) -> Any:
+    return opened.fill([run for part in opened.started for run in part()])
 
 
-def _picks(filled: Callable[[], _Filled], inside: slice, slots: range) -> Picks:
+def _picks(filled: Callable[[], Filled], inside: slice, slots: range) -> Picks:
     source, permutation = filled()
     if permutation is None:
         rows = np.arange(inside.start, inside.stop, inside.step, dtype=np.int64)

@@ -116,26 +116,39 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
     `tokens` has a value for each token: `input_ids`, and any `labels` or other columns.
     """
     ids = tokens[INPUT_IDS]
-    if len(ids) > _MOST_TOKENS:
-        raise FeedmillError(
-            f"a batch has {len(ids):,} tokens, and the limit is {_MOST_TOKENS:,}.\nMake it smaller."
-        )
+    check_size(len(ids))
     lengths = lengths[lengths > 0].astype(np.int64)
     bounds = np.concatenate([[0], np.cumsum(lengths)])
     labels = tokens.get(LABELS, ids).astype(np.int64)
     # Models shift the labels by one, so a sample's first would be predicted from the one before.
     labels[bounds[:-1]] = IGNORED
-    longest = int(lengths.max(initial=0))
+    positions = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
+    matrices = ids.astype(np.int64)[None], positions[None], labels[None]
+    return as_arguments(*matrices, bounds.astype(np.int32), int(lengths.max(initial=0))) | {
+        name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)
+    }
+
+
+def as_arguments(
+    ids: Array, positions: Array, labels: Array, bounds: Array, longest: int
+) -> dict[str, Any]:
     return {
-        INPUT_IDS: ids.astype(np.int64)[None],
-        POSITION_IDS: (np.arange(len(ids)) - np.repeat(bounds[:-1], lengths))[None],
-        LABELS: labels[None],
-        "cu_seq_lens_q": bounds.astype(np.int32),
-        "cu_seq_lens_k": bounds.astype(np.int32),
+        INPUT_IDS: ids,
+        POSITION_IDS: positions,
+        LABELS: labels,
+        "cu_seq_lens_q": bounds,
+        "cu_seq_lens_k": bounds.copy(),
         "max_length_q": longest,
         "max_length_k": longest,
         "use_cache": False,
-    } | {name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)}
+    }
+
+
+def check_size(tokens: int) -> None:
+    if tokens > _MOST_TOKENS:
+        raise FeedmillError(
+            f"a batch has {tokens:,} tokens, and the limit is {_MOST_TOKENS:,}.\nMake it smaller."
+        )
 
 
 def check_per_token(wanted: Iterable[str], made: Collection[str]) -> None:

@@ -31,9 +31,9 @@ class RowBlock(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Rows `start` up to `stop` of a block."""
+    """Rows `start` up to `stop` of a RowBlock, or in a stream, tokens of a block of those."""
 
-    block: RowBlock
+    block: Any
     start: int
     stop: int
 
@@ -65,7 +65,7 @@ class BlockPacker:
         self._unusual: list[tuple[str, DType]] = []
         self._wanted = [
             (
-                _ARROW_LETTERS[group.dtype.kind][group.dtype.itemsize],
+                letter_of(group.dtype),
                 [self._index(name, group.dtype) for name in group.columns],
             )
             for group in layout.groups
@@ -127,6 +127,10 @@ class BlockPacker:
                 array = numbers.half_bits(array, name)
             arrays.append(array.cast(pa.float32()) if array.type == pa.float16() else array)
         return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+
+
+def letter_of(dtype: DType) -> str:
+    return _ARROW_LETTERS[dtype.kind][dtype.itemsize]
 
 
 def nbytes(run: Run) -> int:

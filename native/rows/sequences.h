@@ -1,0 +1,73 @@
+// Joins documents' tokens and cuts them into sequences, with a model's positions and labels.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace feedmill {
+
+struct Integers {
+  const uint8_t* data;
+  char kind;  // Arrow's letter
+};
+
+// The tokens of some rows, end to end. Offsets count tokens, rise, and span the whole block.
+struct TokenBlock {
+  Integers ids, labels;
+  std::vector<const uint8_t*> extras;  // other values for each token
+  const int64_t *rows, *rows_end;
+  const int64_t *documents, *documents_end;  // a pack's row holds several
+};
+
+struct TokenRun {
+  TokenBlock block;
+  int64_t start, stop;
+};
+
+// The tokens of `runs`, row after row, where `key` shuffles the rows. Nothing is copied.
+class TokenWindow {
+ public:
+  // The part of a document that is in the window.
+  struct Segment {
+    const TokenBlock* block;
+    int64_t start;  // in the block
+    int64_t end;    // in the window
+  };
+
+  // With `follows`, the window before it holds the start of any document that this one cuts.
+  TokenWindow(std::vector<TokenRun> runs, std::optional<uint64_t> key, bool follows);
+  TokenWindow(const TokenWindow&) = delete;
+
+  int64_t size() const { return segments_.empty() ? 0 : segments_.back().end; }
+  const Segment* holding(int64_t token) const;
+  int64_t begin_of(const Segment* each) const {
+    return each == segments_.data() ? 0 : each[-1].end;
+  }
+  bool starts_a_document() const { return starts_a_document_; }
+
+ private:
+  std::vector<TokenRun> runs_;
+  std::vector<Segment> segments_;
+  bool starts_a_document_ = true;
+};
+
+// Tokens `start` up to `stop` of a window. Spans are numbered on as if they were one, up to `end`.
+struct TokenSpan {
+  const TokenWindow* window;
+  int64_t start, stop, end;
+};
+
+struct SequenceBatch {
+  int64_t rows, length, pad_id;
+  int64_t *ids, *positions, *labels;
+  std::vector<uint8_t*> extras;
+  std::vector<int64_t> extra_sizes;  // a token's bytes in each
+};
+
+// Row i gets counts[i] tokens from starts[i] of the spans, and then padding, which is a document of
+// its own. Returns where each document starts in the flattened batch, and where the last ends.
+std::vector<int32_t> cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
+                                   const int64_t* counts, const SequenceBatch& out);
+
+}  // namespace feedmill

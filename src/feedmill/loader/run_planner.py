@@ -1,0 +1,148 @@
+"""Fetches what the stretches of a run or a stream name, from each source's windows.
+
+Steps are planned many at a time, since a mix has work to do for each source that they touch.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from math import gcd
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedmill.loader.feed import Planned
+from feedmill.loader.mixing import Counts, Phase
+from feedmill.loader.order import Epoch, Order
+from feedmill.loader.passes import Passes
+from feedmill.loader.pieces import Gather, Pieces
+from feedmill.loader.settings import Ordering
+from feedmill.loader.state import Place
+from feedmill.loader.stretches import EpochStretches, RunStretches, Seat, Span, Stretch
+from feedmill.loader.window import Held, Lane, as_read
+from feedmill.runtime import parallel
+
+_STRETCH_BYTES = 32 << 20
+# A tiny source makes a window of every pass, and each costs far more than its rows.
+_MOST_WINDOWS_A_STRETCH = 16
+# What the plan holds for each row, and a sequence for each token.
+_PLANNED_BYTES, _TOKEN_BYTES = 48, 24
+
+
+class Reading(NamedTuple):
+    """A source, and how it is read."""
+
+    pieces: Pieces
+    order: Order
+    number: int
+    """Its index in the mix as it was given."""
+
+
+class RunPlanner:
+    def __init__(
+        self,
+        ordering: Ordering,
+        start: Place,
+        steps: int,
+        seat: Seat,
+        phases: Sequence[Phase],
+        stretches: RunStretches | EpochStretches,
+        readings: dict[int, Reading],
+        into: str | None,
+    ) -> None:
+        self.ordering, self.start = ordering, start
+        self._steps, self._seat, self._phases = steps, seat, tuple(phases)
+        self._starts = [each.start for each in phases]
+        self._stretches, self._readings, self._into = stretches, readings, into
+        self._any = next(iter(readings.values())).pieces
+        self._widest = max(each.pieces.unit_bytes for each in readings.values())
+        is_stream = self._any.unit == "tokens"
+        self.row_bytes = phases[-1].length * _TOKEN_BYTES if is_stream else self._widest
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def after(self, step: int) -> Place:
+        row = self.start.row + (step + 1) * self._seat.step_rows
+        phases = self._phases[: bisect_left(self._starts, row)]
+        return Place(self.start.epoch, row, self.start.step + step + 1, phases)
+
+    def planned(self, steps: range) -> Iterator[Planned]:
+        orders = {source: self._order_of(each) for source, each in self._readings.items()}
+        indexes = np.zeros(len(self.ordering.members), np.int64)
+        indexes[list(self._readings)] = [each.number for each in self._readings.values()]
+        lanes: dict[tuple[int, int], Lane] = {}
+
+        def holding(span: Span) -> list[Held]:
+            if (lane := lanes.get(span[:2])) is None:
+                pieces, order, _ = self._readings[span.source]
+                windows = orders[span.source](span.lane, span.start)
+                lane = lanes[span[:2]] = Lane(pieces, windows, span.start, order.window)
+            return lane.holding(span.start, span.stop)
+
+        shares = None
+        for stretch in self._stretches.of(self._runs_of(steps)):
+            if stretch.shares is not shares:
+                shares = stretch.shares
+                # A source that rests gives up its windows.
+                for key in [key for key in lanes if not any(shares[key[1] : key[1] + 1])]:
+                    del lanes[key]
+            held = list(map(holding, stretch.spans))
+            joined = parallel.later(partial(self._joined, held))
+            for row, step in enumerate(range(stretch.first, stretch.first + len(stretch.starts))):
+                if step in steps:
+                    place = self.start.row + step * self._seat.step_rows
+                    gather = partial(self._gather, joined, stretch, row, indexes)
+                    files = partial(self._files, stretch, held, row)
+                    yield Planned(self._number(step, place), place, gather, files)
+
+    def _order_of(self, reading: Reading) -> Callable[[int, int], Any]:
+        """What gives a lane's windows, from the one that holds a row."""
+        pieces, order = reading.pieces, as_read(reading.order)
+        if isinstance(self._stretches, EpochStretches):
+            return Epoch(pieces.counts, order, self.start.epoch).windows
+        return Passes(pieces.counts, order, pieces.together if order.lanes == 1 else 1).windows
+
+    def _number(self, step: int, place: int) -> int:
+        if isinstance(self._stretches, EpochStretches):
+            return -(-place // self._seat.step_rows)
+        return self.start.step + step
+
+    def _runs_of(self, steps: range) -> Iterator[range]:
+        """They start short, so that the first batch waits for no other's windows."""
+        seat, length = self._seat, self._phases[-1].length
+        served = seat.lanes // gcd(seat.lanes, seat.world_size)
+        units = _STRETCH_BYTES / (self._widest + _PLANNED_BYTES / length)
+        for phase in self._phases[max(0, bisect_left(self._starts, self.start.row + 1) - 1) :]:
+            for source, share in enumerate(phase.shares):
+                if share:
+                    window = self._readings[source].order.window
+                    units = min(units, _MOST_WINDOWS_A_STRETCH * served * window / share)
+        # A rank goes through all the rows of its lanes, also those that it leaves to others.
+        most = max(1, int(units * seat.lanes / (served * seat.step_rows * length * steps.step)))
+        count = 1
+        while some := steps[:count]:
+            yield range(some[0], some[-1] + 1)
+            steps, count = steps[count:], min(most, 2 * count)
+
+    def _joined(self, held: list[list[Held]]) -> Gather:
+        return self._any.joined([(h.filled(), h.start, h.stop) for each in held for h in each])
+
+    def _gather(
+        self, joined: Callable[[], Gather], stretch: Stretch, row: int, indexes: Counts
+    ) -> Any:
+        batch = joined()(stretch.starts[row], stretch.lengths[row])
+        if self._into:
+            batch[self._into] = indexes[stretch.sources[row]]
+        return batch
+
+    def _files(self, stretch: Stretch, held: list[list[Held]], row: int) -> Iterator[str]:
+        """Those of the windows in which the batch's rows start."""
+        windows = [(s.source, h) for s, own in zip(stretch.spans, held, strict=True) for h in own]
+        ends = list(accumulate(each.stop - each.start for _, each in windows))
+        starts = stretch.starts[row][stretch.lengths[row] > 0]
+        for window in np.unique(np.searchsorted(ends, starts, side="right")):
+            source, each = windows[window]
+            pieces = self._readings[source].pieces.pipeline.source.pieces
+            yield from (pieces[part.piece].name for part in each.parts)
