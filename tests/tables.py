@@ -14,6 +14,14 @@ def numbered(rows, start=0):
     return pa.table({"id": ids, "text": pa.array([f"row {i}" for i in ids], pa.string())})
 
 
+def storable(table, format):
+    """For a format of just `input_ids`: the first column's numbers, each three times over."""
+    if format != "megatron":
+        return table
+    ids = [[each] * 3 for each in table.column(0).to_pylist()]
+    return pa.table({"input_ids": pa.array(ids, pa.list_(pa.int64()))})
+
+
 def write_parquet(path, table, row_group_size=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table, path, row_group_size=row_group_size)

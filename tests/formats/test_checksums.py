@@ -18,7 +18,7 @@ from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.hdf5 import pages, writer
 from feedmill.writing import cutting
 from tests.damage import drop_span_checksums, flip
-from tests.tables import contents, numbered
+from tests.tables import contents, numbered, storable
 from tests.writing.test_write import crc32c
 
 TABLE = numbered(600)
@@ -59,15 +59,15 @@ def rows_before_error(batches, match=None):
     return rows
 
 
-@every_format
+@pytest.mark.parametrize(("format", "compression"), [*every_format.args[1], ("megatron", None)])
 def test_no_row_of_a_damaged_piece_is_handed_on(tmp_path, format, compression):
-    path, shard = written(tmp_path, format, compression)
+    path, shard = written(tmp_path, format, compression, table := storable(TABLE, format))
     # Parquet has bytes that nothing reads, such as a page's statistics, so take each last value.
     in_pages = [offset - 1 for offset, _ in shard._checksums[1:]]
     for at in in_pages if format == "parquet" else places(shard, 8):
         flip(path, at)
         rows = rows_before_error(lambda: fm.read(tmp_path).batches(), shard.name)
-        assert rows == TABLE[: len(rows)].to_pylist()
+        assert rows == table[: len(rows)].to_pylist()
         flip(path, at)
 
 
@@ -109,9 +109,9 @@ def test_the_error_names_the_rows_and_other_pieces_still_read(tmp_path, format):
         dataset.to_arrow()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "megatron"])
 def test_a_shard_under_anothers_name_is_found(tmp_path, format):
-    table = pa.table({"x": np.arange(1000, 1200)})
+    table = storable(pa.table({"x": np.arange(1000, 1200)}), format)
     first, second = fm.read(table).write(tmp_path, format=format, compression=None, shards=2).shards
     assert first.bytes == second.bytes
     shutil.copy(tmp_path / first.name, tmp_path / second.name)

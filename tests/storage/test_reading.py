@@ -17,9 +17,9 @@ import pytest
 import feedmill as fm
 from feedmill.columns import sizes
 from feedmill.formats.parquet import footers, reader
-from tests.tables import every_type, numbered
+from tests.tables import every_type, numbered, storable
 
-FORMATS = ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5"]
+FORMATS = ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5", "megatron"]
 WIDE = pa.table(
     {name: np.random.default_rng(0).random(200_000) + i for i, name in enumerate("abcd")}
 )
@@ -37,7 +37,7 @@ def upload(bucket, folder, key):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_format_reads_with_its_manifest_and_without(bucket, tmp_path, format):
-    table = numbered(500)
+    table = storable(numbered(500), format)
     fm.read(table).write(tmp_path, format=format, shards=2)
     assert fm.read(upload(bucket, tmp_path, "own")).to_arrow().equals(table)
     (tmp_path / "_manifest.json").unlink()

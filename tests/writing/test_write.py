@@ -12,7 +12,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.engines import tasks
-from tests.tables import contents, numbered, repeatable, write_parquet
+from tests.tables import contents, numbered, repeatable, storable, write_parquet
 
 FORMATS = ["tfrecord", "parquet", "csv", "jsonl", "arrow"]
 
@@ -55,14 +55,15 @@ def test_the_manifest_describes_each_shard(source, tmp_path, instructions):
         assert shard["starts"] == [[0, 0]]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "megatron"])
 @pytest.mark.parametrize("rows", [0, 2])
 def test_shards_are_empty_only_when_rows_run_out(tmp_path, format, rows):
-    exact = fm.read(numbered(rows)).write(tmp_path / "a", format=format, shards=3)
+    table = storable(numbered(rows), format)
+    exact = fm.read(table).write(tmp_path / "a", format=format, shards=3)
     assert [shard.rows for shard in exact.shards] == [rows // 2, rows // 2, 0]
-    assert len(fm.read(numbered(rows)).write(tmp_path / "b", format=format).shards) == 1
+    assert len(fm.read(table).write(tmp_path / "b", format=format).shards) == 1
     for folder in "ab":
-        assert fm.read(tmp_path / folder).to_arrow().equals(numbered(rows))
+        assert fm.read(tmp_path / folder).to_arrow().equals(table)
 
 
 @pytest.mark.parametrize("format", ["tfrecord", "csv", "jsonl"])

@@ -119,13 +119,22 @@ class _Pieces(Sequence[Piece]):
     def __len__(self) -> int:
         return len(self.marks) - 1
 
+    def __iter__(self) -> Iterator[Piece]:
+        return self._between(0, len(self))
+
     def __getitem__(self, at: Any) -> Any:
         if isinstance(chosen := range(len(self))[at], range):
             return [self[each] for each in chosen]
-        (first, _, start), (last, _, stop) = self.marks[chosen : chosen + 2].tolist()
-        rows, read = last - first, partial(_Pieces._read, self, chosen)
-        tokens = (stop - start) // np.dtype(self.layout.dtype).itemsize
-        return Piece(self.data.name, first, rows, stop - start + 4 * rows, read, tokens=tokens)
+        return next(self._between(chosen, chosen + 1))
+
+    def _between(self, start: int, stop: int) -> Iterator[Piece]:
+        marks, width = self.marks[start : stop + 1], np.dtype(self.layout.dtype).itemsize
+        rows, _, nbytes = np.diff(marks, axis=0).T.tolist()
+        for at, first, count, size in zip(
+            range(start, stop), marks[:-1, 0].tolist(), rows, nbytes, strict=True
+        ):
+            read = partial(_Pieces._read, self, at)
+            yield Piece(self.data.name, first, count, size + 4 * count, read, tokens=size // width)
 
     def _read(self, at: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         index, width = self.layout, np.dtype(self.layout.dtype).itemsize
