@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,7 @@ def parts_of(batch, pad=None):
     assert set(range(0, rows * length + 1, length)) <= set(bounds)
     assert batch["max_length_q"] == batch["max_length_k"] == max(np.diff(bounds))
     parts = []
-    for start, stop in zip(bounds, bounds[1:], strict=False):
+    for start, stop in pairwise(bounds):
         part = ids[start:stop].tolist()
         assert positions[start:stop].tolist() == list(range(len(part)))
         is_padding = set(part) == {pad}
