@@ -54,11 +54,17 @@ def test_empty_shards_and_several_datasets_keep_their_places(tmp_path):
     assert dataset.to_arrow().to_pylist() == LISTS[:2].to_pylist() + LISTS.to_pylist()
 
 
-@pytest.mark.parametrize("first", [1, 10**30])
-def test_blocks_that_leave_out_a_shards_first_rows_are_refused(tmp_path, first):
+@pytest.mark.parametrize(
+    ("first", "error"),
+    [
+        ([1, 4], "part-00001.* has 199 rows, and the manifest says 200"),
+        *((each, "json is damaged") for each in ([10**30, 4], [0.5, 4], [0], [0, 4, 4], 0, "04")),
+    ],
+)
+def test_starts_that_cannot_be_right_are_refused(tmp_path, first, error):
     fm.read(LISTS).write(tmp_path / "out", shards=2)
     manifest = json.loads((path := tmp_path / "out/_manifest.json").read_text())
-    manifest["shards"][1]["starts"][0][0] = first
+    manifest["shards"][1]["starts"][0] = first
     path.write_text(json.dumps(manifest))
-    with pytest.raises(fm.FeedmillError, match=r"part-00001.* and the manifest says 200"):
+    with pytest.raises(fm.FeedmillError, match=error):
         fm.read(tmp_path / "out")

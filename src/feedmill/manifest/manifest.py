@@ -2,8 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +15,7 @@ from feedmill.formats import table
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Stored
 from feedmill.manifest import inferred_meanings
+from feedmill.manifest.int_pairs import IntPairs, Pair
 from feedmill.runtime.pickling import ByColumn
 from feedmill.storage import Storage, reason
 from feedmill.storage.checksums import checksum_text
@@ -42,8 +42,8 @@ class Shard:
     checksum: str
     """CRC32C of the whole file, as "crc32c:" and eight hex digits."""
     _raw_bytes: int = field(repr=False)
-    _starts: tuple[tuple[int, int], ...] = field(repr=False)
-    _checksums: tuple[tuple[int, int], ...] | None = field(default=None, repr=False)
+    _starts: Sequence[Pair] = field(repr=False)
+    _checksums: Sequence[Pair] | None = field(default=None, repr=False)
     _tokens: tuple[int, ...] | None = field(default=None, repr=False)
     """From each of `_starts` to the next, the `input_ids` that are not padding."""
     _index: "IndexFile | None" = field(default=None, repr=False)
@@ -61,7 +61,7 @@ class SideFile:
 class IndexFile(SideFile):
     """The second file of a shard that is a pair."""
 
-    checksums: tuple[tuple[int, int], ...]
+    checksums: Sequence[Pair]
 
 
 @dataclass(frozen=True)
@@ -145,13 +145,14 @@ def stored(manifest: Manifest, shard: Shard) -> Stored:
 
 def file_to_json(file: Shard | SideFile) -> dict[str, Any]:
     found = {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
+    found |= {key: list(found[key]) for key in ("starts", "checksums") if key in found}
     return found | {"index": file_to_json(found["index"])} if "index" in found else found
 
 
 def shard_from_json(entry: Mapping[str, Any]) -> Shard:
-    name, starts = plain_name(entry["name"]), _pairs(entry["starts"])
+    name, starts = plain_name(entry["name"]), IntPairs.of(entry["starts"])
     rows, size, raw_bytes = int(entry["rows"]), int(entry["bytes"]), int(entry["raw_bytes"])
-    checksums = _pairs(entry["checksums"]) if "checksums" in entry else None
+    checksums = IntPairs.of(entry["checksums"]) if "checksums" in entry else None
     tokens = tuple(map(int, entry["tokens"])) if "tokens" in entry else None
     if tokens is not None and (len(tokens) != len(starts) or min(tokens, default=0) < 0):
         raise ValueError(f"the tokens of {name} are not a count for each of its starts")
@@ -160,22 +161,18 @@ def shard_from_json(entry: Mapping[str, Any]) -> Shard:
 
 
 def _index_from_json(entry: Mapping[str, Any]) -> IndexFile:
-    name, checksums = plain_name(entry["name"]), _pairs(entry["checksums"])
+    name, checksums = plain_name(entry["name"]), IntPairs.of(entry["checksums"])
     return IndexFile(name, int(entry["bytes"]), str(entry["checksum"]), checksums)
 
 
-def _pairs(found: Any) -> tuple[tuple[int, int], ...]:
-    if type(found) is tuple:
-        return found
-    return tuple([(int(first), int(second)) for first, second in found])
-
-
-def _with_tuples(entry: dict[str, Any]) -> dict[str, Any]:
-    """The garbage collector skips tuples of numbers, and would walk a shard's lists many times."""
-    for key in ("starts", "checksums") if "raw_bytes" in entry else ():
-        # What fails here is refused later, if it is a shard's.
-        with suppress(KeyError, TypeError, ValueError):
-            entry[key] = _pairs(entry[key])
+def _with_pairs(entry: dict[str, Any]) -> dict[str, Any]:
+    """As each shard is parsed, since the garbage collector would walk its lists many times."""
+    if "bytes" in entry and str(entry.get("checksum")).startswith("crc32c:"):
+        for key in ("starts", "checksums"):
+            try:
+                entry[key] = IntPairs.of(entry[key])
+            except (KeyError, TypeError, ValueError):
+                continue  # Refused later, once the manifest is known to be of this version.
     return entry
 
 
@@ -226,7 +223,7 @@ def load(storage: Storage, folder: str, name: str) -> Manifest | None:
 
 def _decoded(content: bytes, name: str) -> Manifest:
     try:
-        found = json.loads(content, object_hook=_with_tuples)
+        found = json.loads(content, object_hook=_with_pairs)
         if found["format_version"] != FORMAT_VERSION:
             raise FeedmillError(
                 f"{name}/{MANIFEST} has format version {shown(found['format_version'])}, and this "

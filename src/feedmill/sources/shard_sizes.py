@@ -10,6 +10,7 @@ import numpy as np
 
 from feedmill.formats.contract import BlockSizes
 from feedmill.manifest import manifest as manifests
+from feedmill.manifest.int_pairs import IntPairs
 from feedmill.sources.entries import Entry
 from feedmill.sources.file_pieces import Sizes
 
@@ -21,10 +22,10 @@ def shard_sizes(entries: Sequence[Entry]) -> Sizes | None:
         return None
     shards = [entry.shard for entry in entries if entry.shard]
     blocks = np.array([len(shard._starts) for shard in shards])
-    numbers = chain.from_iterable(chain.from_iterable(shard._starts for shard in shards))
+    numbers = b"".join([IntPairs.of(shard._starts).data for shard in shards])
+    starts = np.frombuffer(numbers, "<i8").reshape(-1, 2)
     totals = [(shard.rows, shard.bytes, shard._raw_bytes) for shard in shards]
     try:
-        starts = np.fromiter(numbers, np.int64, 2 * blocks.sum()).reshape(-1, 2)
         of_shard = np.repeat(np.array(totals, np.int64), blocks, axis=0)
     except OverflowError:
         return None
