@@ -56,7 +56,8 @@ class FilePieces(Sequence[Piece]):
         self._stored, self._conformers, self._sizes = stored, conformers, sizes
         self.rows, self.nbytes = sizes.rows, sizes.nbytes
         self._firsts = [0, *accumulate(sizes.per_file)]
-        self._made: dict[int, list[Piece]] = {}
+        self._own: dict[int, Sequence[Piece]] = {}
+        self._made: dict[int, Piece] = {}
 
     @property
     def tokens(self) -> list[int | None]:
@@ -67,7 +68,7 @@ class FilePieces(Sequence[Piece]):
         return tokens
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_made": {}}
+        return {**vars(self), "_own": {}, "_made": {}}
 
     def conformed_by(self, change: Callable[[Conformer], Conformer]) -> "FilePieces":
         # Most files share theirs.
@@ -89,12 +90,20 @@ class FilePieces(Sequence[Piece]):
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[number] for number in chosen]
-        file = bisect_right(self._firsts, chosen) - 1
-        if file not in self._made:
-            conform = self._conformers[file].piece
+        if chosen not in self._made:
+            file = bisect_right(self._firsts, chosen) - 1
+            own = self._with_rows(file)[chosen - self._firsts[file]]
             # Of two threads that get here, both must keep the first one's.
-            self._made.setdefault(file, [conform(each) for each in self._stored(file) if each.rows])
-        return self._made[file][chosen - self._firsts[file]]
+            self._made.setdefault(chosen, self._conformers[file].piece(own))
+        return self._made[chosen]
+
+    def _with_rows(self, file: int) -> Sequence[Piece]:
+        if file not in self._own:
+            own, (first, end) = self._stored(file), self._firsts[file : file + 2]
+            # One file may have a hundred thousand, which it too makes on demand.
+            is_full = len(own) == end - first
+            self._own.setdefault(file, own if is_full else [each for each in own if each.rows])
+        return self._own[file]
 
 
 def rows_of(pieces: Sequence[Piece]) -> Sequence[int]:

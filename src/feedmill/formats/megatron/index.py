@@ -175,4 +175,5 @@ def _from_store(file: File, places: Offsets) -> Offsets:
 
     is_apart = (np.diff(places) > _GAP_WORTH_READING) | (np.diff(places // _MOST_FETCHED_BYTES) > 0)
     runs = np.split(places, np.flatnonzero(is_apart) + 1)
-    return np.asarray(np.concatenate(file.storage.each(fetch, runs)), np.int64)
+    found: Offsets = np.concatenate(file.storage.each(fetch, runs))
+    return found
