@@ -2,7 +2,7 @@
 
 import gc
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import keras
 import numpy as np
@@ -111,6 +111,15 @@ def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
         made.fit(batches, callbacks=[seen], verbose=0)
     in_order = [*range(20, ROWS), *range(20)]
     assert [list(chain(*epoch)) for epoch in seen.epochs] == [in_order] * 2
+
+
+def test_a_run_is_one_pass_and_a_resumed_one_serves_just_the_rest():
+    run = partial(load, steps=12)
+    expected = epochs(1)[0][:12]
+    assert list(chain(*fitted(run(), epochs=3, steps_per_epoch=4))) == expected
+    list(islice(first := run(), 5))
+    (loader := run()).load_state_dict(first.state_dict())
+    assert fitted(loader) == [expected[5:]]
 
 
 def test_evaluate_and_predict_give_every_row_once_however_often():

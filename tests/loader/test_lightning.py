@@ -65,6 +65,17 @@ def test_a_run_resumes_from_the_next_batch(tmp_path, limit, stop):
     assert model.seen == epochs(3, limit)
 
 
+@pytest.mark.parametrize(("limit", "stop"), [(None, 7), (5, 7), (5, 5)])
+def test_a_mix_resumes_from_the_next_batch_whatever_an_epoch_is(tmp_path, limit, stop):
+    mix = fm.mix({"a": pa.table({"id": range(9)}), "b": pa.table({"id": range(50, 70)})})
+    model, run = Model(), partial(fm.Loader, mix, 4, shuffle=True, steps=15)
+    limited = partial(trainer, limit_train_batches=limit)
+    save = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "last", every_n_train_steps=stop)
+    limited(max_steps=stop, callbacks=[save], enable_checkpointing=True).fit(model, run())
+    limited(max_steps=15).fit(model, run(), ckpt_path=tmp_path / "last.ckpt")
+    assert model.seen == [batch["id"].tolist() for batch in run()]
+
+
 @pytest.mark.parametrize("shown", [lambda loader: loader, fm.Loader.to_iterable])
 def test_a_checkpoint_at_an_epochs_last_step_loses_no_epoch(tmp_path, shown):
     model = Model()

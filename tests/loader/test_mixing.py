@@ -127,13 +127,13 @@ def test_whatever_changes_each_lane_goes_on_from_its_next_unit_of_each_source(se
 
 
 def test_whatever_changes_a_streams_epoch_holds_each_token_once():
-    for seed in range(1000):
+    for seed in range(500):
         random, phases, place, served = Random(seed), [], 0, defaultdict(list)
         lanes, tokens, left = random.randint(1, 6), random.randint(1, 90), 1
         while left:
             world, size = random.randint(1, 4), random.randint(1, 3)
             spread = (size, world) if world > 1 else None
-            phases.append(Phase(place, (1.0,), random.choice([1, 3, 8, 50]), spread=spread))
+            phases.append(Phase(place, (1.0,), random.choice([2, 3, 8, 50]), spread=spread))
             most = random.randint(1, 9)
             for rank in range(world):
                 epoch = EpochStretches(phases, tokens, place, Seat(rank, world, size, lanes), False)

@@ -34,8 +34,8 @@ def test_a_run_is_the_plain_epochs_with_no_short_batch(files, ids, shuffle, wind
     make = partial(load, files(30, 0, 11, group=8), 4, shuffle=shuffle, window=window, seed=3)
     run, epochs = make(steps=35), make()
     assert len(run) == 35
-    assert {len(batch) for batch in ids(run)} == {4}
-    assert list(chain(*ids(run))) == [row for _ in range(4) for row in chain(*ids(epochs))][:140]
+    assert set(map(len, batches := ids(run))) == {4}
+    assert list(chain(*batches)) == [row for _ in range(4) for row in chain(*ids(epochs))][:140]
 
 
 def test_a_batch_may_be_larger_than_the_data(ids):
@@ -70,11 +70,12 @@ def test_a_pass_that_is_broken_off_goes_on_but_a_peek_counts_for_nothing(ids):
     assert ids(loader) == whole[3:]
 
 
-def test_a_finished_run_starts_again_and_the_third_shuffled_start_warns(ids):
-    loader = load(TABLE, 2, steps=9)
-    assert ids(loader) == ids(loader)
-    with pytest.warns(fm.FeedmillWarning, match="run has been started three times"):
-        list(loader)
+def test_a_finished_run_starts_again_and_warns_if_it_is_shuffled(ids):
+    list(islice(first := load(TABLE, 2, steps=9), 4))
+    for loader in first, resumed(load(TABLE, 2, steps=9), first.state_dict()):
+        rest = ids(loader)
+        with pytest.warns(fm.FeedmillWarning, match="run starts again"):
+            assert ids(loader)[4:] == rest
     loader = load(TABLE, 2, steps=9, shuffle=False)
     assert ids(loader) == ids(loader) == ids(loader)
 

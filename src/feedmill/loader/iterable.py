@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from feedmill.errors import START_AFRESH, UsageError, warn
 from feedmill.loader.feed import Feed
-from feedmill.loader.position import warn_of_runs
 from feedmill.loader.settings import Ordering
 from feedmill.loader.shared_start import SharedStart
 from feedmill.loader.state import Place
@@ -92,8 +91,10 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         self._passes += 1
         pass_id = worker.seed - worker.id + self._passes
         # Taken at once, since torchdata may load a state for a pass that it then never reads.
-        posted = _Share(*self._shared.take(loader._ranks.rank, pass_id), step=worker.id)
-        self._share, self._loaded = self._loaded or posted, None
+        if not (posted := self._shared.take(loader._ranks.rank, pass_id)):
+            # An error here would end a persistent worker, and not reach the loop.
+            return iter(_refuse_long_state, None)
+        self._share, self._loaded = self._loaded or _Share(*posted, step=worker.id), None
         return self._serve(self._share, worker.num_workers, pass_id)
 
     def set_epoch(self, epoch: int) -> None:
@@ -144,9 +145,16 @@ class Batches(torch.utils.data.IterableDataset[Any]):
                     self._shared.spend(feed.rank, pass_id)
                 elif step == past_a_peek and share.ordering.shuffle:
                     starts = self._shared.count_start(feed.rank, share.start.epoch)
-                    warn_of_runs(starts.times) if self._loader._steps else starts.warn()
+                    starts.warn(is_run=bool(self._loader._steps))
                 share.step = step + workers
                 yield batch
+
+
+def _refuse_long_state() -> None:
+    raise UsageError(
+        "this state is too long to hand to persistent workers that are running.\n"
+        "Load it before the DataLoader is first iterated."
+    )
 
 
 def _is_called_by_accelerate() -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
-from feedmill.errors import warn
 from feedmill.loader.feed import Feed
 from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
@@ -103,7 +102,6 @@ class RunPosition(Position):
     def __init__(self) -> None:
         super().__init__()
         self._next = self._origin = Place()
-        self._runs = 0
 
     @property
     def start(self) -> Place:
@@ -119,6 +117,7 @@ class RunPosition(Position):
 
     def load(self, place: Place) -> None:
         self.ordering, self._origin = None, place
+        self._starts = Starts(times=int(place.row > 0))
         self.move(place)
 
     def move(self, place: Place, *, is_loaded: bool = False) -> None:
@@ -140,22 +139,13 @@ class RunPosition(Position):
         with closing(feed.batches(range(steps))) as batches:
             for step, batch in enumerate(batches):
                 if step == PEEK and planner.ordering.shuffle and not planner.start.row:
-                    self._runs += 1
-                    warn_of_runs(self._runs)
+                    self._starts = self._starts.again(0)
+                    self._starts.warn(is_run=True)
                 if turn == self.turn:
                     self.place, self.ordering = planner.after(step), planner.ordering
                     if step >= PEEK or step == steps - 1:
                         self._next = self.place if step < steps - 1 else Place()
                 yield batch
-
-
-def warn_of_runs(times: int) -> None:
-    if times == 3:
-        warn(
-            "this run has been started three times, so the same rows come in the same order each "
-            "time.\nPass all the steps of the training as steps, and iterate once. To evaluate on "
-            "the same rows each time, leave out shuffle."
-        )
 
 
 class EpochSampler:

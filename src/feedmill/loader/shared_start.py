@@ -4,7 +4,6 @@ import os
 import pickle
 import secrets
 
-from feedmill.errors import UsageError
 from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
 from feedmill.runtime.repeats import Starts
@@ -41,16 +40,16 @@ class SharedStart:
         """Whether a worker has begun the pass that was last posted."""
         return bool(self._notes[rank % _SLOTS, _TAKEN])
 
-    def take(self, rank: int, pass_id: int) -> tuple[Place, Ordering]:
-        """A loaded place holds for one pass, all of whose workers have one `pass_id`."""
+    def take(self, rank: int, pass_id: int) -> tuple[Place, Ordering] | None:
+        """A loaded place holds for one pass, all of whose workers have one `pass_id`.
+
+        None where a post was too long for its slot, and came after this worker had started.
+        """
         notes = self._notes[rank % _SLOTS]
         notes[_TAKEN] = 1
         text = self._texts[rank % _SLOTS].numpy().tobytes()
         if not (posted := self._latest.get(int(notes[_POST])) or pickle.loads(text)):
-            raise UsageError(
-                "this state is too long to hand to persistent workers that are running.\n"
-                "Load it before the DataLoader is first iterated."
-            )
+            return None
         place, ordering = posted
         is_spent = int(notes[_SPENT_BY]) not in (0, _nonzero(pass_id))
         return Place(place.epoch) if is_spent else place, ordering

@@ -17,8 +17,14 @@ class Starts(NamedTuple):
     def again(self, epoch: int) -> "Starts":
         return Starts(epoch, self.times + 1 if epoch == self.epoch else 1)
 
-    def warn(self) -> None:
-        if self.times == 3:
+    def warn(self, *, is_run: bool = False) -> None:
+        if is_run and self.times == 2:
+            warn(
+                "this run starts again from its first step, so the same rows come in the same "
+                "order.\nPass all the steps of the training as steps, and iterate once. To "
+                "evaluate on the same rows each time, leave out shuffle."
+            )
+        elif not is_run and self.times == 3:
             warn(
                 f"epoch {self.epoch:,} has been started three times, so the same rows come in the "
                 "same order each time.\nCall set_epoch with a new number before each pass: one "
