@@ -25,7 +25,7 @@ void add(HashSet& set, nb::handle hashes, nb::handle is_new) {
 
 const Binding binding([](nb::module_& module) {
   module.def("xxh3_128", hash_spans);
-  nb::class_<HashSet>(module, "HashSet").def(nb::init<>()).def("add", add);
+  nb::class_<HashSet>(module, "HashSet").def(nb::init<size_t>()).def("add", add);
 });
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "hashing/hash_set.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace feedmill {
@@ -22,8 +23,12 @@ Hash128& HashSet::Table::slot_of(Hash128 hash) {
   return slots[at];
 }
 
-void HashSet::Table::grow() {
-  const auto before = std::exchange(slots, HugePageVector<Hash128>(slots.size() * 4 / 3));
+void HashSet::Table::grow(size_t enough) {
+  // Fourfold, in steps that end at `enough`, so that few hashes are moved.
+  size_t size = enough;
+  while (size > 4 * slots.size()) size = (size + 3) / 4;
+  size = std::max(size, slots.size() * 5 / 4);
+  const auto before = std::exchange(slots, HugePageVector<Hash128>(size));
   for (const Hash128 hash : before) {
     if (!(hash == kFree)) slot_of(hash) = hash;
   }
@@ -45,7 +50,7 @@ void HashSet::add(const Hash128* hashes, size_t count, uint8_t* is_new) {
     Hash128& slot = table.slot_of(hashes[i]);
     if ((is_new[i] = slot == kFree)) {
       slot = hashes[i];
-      if (++table.used * 5 > table.slots.size() * 4) table.grow();
+      if (++table.used * 5 > table.slots.size() * 4) table.grow(enough_slots_);
     }
   }
 }

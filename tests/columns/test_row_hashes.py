@@ -98,11 +98,12 @@ def test_offsets_outside_the_bytes_are_refused(offsets):
         _native.xxh3_128(b"abc", np.array(offsets, np.int64), np.empty(2, np.uint64))
 
 
-def test_the_set_knows_each_hash_by_both_its_words_as_it_grows():
+@pytest.mark.parametrize("most", [0, 10_000, 60_002, 10**12])
+def test_the_set_knows_each_hash_by_both_its_words_as_it_grows(most):
     rng = np.random.default_rng(0)
     words = np.append(rng.integers(0, 2**64, 298, np.uint64), np.array([0, 2**64 - 1], np.uint64))
     drawn = np.concatenate([rng.choice(words, (60_000, 2)), np.zeros((2, 2), np.uint64)])
-    seen, is_new = _native.HashSet(), np.empty(len(drawn), bool)
+    seen, is_new = _native.HashSet(most), np.empty(len(drawn), bool)
     for part, flags in zip(np.array_split(drawn, 7), np.array_split(is_new, 7), strict=True):
         seen.add(part, flags)
     assert np.flatnonzero(is_new).tolist() == sorted(set(groups(map(tuple, drawn.tolist()))))

@@ -30,6 +30,7 @@ COMPRESSIONS = {
 STEPS = [
     "filter",
     "filter",
+    "dedup",
     "map",
     "rename",
     "cast",
@@ -123,6 +124,12 @@ class Chain:
         else:
             share = self.rng.choice([0.5, 0.9, 0.99])
             self.keep([row["id"] for row in self.rows if self.rng.random() < share])
+
+    def dedup(self):
+        names, firsts = [self.pick() or "id" for _ in range(self.rng.choice([1, 2, 4]))], {}
+        for row in self.rows:
+            firsts.setdefault(columns.as_key([row[name] for name in names]), row)
+        self.dataset, self.rows = self.dataset.dedup(*names), list(firsts.values())
 
     def map(self):
         """A copy of a column, made with pyarrow's own `take`, as a user would."""

@@ -48,6 +48,7 @@ def opened(rng, table, folder):
 
 
 @pytest.mark.filterwarnings("ignore:(TFRecord stores floats|NaN or Infinity was written)")
+@pytest.mark.filterwarnings("ignore:dedup dropped")
 @pytest.mark.parametrize(
     "seed", [*SEEDS[:20], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[20:])]
 )

@@ -5,6 +5,7 @@ members' hashes, so ("ab", "c") and ("a", "bc") differ. Only hashes of one type 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -114,10 +115,10 @@ def _of_fixed_width(values: pa.Array, offsets: Offsets) -> Hashes:
 
 def _side_by_side(columns: Sequence[Hashes]) -> Hashes:
     rows = np.concatenate(columns, axis=1)
-    return _of_spans(rows, np.arange(len(rows) + 1) * rows[0].nbytes)
+    return _of_spans(rows, np.arange(len(rows) + 1) * rows.shape[1] * rows.itemsize)
 
 
-def _numbers(buffer: pa.Buffer | None, dtype: str, first: int, count: int) -> npt.NDArray[np.int64]:
+def _numbers(buffer: pa.Buffer, dtype: str, first: int, count: int) -> npt.NDArray[Any]:
     return np.frombuffer(buffer, dtype, first + count)[first:] if count else np.zeros(0, dtype)
 
 

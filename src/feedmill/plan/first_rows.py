@@ -1,7 +1,7 @@
 """The pass that finds the first row with each key, and those rows as a source.
 
-Tasks hash the keys, and the driver looks the hashes up in row order. Of that, two bits a row remain:
-one says whether the row is kept, and the other goes to a check that a later pass sees the same keys.
+Tasks hash the keys, and the driver looks the hashes up in row order. Two bits a row remain: one
+says whether the row is kept, and the other goes to a check that a later pass sees the same keys.
 """
 
 import hashlib
@@ -60,7 +60,8 @@ class FirstRows:
     @classmethod
     def find(cls, rows: Pipeline, keys: Sequence[fields.Path], runner: Engine) -> "FirstRows":
         rows.source.count_rows()
-        seen, marks, filtered = _native.HashSet(), list[_Marks](), []
+        seen = _native.HashSet(sum(rows_of(rows.source.pieces)))
+        marks, filtered = list[_Marks](), []
         with progress.bar("finding duplicates", rows.known_rows()) as advance:
             for wave in _waves(rows, runner):
                 done = deque(runner.run(partial(_hash_task, rows, keys), wave, advance, None))
@@ -152,20 +153,19 @@ def _hash_task(
 ) -> tuple[list[Hashes], dict[int, Kept]]:
     """Each piece's hashes, and the rows that the filters kept."""
     kept: dict[int, Kept] = {}
-    found = [np.zeros((0, 2), np.uint64)]
+    most = [rows.source.pieces[piece].rows for piece in task.pieces]
+    found, end = np.empty((sum(most), 2), np.uint64), 0
     # The steps will count their warnings again when the rows are read.
     with warning_counts.collected():
         hashing = partial(_hashes, keys)
         for hashes in rows.stream(hashing, task.pieces, columns=_columns(keys), found=kept):
-            found.append(hashes)
+            if (end := end + len(hashes)) <= len(found):
+                found[end - len(hashes) : end] = hashes
             advance(len(hashes))
-    counts = [
-        kept.get(piece, Kept()).rows if rows.has_filters else rows.source.pieces[piece].rows
-        for piece in task.pieces
-    ]
-    if len(hashes := np.concatenate(found)) != sum(counts):
+    counts = [kept.get(piece, Kept()).rows for piece in task.pieces] if rows.has_filters else most
+    if end != sum(counts) or end > len(found):
         raise rows.miscounted(task.pieces[0])
-    return [hashes[start:end] for start, end in pairwise(nested.offsets_of(counts))], kept
+    return [found[start:stop] for start, stop in pairwise(nested.offsets_of(counts))], kept
 
 
 def _columns(keys: Sequence[fields.Path]) -> list[str]:

@@ -52,10 +52,10 @@ class Dedup(Step):
         if workspace.checkpoints:
             _check_resume(found.digest(), workspace)
         total = int(found.starts[-1])
-        what = "are equal to an earlier one"
-        if self.columns != self.schema.names or len(self.columns) == 1:
-            what += f" in {listed(self.columns)}"
-        message = f"dedup dropped {{count}} of {total:,} rows ({{share}}), which {what}."
+        message = (
+            f"dedup dropped {{count}} of {total:,} rows ({{share}}), which are equal to an earlier "
+            f"one in {listed(self.columns)}."
+        )
         warning_counts.add(message, found.dropped, total)
         return output
 

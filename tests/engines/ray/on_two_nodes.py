@@ -120,6 +120,23 @@ def test_every_step_runs_on_the_workers_and_no_row_on_the_driver(source, tmp_pat
     assert blobs.write(tmp_path / "local-files").shards == manifest.shards
 
 
+def test_dedup_hashes_on_the_workers_and_keeps_the_same_rows(source, tmp_path):
+    log = tmp_path / "log"
+    rows = mapped(fm.read(source), logging_to(log)).filter(pc.field("id") != 17)
+    rows = rows.hash("text", buckets=3_000)
+    for engine in ("ray", "local"):
+        with pytest.warns(fm.FeedmillWarning, match="dedup dropped [0-9,]+ of 7,999 rows"):
+            rows.dedup("text").write(tmp_path / engine, shards=4, engine=engine)
+        assert ("driver" in {node for *_, node in logged(log)}) == (engine == "local")
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+    expected = rows.to_pandas().drop_duplicates("text")["id"].tolist()
+    assert fm.read(tmp_path / "ray").to_arrow()["id"].to_pylist() == expected
+
+    noise = mapped(rows, lambda b: b.set_column(0, "id", pa.array(np.random.permutation(b["id"]))))
+    with pytest.raises(fm.FeedmillError, match="not those that dedup compared"):
+        noise.dedup("id").write(tmp_path / "noise", engine="ray")
+
+
 def test_the_steps_between_a_shuffle_and_read_files_run_on_the_workers(source, tmp_path):
     (tmp_path / "blob").write_bytes(b"blob")
     log, out = tmp_path / "log", tmp_path / "out"
