@@ -55,3 +55,13 @@ def test_a_write_has_a_disks_bytes_and_a_piece_takes_two_requests(bucket, tmp_pa
     bucket.proxy.taken()
     assert ids_of(stored) == ROWS
     assert kinds(bucket.proxy.taken()) == {"GET": 4}
+
+
+def test_pairs_are_read_without_the_right_to_list(bucket, tmp_path):
+    build(tmp_path / "a", [[row] for row in ROWS])
+    folder = upload(bucket, tmp_path, "in")
+    (shard,) = fm.read(folder).write(bucket / "out", format="megatron").shards
+    bucket.proxy.may_list = False
+    own = bucket / f"out/{shard.name.removesuffix('.bin')}"
+    for source in (f"{folder}/a", f"{folder}/a.idx", bucket / "out", own):
+        assert ids_of(fm.read(source)) == ROWS

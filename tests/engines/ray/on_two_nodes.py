@@ -100,6 +100,15 @@ def test_every_format_has_the_local_engines_bytes(source, tmp_path):
     same_on_both(fm.read(TABLE), tmp_path / "memory", **gzipped)
 
 
+def test_megatron_pairs_have_the_local_engines_bytes(tmp_path):
+    ids = fm.read(pa.table({"input_ids": [[row] * (row % 7) for row in range(500)]}))
+    same_on_both(ids, tmp_path / "pairs", format="megatron", shards=3)
+    same_on_both(fm.read(tmp_path / "pairs/ray"), tmp_path / "ours", format="megatron", shards=2)
+    (tmp_path / "pairs/ray/_manifest.json").unlink()
+    same_on_both(fm.read(tmp_path / "pairs/ray").shuffle(), tmp_path / "theirs", format="megatron")
+    assert fm.read(tmp_path / "ours/ray").to_arrow().equals(ids.to_arrow())
+
+
 def test_every_step_runs_on_the_workers_and_no_row_on_the_driver(source, tmp_path):
     (tmp_path / "blob").write_bytes(b"blob")
     log = tmp_path / "log"

@@ -175,3 +175,9 @@ def test_a_large_index_is_neither_held_nor_pickled(tmp_path):
     assert sum(piece.tokens for piece in pieces) == count * 500
     assert all(0.9 < piece.nbytes / sizes.PIECE_BYTES < 1.1 for piece in pieces)
     assert sum(map(len, pieces[-1].read(["input_ids"]))) == pieces[-1].rows
+
+
+def test_the_cuts_that_saved_loader_states_count_on_never_change(tmp_path, small_pieces):
+    documents = [[[0] * (900 if at == 40 else at % 13)] * (at % 3) for at in range(100)]
+    rows = [piece.rows for piece in pieces_of(build(tmp_path / "a", documents))]
+    assert rows == [12, 25, 4, 9, 25, 12, 13]

@@ -171,9 +171,9 @@ def _from_store(file: File, places: Offsets) -> Offsets:
     def fetch(run: Offsets) -> Offsets:
         with file.open_tail() as opened:
             content = read_span(file, opened, range(run[0], run[-1] + 8))
-        return np.frombuffer(content, "<i8")[(run - run[0]) // 8]
+        picked: Offsets = np.frombuffer(content, "<i8")[(run - run[0]) // 8]
+        return picked
 
     is_apart = (np.diff(places) > _GAP_WORTH_READING) | (np.diff(places // _MOST_FETCHED_BYTES) > 0)
     runs = np.split(places, np.flatnonzero(is_apart) + 1)
-    found: Offsets = np.concatenate(file.storage.each(fetch, runs))
-    return found
+    return np.concatenate(file.storage.each(fetch, runs))
