@@ -1,4 +1,4 @@
-"""Megatron's format holds one list of numbers, so the other chains could seldom be written in it."""
+"""Megatron's format holds one list of numbers, so the other chains can seldom be written in it."""
 
 import random
 
