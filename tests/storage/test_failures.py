@@ -138,8 +138,8 @@ def test_refused_access_is_told_with_no_retries(bucket, feedmill):
         with pytest.raises(fm.FeedmillError, match="the store refused access.\nCheck the cred"):
             attempt()
         # Three side by side, then two to see whether it is only the right to list that is lacking.
-        # Two ask whether it is the prefix of a Megatron pair.
-    assert len(bucket.proxy.taken()) <= 7
+        # Two more ask whether it is the prefix of a Megatron pair.
+        assert len(bucket.proxy.taken()) <= 7
     status, _, error = feedmill("verify", bucket / "x")
     assert (status, "refused access" in error) == (1, True)
 
