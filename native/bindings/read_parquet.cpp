@@ -5,6 +5,7 @@
 #include <array>
 #include <deque>
 #include <optional>
+#include <utility>
 
 #include "bindings/bindings.h"
 #include "parquet/column.h"
@@ -129,7 +130,7 @@ class ParquetDecoder {
     }
     for (size_t i = 0; i < estimates_.size(); ++i) {
       estimates_[i].buffer->grow = [this, i, most_growth](GrowingBuffer& buffer, int64_t least) {
-        const int64_t capacity = least + least / 2;
+        const int64_t capacity = least + least / 4;
         expect((growth_ += capacity - buffer.capacity) <= most_growth);
         const WithGil locked;
         const nb::object larger = allocate(buffer.capacity = capacity);
@@ -171,21 +172,29 @@ class ParquetDecoder {
     GrowingBuffer* buffer;
     double row_bytes;
     bool is_exact;
+
+    bool is_apart() const { return !is_exact && buffer->capacity >= 256 << 10; }
   };
 
-  // One allocation serves every buffer, unless a buffer outgrows the estimate from the last batch.
+  // One allocation serves the buffers. A large one that may outgrow the estimate from the last
+  // batch has its own, which is then freed: a Loader may hold the batch for a whole window.
   void allocate_buffers(int64_t rows) {
     int64_t total = growth_ = 0;
     for (const SizeEstimate& estimate : estimates_) {
-      total += estimate.buffer->capacity = (int64_t(estimate.row_bytes * rows) / 64 + 2) * 64;
+      estimate.buffer->capacity = (int64_t(estimate.row_bytes * rows) / 64 + 2) * 64;
+      if (!estimate.is_apart()) total += estimate.buffer->capacity;
     }
     batch_ = std::make_unique<ExportedBatch>();
     batch_->memory.resize(estimates_.size());
     uint8_t* data = Buffer(batch_->memory.emplace_back(allocate(total)), true).data();
-    for (const SizeEstimate& estimate : estimates_) {
-      estimate.buffer->data = data;
-      estimate.buffer->size = 0;
-      data += estimate.buffer->capacity;
+    for (size_t i = 0; i < estimates_.size(); ++i) {
+      GrowingBuffer& buffer = *estimates_[i].buffer;
+      buffer.size = 0;
+      if (estimates_[i].is_apart()) {
+        buffer.data = Buffer(batch_->memory[i] = allocate(buffer.capacity), true).data();
+      } else {
+        buffer.data = std::exchange(data, data + buffer.capacity);
+      }
     }
   }
 

@@ -268,3 +268,17 @@ def test_a_row_group_whose_count_is_damaged_loses_no_rows_in_silence(tmp_path):
     path.write_bytes(b"\x16\x98\x04".join(path.read_bytes().rsplit(b"\x16\xd8\x04", 1)))
     with pytest.raises(fm.FeedmillError, match="x.parquet .* it has 300 rows, and its groups 268"):
         fm.read(path).to_arrow()
+
+
+def test_lists_that_outgrow_their_estimate_hold_little_more_than_they_need(tmp_path):
+    lengths = np.linspace(200, 2000, 4000).astype(np.int32)
+    offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
+    ids = np.arange(offsets[-1], dtype=np.int32) % 1000
+    table = pa.table({"ids": pa.ListArray.from_arrays(offsets, ids)})
+    pq.write_table(table, tmp_path / "in.parquet")
+    (piece,) = fm.read(tmp_path / "in.parquet")._plan.source.pieces
+    batches = list(piece.read(["ids"]))
+    assert pa.Table.from_batches(batches)["ids"].equals(table["ids"])
+    held = pa.total_allocated_bytes()
+    batches.clear()
+    assert table.nbytes <= held - pa.total_allocated_bytes() < 1.35 * table.nbytes
