@@ -109,6 +109,12 @@ def test_megatron_pairs_have_the_local_engines_bytes(tmp_path):
     assert fm.read(tmp_path / "ours/ray").to_arrow().equals(ids.to_arrow())
 
 
+def test_the_workers_count_each_pieces_tokens(source, tmp_path):
+    same_on_both(fm.read(source).rename({"tokens": "input_ids"}), tmp_path, shards=3)
+    pieces = fm.read(tmp_path / "ray")._plan.source.pieces
+    assert sum(piece.tokens for piece in pieces) == len(pc.list_flatten(TABLE["tokens"]))
+
+
 def test_every_step_runs_on_the_workers_and_no_row_on_the_driver(source, tmp_path):
     (tmp_path / "blob").write_bytes(b"blob")
     log = tmp_path / "log"
