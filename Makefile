@@ -36,7 +36,7 @@ lint: build $(VENV)/.test
 
 BENCHMARKS := write_overheads direct_io read_csv load load_scaling load_from_store vocab serving shuffle \
 	movielens pack omnibal tokenize_and_pack pack_memory embed webrpg on_ray planning \
-	inspect_speed checksums pretraining resume
+	inspect_speed checksums dedup pretraining resume
 
 bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready
 	$(BIN)/python -m benchmarks.write_tfrecord --peer-python .venv-peer/bin/python
