@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, repeat, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -101,7 +101,9 @@ class Feed:
         fitting = _JOB_BYTES // (how.batch_size * self.planner.row_bytes)
         together = 1 if how.transform else max(1, min(_MOST_BATCHES_A_JOB, fitting))
         planned = self.planner.planned(steps)
-        jobs = iter(lambda: list(islice(planned, together)), [])
+        # The first are short, since in a mix every batch more may wait for more sources.
+        sizes = chain((min(together, 2**doubled) for doubled in range(5)), repeat(together))
+        jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
         make = partial(self._make, self._converters(), check, transfer)
         workers = how.workers or ranks.default_workers()
         with closing(parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING)) as made:

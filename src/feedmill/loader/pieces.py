@@ -19,6 +19,7 @@ from feedmill.loader.order import Window
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
+from feedmill.sources.file_pieces import rows_of
 from feedmill.tensors import blocks
 from feedmill.tensors.blocks import BlockPacker, Picks, Run
 
@@ -182,7 +183,7 @@ class RowPieces(Pieces):
         source = self.pipeline.source
         # A piece's first rows may be its shortest. Its size covers them all, but every column too.
         if set(source.schema.names) <= set(self.pipeline.schema.names):
-            stored = sum(self.pipeline.piece_bytes) // sum(piece.rows for piece in source.pieces)
+            stored = sum(self.pipeline.piece_bytes) // sum(rows_of(source.pieces))
             width = max(width, stored)
         return width + _PERMUTATION_BYTES
 

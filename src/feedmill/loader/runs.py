@@ -139,7 +139,9 @@ class Runs:
             for each in every
         ]
         needs = [cost * -(-each.size // lanes) for each, cost in zip(every, costs, strict=True)]
-        shares = shared_out(rows or WINDOW_BYTES, needs)
+        # Lists are held with room to spare, and each source of a mix also has a piece open.
+        is_plain = self._kind.unit == "rows" and not self._kind.is_mix
+        shares = shared_out(rows or WINDOW_BYTES // (1 if is_plain else 2), needs)
         return {
             name: min(max(1, share // cost), randomness.MOST_PERMUTED)
             for name, share, cost in zip(self._pieces, shares, costs, strict=True)

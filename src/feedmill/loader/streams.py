@@ -101,6 +101,10 @@ class TokenPieces(Pieces):
     def unit_bytes(self) -> int:
         return self._token_bytes
 
+    def sampled(self) -> list[int]:
+        """One is enough for a state, whose counts of tokens tell most other data apart."""
+        return super().sampled()[:1]
+
     def filling(self, window: Window) -> Callable[[list[Run]], _native.TokenWindow]:
         sizes = self._packer.extra_sizes
         return lambda runs: _native.TokenWindow(runs, sizes, window.key, window.follows)

@@ -54,8 +54,10 @@ class Picks(NamedTuple):
 class BlockPacker:
     """Packs Arrow's batches into blocks, and gathers rows from them. It may run on many threads."""
 
-    def __init__(self, schema: pa.Schema, layout: BatchLayout) -> None:
+    def __init__(self, schema: pa.Schema, layout: BatchLayout, *, on_slabs: bool = True) -> None:
+        """Slabs suit blocks that go when their neighbours do. One that stays holds a whole slab."""
         self.layout = layout
+        self._allocate = allocate if on_slabs else pa.allocate_buffer
         self._has_structs = schema.names != layout.schema.names
         self._shapes = [
             (len(g.columns), g.dtype.itemsize, g.key is not None) for g in layout.groups
@@ -81,7 +83,9 @@ class BlockPacker:
             for buffer in forms.split(form, batch.column(name))
         ]
         try:
-            records, widths = _native.pack_rows(self._for_kernel(batch), self._wanted, allocate)
+            records, widths = _native.pack_rows(
+                self._for_kernel(batch), self._wanted, self._allocate
+            )
         except _native.NumberFault as fault:
             group, (column, row) = self.layout.groups[fault.args[0]], fault.args[1:]
             name = group.columns[column]
