@@ -122,6 +122,16 @@ def list_parts(array: pa.Array) -> tuple[Offsets, pa.Array]:
         own, entries = array.buffers()[:2], array.values
         kind = pa.list_(entries.type)
         array = pa.Array.from_buffers(kind, len(array), own, -1, array.offset, [entries])
+    if isinstance(kind, pa.ListType | pa.LargeListType) and not array.null_count:
+        # With no kernel, each of which would hand the GIL to another thread.
+        width = np.dtype(np.int32 if isinstance(kind, pa.ListType) else np.int64)
+        stored = np.frombuffer(
+            array.buffers()[1], width, len(array) + 1, array.offset * width.itemsize
+        )
+        first, last = int(stored[0]), int(stored[-1])
+        return stored.astype(np.int64) - first, array.values.slice(
+            first if last > first else 0, last - first
+        )
     offsets = offsets_of(pc.list_value_length(array).fill_null(0).to_numpy())
     if not offsets[-1]:
         return offsets, array.values.slice(0, 0)

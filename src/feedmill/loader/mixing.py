@@ -12,7 +12,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -98,10 +98,10 @@ class Mixer:
         """How many of the phase's first `draws` go to each source."""
         reached = np.zeros((self._sources + len(self._splits), len(self._lanes)), np.int64)
         reached[self._root] = draws
-        for split, (light, heavy, fraction) in reversed(list(enumerate(self._splits))):
-            arrived = reached[self._sources + split]
-            reached[light] = arrived * fraction + self._offsets[split]
-            reached[heavy] = arrived - reached[light]
+        for splits, lights, heavies, fractions in self._levels:
+            arrived = reached[self._sources + splits]
+            reached[lights] = arrived * fractions[:, None] + self._offsets[splits]
+            reached[heavies] = arrived - reached[lights]
         return reached[: self._sources]
 
     def _begin(self, phase: Phase) -> None:
@@ -125,6 +125,15 @@ class Mixer:
             turns.append(turns[heavy])
         self._root = heap[0][1]
         self._offsets = np.reshape(offsets, (-1, len(self._lanes))).clip(0, _ALMOST_ONE)
+        self._levels = list(self._by_depth())
+
+    def _by_depth(self) -> Iterator[list[npt.NDArray[Any]]]:
+        """The splits' numbers and fields, a level of the tree at a time, from its root."""
+        nodes = [self._root]
+        while splits := [node - self._sources for node in nodes if node >= self._sources]:
+            lights, heavies, fractions = zip(*(self._splits[each] for each in splits), strict=True)
+            yield [np.array(each) for each in (splits, lights, heavies, fractions)]
+            nodes = [*lights, *heavies]
 
 
 def _turns(prime: int, lanes: int) -> Floats:

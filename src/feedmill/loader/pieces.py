@@ -26,6 +26,9 @@ from feedmill.tensors.blocks import BlockPacker, Picks, Run
 Decoding = Callable[[], list[Run]]
 """Waits for rows that the pool is decoding."""
 
+Defer = Callable[[Callable[[], Any]], Callable[[], Any]]
+"""Has some work done once: on the pool, or by whoever first asks for its result."""
+
 Prepare = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 Filled = tuple[_native.Rows, npt.NDArray[np.uint32] | None]
@@ -80,7 +83,7 @@ class Pieces(ABC):
         """About what a row or a token takes in a window. The same on every machine."""
 
     @abstractmethod
-    def filling(self, window: Window) -> Callable[[list[Run]], Any]:
+    def filling(self, window: Window, defer: Defer) -> Callable[[list[Run]], Any]:
         """What makes this window of its parts' runs. Ask before those are started."""
 
     @abstractmethod
@@ -187,9 +190,9 @@ class RowPieces(Pieces):
             width = max(width, stored)
         return width + _PERMUTATION_BYTES
 
-    def filling(self, window: Window) -> Callable[[list[Run]], Filled]:
+    def filling(self, window: Window, defer: Defer) -> Callable[[list[Run]], Filled]:
         # It takes one core, so it goes first: last, it would leave the others idle.
-        draw = window.permutation if window.key is None else parallel.later(window.permutation)
+        draw = defer(window.permutation)
         return lambda runs: (self.packer.joined(runs), draw())
 
     def joined(self, windows: Sequence[tuple[Filled, int, int]]) -> Gather:

@@ -72,13 +72,15 @@ class RunPlanner:
         orders = {source: self._order_of(each) for source, each in self._readings.items()}
         indexes = np.zeros(len(self.ordering.members), np.int64)
         indexes[list(self._readings)] = [each.number for each in self._readings.values()]
+        budget = sum(each.order.window for each in self._readings.values())
         lanes: dict[tuple[int, int], Lane] = {}
 
         def holding(span: Span) -> list[Held]:
             if (lane := lanes.get(span[:2])) is None:
                 pieces, order, _ = self._readings[span.source]
                 windows = orders[span.source](span.lane, span.start)
-                lane = lanes[span[:2]] = Lane(pieces, windows, span.start, order.window)
+                part = order.window / budget
+                lane = lanes[span[:2]] = Lane(pieces, windows, span.start, order.window, part)
             return lane.holding(span.start, span.stop)
 
         shares = None

@@ -16,7 +16,7 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.order import Window
-from feedmill.loader.pieces import Gather, Pieces
+from feedmill.loader.pieces import Defer, Gather, Pieces
 from feedmill.loader.token_counts import token_counts
 from feedmill.loader.tokens import TokenBatches
 from feedmill.packing import collate, per_token
@@ -105,7 +105,7 @@ class TokenPieces(Pieces):
         """One is enough for a state, whose counts of tokens tell most other data apart."""
         return super().sampled()[:1]
 
-    def filling(self, window: Window) -> Callable[[list[Run]], _native.TokenWindow]:
+    def filling(self, window: Window, defer: Defer) -> Callable[[list[Run]], _native.TokenWindow]:
         sizes = self._packer.extra_sizes
         return lambda runs: _native.TokenWindow(runs, sizes, window.key, window.follows)
 

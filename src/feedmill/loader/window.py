@@ -10,13 +10,15 @@ import numpy as np
 
 from feedmill.loader.dealing import Part
 from feedmill.loader.order import Order, Share, Window
-from feedmill.loader.pieces import Decoding, Filled, LaneDecoder, Pieces
+from feedmill.loader.pieces import Decoding, Defer, Filled, LaneDecoder, Pieces
 from feedmill.runtime import parallel
 from feedmill.tensors.blocks import Picks, Run
 
 # Rows decoded ahead for each row handed over. Spread so, decoding never crowds out the batches.
 _PACE_SHUFFLED = 2
 _PACE_IN_ORDER = 8
+
+_LEAST_BYTES_FOR_A_JOB = 16 << 20
 
 # An unshuffled lane decodes ahead by this many windows, which are at most this part of a full one.
 _WINDOWS_IN_ORDER = 4
@@ -32,6 +34,7 @@ class _Opening:
     """A window some of whose parts are yet to be started."""
 
     window: Window
+    defer: Defer
     fill: Callable[[list[Run]], Any]
     started: list[Decoding] = field(default_factory=list)
 
@@ -65,9 +68,13 @@ class Lane:
     """One pass over one lane, from its row `first`. Only the consumer's thread calls it.
 
     A shuffled lane holds its current window and the next. One in order holds `budget` rows.
+    A mix's source has a `part` of the whole budget, and reads ahead for that part of the time.
     """
 
-    def __init__(self, pieces: Pieces, windows: Iterator[Window], first: int, budget: int) -> None:
+    def __init__(
+        self, pieces: Pieces, windows: Iterator[Window], first: int, budget: int, part: float = 1
+    ) -> None:
+        self._part = part
         self._pieces = pieces
         self._decoder = LaneDecoder(pieces)
         self._first = first
@@ -98,7 +105,8 @@ class Lane:
             end, shift = min(stop, window.stop), window.skip - window.start
             found.append(Held(filled, start + shift, end + shift, window.parts))
             start = end
-        self._read_ahead(window, stop if window.key is not None else first)
+        # The next call is likely to want as many.
+        self._read_ahead(window, first if window.key is None else 2 * stop - first)
         return found
 
     def _window_of(self, row: int) -> tuple[Window, Callable[[], Any]]:
@@ -113,7 +121,8 @@ class Lane:
         if current.key is None:
             horizon = row + min(self._budget, _PACE_IN_ORDER * (row - self._first))
         else:
-            used, size = row - max(current.start, self._first), current.stop - current.start
+            size = current.stop - current.start
+            used = int((row - max(current.stop - size * self._part, self._first)) / self._part)
             # A store's pieces are asked for sooner, or the cores would wait at each new window.
             horizon = current.stop + (
                 size if parallel.has_fetched() else min(size, _PACE_SHUFFLED * used)
@@ -126,16 +135,18 @@ class Lane:
         if self._opening is None:
             if (window := next(self._windows, None)) is None:
                 return False
-            self._opening = _Opening(window, self._pieces.filling(window))
+            # In order, or for a mix's small windows, a job would only hold a thread while it waits.
+            nbytes = (window.stop - window.start) * self._pieces.unit_bytes
+            is_small = self._part < 1 and nbytes < _LEAST_BYTES_FOR_A_JOB
+            defer: Defer = cache if window.key is None or is_small else parallel.later
+            self._opening = _Opening(window, defer, self._pieces.filling(window, defer))
             self._reached = window.start
         window, started = self._opening.window, self._opening.started
         part = window.parts[len(started)]
         started.append(self._decoder.start(part))
         self._reached += part.rows
         if len(started) == len(window.parts):
-            fill = partial(_fill, self._opening)
-            # In order, a job of its own would only hold a thread while it waits.
-            self._open.append((window, cache(fill) if window.key is None else parallel.later(fill)))
+            self._open.append((window, self._opening.defer(partial(_fill, self._opening))))
             self._opening = None
         return True
 
