@@ -452,16 +452,25 @@ class Chain:
             ranks = 1
         options = {"columns": names, "framework": "numpy", "shuffle": shuffle, "world_size": ranks}
         size = self.rng.choice([7, 64]) * (1 + len(self.rows) // 2000)
-        for rank in range(ranks):
-            for batch in fm.Loader(self.dataset, size, rank=rank, **options):
+
+        def served(loader):
+            for batch in loader:
                 ids = batch["id"].tolist()
-                seen += ids
                 assert batch.keys() == expected.keys()
                 for key, values in batch.items():
                     wanted = [expected[key][each] for each in ids]
                     assert comparable(as_lists(values)) == comparable(wanted), key
+                yield from ids
+
+        for rank in range(ranks):
+            seen += served(fm.Loader(self.dataset, size, rank=rank, **options))
         order = [row["id"] for row in self.rows]
         assert seen == order if ranks == 1 and not shuffle else sorted(seen) == sorted(order)
+        if order:
+            # Columns in another order must be lined up.
+            twins = {"a": self.dataset.select(names), "b": self.dataset.select(names[::-1])}
+            run = fm.Loader(fm.mix(twins), len(order), steps=2, shuffle=shuffle, framework="numpy")
+            assert sorted(served(run)) == sorted(order * 2)
 
 
 def ids_of(dataset):
