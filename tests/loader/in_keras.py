@@ -117,9 +117,11 @@ def test_a_run_is_one_pass_and_a_resumed_one_serves_just_the_rest():
     run = partial(load, steps=12)
     expected = epochs(1)[0][:12]
     assert list(chain(*fitted(run(), epochs=3, steps_per_epoch=4))) == expected
-    list(islice(first := run(), 5))
-    (loader := run()).load_state_dict(first.state_dict())
-    assert fitted(loader) == [expected[5:]]
+    for taken in 5, 11:
+        list(islice(first := run(), taken))
+        (loader := run()).load_state_dict(first.state_dict())
+        assert fitted(loader) == fitted(first) == [expected[taken:]]
+        assert loader.state_dict()["step"] == first.state_dict()["step"] == 12
 
 
 def test_evaluate_and_predict_give_every_row_once_however_often():

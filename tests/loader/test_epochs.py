@@ -170,8 +170,10 @@ def test_set_epoch_during_a_pass_holds_for_the_next(files):
     assert (loader.state_dict()["epoch"], loader.state_dict()["row"]) == (7, 0)
 
 
-@pytest.mark.parametrize("name", [each.name for each in FORMATS.values() if each.writer])
-def test_every_format_loads_through_steps(tmp_path, name):
+@pytest.mark.parametrize(
+    "name", [each.name for each in FORMATS.values() if each.writer and each.name != "megatron"]
+)
+def test_every_format_of_tables_loads_through_steps(tmp_path, name):
     table = pa.table({"id": range(500), "word": [f"w{i}" for i in range(500)]})
     fm.read(table).write(tmp_path / "out", format=name, shards=3)
     dataset = fm.read(tmp_path / "out").rename({"word": "text"}).cast({"id": "int32"})

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import feedmill as fm
+from feedmill.loader import run_warnings
 from tests import chats
 from tests.loader import corpora
 from tests.loader.corpora import APART, as_json, documents
@@ -113,11 +114,28 @@ def test_a_resume_that_changes_nothing_adds_nothing_to_the_state():
 
 
 def test_a_changed_source_is_refused_until_it_has_a_new_name():
-    list(before := load(fm.mix(ROWS), 3, steps=2))
+    list(before := load(fm.mix({name: ROWS[name] for name in "ab"}), 3, steps=2))
     with pytest.raises(fm.FeedmillError, match=r'source "a": .* had 30 rows(.|\n)*a new name'):
         load(fm.mix(ROWS | {"a": ROWS["b"]}), 3, steps=4).load_state_dict(before.state_dict())
-    (after := load(fm.mix({"a2": ROWS["b"]}), 3, steps=4)).load_state_dict(before.state_dict())
+    (after := load(fm.mix({"a2": ROWS["c"]}), 3, steps=4)).load_state_dict(before.state_dict())
     assert len(rows_of(after)) == 6
+    with pytest.warns(fm.FeedmillWarning, match='"bb" starts afresh.* as "b"'):
+        load(fm.mix({"bb": ROWS["b"]}), 3, steps=4).load_state_dict(before.state_dict())
+
+
+def test_a_rank_with_many_large_lanes_is_told_their_memory(monkeypatch):
+    monkeypatch.setattr(run_warnings, "_MOST_BYTES_UNANNOUNCED", 10_000)
+    make = partial(load, fm.mix(ROWS), 1, steps=1, lanes=8, rank=0)
+    list(make(world_size=4))
+    with pytest.warns(fm.FeedmillWarning, match="serves 8 of the 8 lanes"):
+        list(make(world_size=3))
+
+
+def test_into_never_becomes_a_feature_unasked_or_a_models_argument():
+    with pytest.raises(fm.FeedmillError, match="one of the features"):
+        load(fm.mix(ROWS, into="n"), 1, steps=1, columns="id", stack="float32")
+    with pytest.raises(fm.FeedmillError, match="Choose another into"):
+        load(fm.mix({"a": documents([3])}, into="labels"), 1, steps=1, sequence_length=2)
 
 
 def test_a_rank_decodes_only_its_lanes_and_a_resting_source_nothing(files):
@@ -178,6 +196,33 @@ def test_plain_text_mixes_with_packs_and_with_labelled_chats(options):
         [-100, 10, -100, 12],
         [-100, 14, 15, -100],
     ]
+
+
+def test_columns_come_in_the_order_asked_whichever_source_is_first():
+    a, b = pa.table({"x": [1.0]}), pa.table({"x": [10.0], "z": [20.0]})
+    for sources in {"a": a, "b": b}, {"b": b, "a": a}:
+        mix = fm.mix(sources, {"a": 0, "b": 1}, into="n")
+        [batch] = load(mix, 1, steps=1, columns=["n", "z", "x"], stack="float32")
+        assert batch.tolist() == [[list(sources).index("b"), 20, 10]]
+    with pytest.raises(fm.FeedmillError, match='source "a": it has none of the columns "z"'):
+        load(mix, 1, steps=1, columns="z")
+
+
+def test_stats_follow_a_schedule_at_every_step_and_back_to_an_earlier_state():
+    schedule = {step: {"a": step % 3, "b": 1, "c": step % 2} for step in range(0, 12, 2)}
+    loader, batches, states = load(fm.mix(ROWS, schedule=schedule), 5, steps=12), [], []
+    for batch in loader:
+        batches.append(batch)
+        states.append(loader.state_dict())
+        assert [each["rows"] for each in loader.mix_stats().values()] == counts(batches)
+    loader.load_state_dict(states[2])
+    assert [each["rows"] for each in loader.mix_stats().values()] == counts(batches[:3])
+
+
+def test_a_source_that_the_lanes_would_shred_gets_a_warning():
+    mix = fm.mix({"tiny": documents([300]), "web": documents([9] * 50)})
+    with pytest.warns(fm.FeedmillWarning, match='"tiny" has 1 document for 64 lanes'):
+        list(load(mix, 1, sequence_length=8, steps=1, rank=0, world_size=64))
 
 
 def test_per_token_values_come_in_one_type():
@@ -251,6 +296,7 @@ def test_ids_from_two_tokenizers_or_vocabularies_are_an_error(tmp_path):
         ({"schedule": {"5": {}}}, "a step of schedule"),
         ({"into": "id"}, 'has a column "id" already'),
         ({"sources": ROWS | {"c": ROWS["c"].append_column("n", [range(90)])}}, '"a" lacks .* "n"'),
+        ({"sources": {n: pa.table({"s": [{n: 1}]}) for n in "pq"}}, '"p" lacks .* "s.q"'),
         ({"sources": {"gone": "no/such/folder"}}, 'source "gone": .*no/such/folder'),
     ],
 )
@@ -273,6 +319,8 @@ def test_an_empty_source_may_only_rest():
 def test_a_mix_needs_steps_and_only_a_mix_has_stats():
     with pytest.raises(fm.FeedmillError, match="needs steps"):
         load(fm.mix(ROWS), 2)
+    with pytest.raises(fm.FeedmillError, match=r"pass feedmill\.mix"):
+        load(ROWS, 2, steps=1)
     with pytest.raises(fm.FeedmillError, match="Loader of a mix"):
         load(ROWS["a"], 2, steps=1).mix_stats()
 

@@ -132,7 +132,7 @@ def test_whatever_changes_a_streams_epoch_holds_each_token_once():
         lanes, tokens, left = random.randint(1, 6), random.randint(1, 90), 1
         while left:
             world, size = random.randint(1, 4), random.randint(1, 3)
-            spread = (size, world) if world > 1 else None
+            spread = (size, world) if world * lanes > 1 else None
             phases.append(Phase(place, (1.0,), random.choice([2, 3, 8, 50]), spread=spread))
             most = random.randint(1, 9)
             for rank in range(world):

@@ -70,6 +70,12 @@ def test_a_pass_that_is_broken_off_goes_on_but_a_peek_counts_for_nothing(ids):
     assert ids(loader) == whole[3:]
 
 
+def test_a_peek_at_the_last_step_does_not_end_the_run(ids):
+    list(islice(first := load(TABLE, 2, steps=5, shuffle=False), 4))
+    assert ids(islice(first, 1)) == ids(first) == [[8, 9]]
+    assert len(ids(first)) == 5
+
+
 def test_a_finished_run_starts_again_and_warns_if_it_is_shuffled(ids):
     list(islice(first := load(TABLE, 2, steps=9), 4))
     for loader in first, resumed(load(TABLE, 2, steps=9), first.state_dict()):
@@ -173,6 +179,17 @@ def test_a_dataloaders_workers_go_on_from_a_loaded_state(count):
     else:
         with pytest.raises(fm.FeedmillError, match="before the DataLoader is first iterated"):
             list(running)
+
+
+@pytest.mark.slow
+def test_workers_never_fall_back_from_a_loaded_place_to_the_runs_start(ids):
+    make = partial(fm.Loader, TABLE, 2, steps=30)
+    list(islice(first := make(), 4))
+    loader = resumed(make(), first.state_dict())
+    batches = DataLoader(loader.to_iterable(), None, num_workers=1)
+    assert ids(islice(batches, 6)) == ids(islice(batches, 6)) == ids(islice(first, 6))
+    with pytest.warns(fm.FeedmillWarning, match="To resume a run, iterate the Loader itself"):
+        loader.state_dict()
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])

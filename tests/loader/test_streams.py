@@ -88,9 +88,19 @@ def test_an_epochs_end_leaves_no_rank_with_padding_alone(lanes, world):
     for tokens in range(2 * world * 6 - 2, 3 * world * 6 + 2):
         make = partial(load, documents([tokens]), 2, sequence_length=3, lanes=lanes, workers=1)
         steps = corpora.steps_of([make(rank=rank, world_size=world) for rank in range(world)])
-        assert all(tokens_of([batch]) for batch in chain(*steps)), tokens
+        least = min(len(tokens_of([batch])) for batch in chain(*steps))
+        assert least >= (1 if world == 1 else 2), tokens
         assert sorted(tokens_of(chain(*steps))) == list(range(tokens))
         assert len(steps) <= -(-tokens // (6 * world)) + (lanes in (4, 6))
+
+
+def test_lanes_that_a_resume_left_uneven_all_last_to_the_end():
+    make = partial(load, documents([50] * 400), 1, lanes=8, rank=0)
+    list(islice(first := make(sequence_length=1024, world_size=2), 2))
+    (loader := make(sequence_length=64, world_size=1)).load_state_dict(first.state_dict())
+    found = [len(tokens_of([batch])) for batch in loader]
+    assert sum(found) == 20_000 - 4 * 1024
+    assert min(found) >= 2
 
 
 def test_drop_last_leaves_out_the_steps_that_would_be_padded(corpus):
@@ -215,4 +225,7 @@ def test_what_cannot_be_a_stream_fails_at_once(options, message):
 def test_a_null_row_is_named(tmp_path):
     path = corpora.stored(tmp_path / "a.parquet", pa.table({"input_ids": [[1], [2], None, [3]]}), 2)
     with pytest.raises(fm.FeedmillError, match=r"a\.parquet, row 3: .* has a null"):
-        list(load(path, 1, sequence_length=2))
+        list(loader := load(path, 1, sequence_length=1))
+    filled = load(fm.read(path).fill_null({"input_ids": []}), 1, sequence_length=1)
+    filled.load_state_dict(loader.state_dict())
+    assert tokens_of(filled) == [1, 2, 3][loader.state_dict()["row"] :]

@@ -230,3 +230,17 @@ def test_counts_that_cannot_be_right_are_a_damaged_manifest(folder, damage):
     (folder / "_manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(fm.FeedmillError, match=r"is damaged.*the tokens of part-00001"):
         fm.read(folder)
+
+
+@pytest.mark.parametrize("stated", [0, 1, 3])
+def test_a_wrong_count_in_the_manifest_loses_no_token_in_silence(tmp_path, stated):
+    fm.read(pa.table({"input_ids": [[1, 2, 3], [4, 5], [6]]})).write(tmp_path / "out", shards=3)
+    found = json.loads((path := tmp_path / "out/_manifest.json").read_text())
+    found["shards"][1]["tokens"] = [stated]
+    path.write_text(json.dumps(found))
+    loader = fm.Loader(tmp_path / "out", 1, sequence_length=6)
+    if stated:
+        with pytest.raises(fm.FeedmillError, match="other tokens than were counted"):
+            list(loader)
+    else:
+        assert [batch["input_ids"].tolist() for batch in loader] == [[[1, 2, 3, 4, 5, 6]]]

@@ -89,8 +89,23 @@ def test_the_cache_that_training_leaves_under_a_prefix_hides_no_pair(tmp_path, p
     cache.mkdir(parents=True)
     (cache / "0f-GPTDataset-train-description.txt").write_text("{}")
     (cache / "0f-GPTDataset-train-sample_index.npy").write_bytes(b"\x93NUMPY\x01\0")
-    for way in ("data", "data/*", f"data/*{pairs[0][-8:]}", pairs):
+    by_shell = [each + end for each in pairs for end in ("", ".bin", ".idx")]
+    by_shell = list(filter(os.path.exists, by_shell))
+    for way in ("data", "data/*", f"data/*{pairs[0][-8:]}", pairs, by_shell):
         assert ids_of(fm.read(way)) == ROWS, way
+
+
+def test_the_cache_of_a_pair_that_has_gone_is_no_data(tmp_path):
+    build(tmp_path / "new", [[[1, 2]]])
+    (cache := tmp_path / "old/cache/GPTDataset_indices").mkdir(parents=True)
+    (cache / "0f-GPTDataset-train-sample_index.npy").write_bytes(b"\x93NUMPY\x01\0")
+    assert ids_of(fm.read(tmp_path)) == [[1, 2]]
+
+
+def test_a_folder_that_a_pattern_matches_hides_no_other_prefix(tmp_path):
+    for name, row in ("a_doc/x", [1]), ("a_doc", [2]), ("b_doc", [3]):
+        build(tmp_path / name, [[row]])
+    assert ids_of(fm.read(f"{tmp_path}/*_doc")) == [[1], [3]]
 
 
 def test_notes_beside_pairs_are_left_out_and_other_data_is_not(tmp_path):
@@ -107,6 +122,8 @@ def test_notes_beside_pairs_are_left_out_and_other_data_is_not(tmp_path):
 def test_other_files_with_these_suffixes_read_as_before(tmp_path):
     (shard,) = fm.read(pa.table({"x": [1]})).write(tmp_path / "out.bin", format="tfrecord").shards
     (tmp_path / "out.bin" / shard.name).rename(tmp_path / "a.bin")
+    (tmp_path / "a.idx").touch()
+    assert fm.read(tmp_path / "a.bin").count() == 1
     # As DALI indexes a TFRecord.
     (tmp_path / "a.idx").write_text("0 30\n")
     assert fm.read(tmp_path / "a.bin").to_arrow().to_pydict() == {"x": [1]}

@@ -101,6 +101,11 @@ def test_it_compares_every_type():
         assert ids(fm.read(table).dedup(name)) == ([0] if name == "null" else [0, 1, 2]), name
 
 
+def test_lists_of_values_with_no_bytes_differ_by_their_lengths():
+    lists = pa.array([[b""], [], [b"", b""], [b""]], pa.list_(pa.binary(0)))
+    assert fm.read(pa.table({"c": lists})).dedup().count() == 3
+
+
 def test_no_cut_of_files_and_no_number_of_workers_changes_the_result(tmp_path, monkeypatch):
     for number, (start, stop) in enumerate([(0, 1), (1, 1), (1, 65), (65, 2_000), (2_000, ROWS)]):
         write_parquet(tmp_path / f"in/{number}.parquet", TABLE[start:stop], 64 * number + 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,11 @@ def crc32c(data):
         for _ in range(8):
             crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
     return crc ^ 0xFFFFFFFF
+
+
+def test_a_loaded_manifests_shards_are_plain_json(source, tmp_path):
+    written, loaded = (fm.read(source).write(tmp_path / "out") for _ in range(2))
+    assert json.dumps(asdict(loaded.shards[0])) == json.dumps(asdict(written.shards[0]))
 
 
 def test_the_manifest_describes_each_shard(source, tmp_path, instructions):

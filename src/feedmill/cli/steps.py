@@ -11,6 +11,7 @@ from feedmill.columns.meaning import BUCKETS
 from feedmill.dataset import Dataset
 from feedmill.errors import UsageError, listed, quoted
 from feedmill.manifest.vocabularies import Saved
+from feedmill.packing.collate import INPUT_IDS
 
 
 class Steps:
@@ -27,7 +28,11 @@ class Steps:
         if "like" in given:
             # First, since its steps may give distinct values one id.
             return like.apply(dataset.dedup(given["dedup"]) if "dedup" in given else dataset, given)
-        for method in filter(given.get, ("select", "drop", "rename")):
+        # The tokens cannot be selected before they are made.
+        selects_last = (
+            INPUT_IDS in given.get("select", ()) and INPUT_IDS not in dataset.schema.names
+        )
+        for method in filter(given.get, ("select", "drop", "rename")[selects_last:]):
             dataset = getattr(dataset, method)(given[method])
         for separator, columns in _by_value(_by_column(given, "split_text", dataset)):
             dataset = dataset.split_text(columns, separator)
@@ -42,7 +47,8 @@ class Steps:
         if "hash" in given:
             buckets = {"buckets": given["buckets"]} if "buckets" in given else {}
             dataset = dataset.hash(self._match(given["hash"], dataset.schema.names), **buckets)
-        return self._tokens.apply(dataset)
+        dataset = self._tokens.apply(dataset)
+        return dataset.select(given["select"]) if selects_last else dataset
 
     def after_split(self, dataset: Dataset) -> Dataset:
         """For the first part, or all the rows. Every fit is made here."""

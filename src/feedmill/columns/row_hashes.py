@@ -68,7 +68,7 @@ def _of_entries(entries: pa.Array, places: npt.NDArray[np.integer]) -> Hashes:
 
 
 def _of_lists(offsets: Offsets, items: pa.Array) -> Hashes:
-    if not _has_fixed_width(items.type):
+    if not _has_fixed_width(items.type) or not items.type.bit_width:
         return of_runs(_of_values(items), offsets)
     # Token ids are hashed as they lie, and not one by one.
     hashes = _of_fixed_width(items, offsets)

@@ -47,7 +47,7 @@ class Epochs:
         settings.check_lanes(order.lanes, self._pieces.together)
         return place, Ordering(**vars(order))
 
-    def warn_of_poor_shuffle(self, ordering: Ordering) -> None:
+    def warn_of_poor_order(self, ordering: Ordering, world_size: int) -> None:
         if typical := settings.typical_piece(_order(ordering), self._pieces):
             how = "before it is packed" if self._pieces.together > 1 else "once"
             warn(

@@ -85,8 +85,12 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        # A run that was resumed has fewer left, and no next epoch to run on into.
-        return max(0, len(self._loader) - self._loader._position.origin.step)
+        if not self._loader._steps:
+            return len(self._loader)
+        # What is left of a run, which has no next epoch to run on into.
+        position, last = self._loader._position, self._walk
+        is_live = last and last.left and last.turn == position.turn
+        return max(0, len(self._loader) - (last.start if last and is_live else position.start).step)
 
     def __iter__(self) -> Iterator[Any]:
         with closing(self._loader._pass(self._adapt)) as batches:
@@ -139,6 +143,7 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
                 # Keras peeks before it trains, which must not use up a loaded place.
                 place = last.start if last.left else position.onward
                 position.move(place, is_loaded=place.row > 0)
+            self._walk = None
         self._walk = _Walk(position.start, _endless(self._loader, self._adapt), len(self))
 
     def _at(self, index: int) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedmill.errors import START_AFRESH, UsageError, warn
 from feedmill.loader.feed import Feed
+from feedmill.loader.run_state import AFRESH
 from feedmill.loader.settings import Ordering
 from feedmill.loader.shared_start import SharedStart
 from feedmill.loader.state import Place
@@ -116,10 +117,14 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         own = state_dict.get("worker", {"of": {"num_workers": 0}})
         for name, value in self._sharing().items():
             if (saved := own["of"].get(name)) != value:
+                old, new = (
+                    ("other weights", "these") if name == "weights" else (f"{name}={saved}", value)
+                )
+                afresh = AFRESH if self._loader._steps else START_AFRESH
                 raise UsageError(
-                    f"this state was made with {name}={saved}, and a DataLoader's workers cannot "
-                    f"go on with {value}.\nPass the same. Only a state from num_workers=0 goes on "
-                    f"with any batch size and ranks. {START_AFRESH}"
+                    f"this state was made with {old}, and a DataLoader's workers cannot go on with "
+                    f"{new}.\nPass the same. Only a state from num_workers=0 goes on with any "
+                    f"batch size and ranks. {afresh}"
                 )
         self._loaded = _Share(start, ordering, whole_number("the state's step", own["step"], 0))
 
@@ -141,11 +146,13 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         past_a_peek = max(PEEK, min(PEEK + _PREFETCHED * workers, len(feed) - 1))
         with closing(feed.batches(steps)) as batches:
             for step, batch in zip(steps, batches, strict=True):
-                if step == past_a_peek and share.start.row:
+                if step == past_a_peek and self._loader._steps:
+                    if share.ordering.shuffle:
+                        self._shared.count_start(feed.rank, share.start.row).warn(is_run=True)
+                elif step == past_a_peek and share.start.row:
                     self._shared.spend(feed.rank, pass_id)
                 elif step == past_a_peek and share.ordering.shuffle:
-                    starts = self._shared.count_start(feed.rank, share.start.epoch)
-                    starts.warn(is_run=bool(self._loader._steps))
+                    self._shared.count_start(feed.rank, share.start.epoch).warn()
                 share.step = step + workers
                 yield batch
 

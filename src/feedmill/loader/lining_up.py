@@ -17,7 +17,7 @@ from feedmill.packing.collate import INPUT_IDS, LABELS, SEQ_LENS
 from feedmill.plan.conform import Conform
 from feedmill.sources.conform import merged_schema, sightings_in
 from feedmill.tensors.blocks import BlockPacker
-from feedmill.tensors.layout import lay_out
+from feedmill.tensors.layout import flattened, lay_out
 
 _PLURALS = {
     meaning.VOCABULARY: "vocabularies",
@@ -64,9 +64,9 @@ def union(schemas: Sequence[pa.Schema], into: str | None) -> pa.Schema:
 
 
 def lined_up(
-    sources: Mapping[str, Preparation], into: str | None
+    sources: Mapping[str, Preparation], into: str | None, first: Sequence[str]
 ) -> tuple[pa.Schema, dict[str, Preparation]]:
-    """The columns of a batch, and how each source comes to them."""
+    """The columns of a batch, those in `first` ahead, and how each source comes to them."""
     tokens = [each.tokens for each in sources.values() if each.tokens]
     is_stream = any(each.options.is_stream for each in tokens)
     shared = [LABELS] * any(LABELS in each.fills for each in tokens)
@@ -83,10 +83,14 @@ def lined_up(
         schemas[name] = added[name].added_to(nested.empty_batch(each.schema)).schema
     found = sightings_in((f"source {quoted(name)}", each) for name, each in schemas.items())
     merged = merged_schema(found, ReadOptions(), lambda _: False)
+    ranks = {name: rank for rank, name in enumerate(first)}
+    merged = pa.schema(sorted(merged, key=lambda column: ranks.get(column.name, len(ranks))))
+    leaves = _leaves(merged)
 
     for name, each in added.items():
         own, wanted = schemas[name], merged
-        for column in (column for column in merged if column.name not in own.names):
+        present = set(_leaves(own).names)
+        for column in (column for column in leaves if column.name not in present):
             _check_absent(name, column)
         if is_stream:
             # Sequences are cut from ids of any width, and need no stand-ins.
@@ -119,6 +123,10 @@ def common_meanings(sources: Mapping[str, Meanings]) -> Meanings:
             )
     merged = {column: meaning.merged(list(each.values())) for column, each in by_column.items()}
     return {column: each for column, each in merged.items() if each}
+
+
+def _leaves(schema: pa.Schema) -> pa.Schema:
+    return flattened(nested.empty_batch(schema)).schema
 
 
 def _check_absent(source: str, column: pa.Field) -> None:

@@ -87,6 +87,11 @@ class Loader:
         )
         self._steps = optional_count("steps", steps)
         mix = source if isinstance(source, Mix) else None
+        if isinstance(source, dict):
+            raise UsageError(
+                "cannot read a dict here. For sources by name, pass feedmill.mix(sources). For "
+                "columns, pass pyarrow.table(columns)."
+            )
         if mix and not self._steps:
             raise UsageError("a mix has no end, so its Loader needs steps. Pass how many to take.")
         targets = Targets.of(label, weight)
@@ -167,11 +172,15 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed over: plain JSON, and the same on every rank."""
         if self._shared and self._shared.is_taken(self._ranks.rank):
+            ways = "iterate the Loader itself, or use torchdata's StatefulDataLoader."
             warn(
-                "this state leaves out the batches that DataLoader's workers have made since "
-                "set_epoch.\nTo resume within an epoch, iterate the Loader itself, or use "
-                "torchdata's StatefulDataLoader. Between epochs, call set_epoch with the next one "
-                "before state_dict."
+                "this state leaves out the batches that DataLoader's workers have made"
+                + (
+                    f".\nTo resume a run, {ways}"
+                    if self._steps
+                    else f" since set_epoch.\nTo resume within an epoch, {ways} Between epochs, "
+                    "call set_epoch with the next one before state_dict."
+                )
             )
         if self._position.is_read_ahead:
             warn(
@@ -188,7 +197,7 @@ class Loader:
         self._position.load(place)
 
     def to_iterable(self) -> "Batches":
-        """For `DataLoader(batch_size=None)`. With workers, call `set_epoch` before each pass.
+        """For `DataLoader(batch_size=None)`. With workers, call `set_epoch` before each epoch.
 
         It is already sharded: do not let Accelerate or a Trainer shard it again.
         """
@@ -246,7 +255,7 @@ class Loader:
 
     def _post(self) -> None:
         assert self._shared is not None
-        # Else each worker would work out the default window, from the data.
+        # This measures the rows for the default window, once, and the workers inherit the result.
         self._settled(self._ordering)
         self._ranks.look_up()
         # The lanes stay open, since a worker may know the world size before this process asks.
@@ -255,4 +264,4 @@ class Loader:
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True
-            self._traversal.warn_of_poor_shuffle(self._settled(self._ordering))
+            self._traversal.warn_of_poor_order(self._settled(), self._ranks.world_size)

@@ -2,7 +2,7 @@
 
 The sources are the leaves of Huffman's tree for their shares. Of the first n draws that reach a
 split, floor(n * fraction + offset) go to its lighter side. So any count is had without a replay,
-each split is off by less than one, and a source by less than three. Lanes have evenly spread
+each split is off by less than one, and a source by about two at most. Lanes have evenly spread
 offsets, so they meet a source at different times, and together meet even the smallest share.
 
 Only IEEE 754's exact operations are used. Any change to the results needs a new state version.
@@ -18,6 +18,7 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill import _native
+from feedmill.loader.order import rows_before
 
 Counts = npt.NDArray[np.int64]
 Floats = npt.NDArray[np.float64]
@@ -40,11 +41,6 @@ class Phase(NamedTuple):
 
     def is_like(self, other: "Phase") -> bool:
         return self[1:] == other[1:]
-
-
-def rows_before(place: int, lanes: Counts, of: int) -> Counts:
-    """How many of the places below `place` are each lane's."""
-    return (place - lanes + of - 1) // of
 
 
 class Mixer:

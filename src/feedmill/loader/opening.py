@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedmill.columns import fields, meaning
 from feedmill.columns.meaning import Meanings
 from feedmill.dataset import Dataset, read
-from feedmill.errors import FeedmillError, UsageError, quoted, warn
+from feedmill.errors import FeedmillError, UsageError, listed, quoted, warn
 from feedmill.loader import lining_up
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.mix import Mix
@@ -18,7 +18,7 @@ from feedmill.loader.pieces import Pieces, RowPieces
 from feedmill.loader.settings import check_lanes
 from feedmill.loader.streams import TokenPacker, TokenPieces
 from feedmill.loader.tokens import TokenBatches, TokenOptions
-from feedmill.packing.collate import INPUT_IDS, POSITION_IDS, SEQ_LENGTHS, USED
+from feedmill.packing.collate import INPUT_IDS, MADE, POSITION_IDS, SEQ_LENGTHS, USED
 from feedmill.packing.per_token import boundary_columns
 from feedmill.plan.plan import Plan
 from feedmill.storage import StoreError
@@ -29,8 +29,8 @@ _COUNTING = (
     "counting the rows that {} keeps, which takes one pass over its columns.\n"
     "To spare every run and every rank that pass, write() the dataset first."
 )
-# A small source with a fair share is read again and again.
-_MOST_BYTES_KEPT = 1 << 20
+# A small source with a fair share is read again and again. A mix's sources share this equally.
+_MOST_BYTES_KEPT = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,11 @@ class Sources:
 
 def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) -> Sources:
     into, options = source.into if isinstance(source, Mix) else None, wanted.tokens
-    plans, wanted = _plans(source, wanted)
+    if options and into in (*USED, *MADE):
+        raise UsageError(
+            f"{options} has a use of its own for {quoted(str(into))}. Choose another into."
+        )
+    plans, wanted, spelled = _plans(source, wanted)
     named, pipelines = wanted.columns or (), {}
     meanings: dict[Any, Meanings] = {}
     preparations: dict[Any, Preparation] = {}
@@ -82,9 +86,15 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
             preparations[name] = Preparation(schema := tokens.schema if tokens else schema, tokens)
     if isinstance(source, Mix):
         common = lining_up.common_meanings(meanings)
-        schema, preparations = lining_up.lined_up(preparations, into)
+        schema, preparations = lining_up.lined_up(preparations, into, spelled)
         tokens = TokenBatches(options, schema, named, common) if options else None
     layout = lay_out(schema, targets=wanted.targets, stack=wanted.stack, pad=wanted.pad)
+    if into and layout.keys is None and spelled and into not in [*spelled, *layout.targets.columns]:
+        raise UsageError(
+            f"stack would make each row's source, {quoted(into)}, one of the features.\nTo get it "
+            "beside them, make stack a dict, or name it in label. If that is meant, name it in "
+            "columns."
+        )
     if tokens:
         tokens.check(layout, wanted.pad, into)
     stream = TokenPacker(tokens) if tokens and tokens.options.is_stream else None
@@ -94,7 +104,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
     packer = BlockPacker(schema, layout, on_slabs=len(plans) == 1)
     pieces: dict[str | None, Pieces] = {}
     for name, pipeline in pipelines.items():
-        is_small = name is not None and sum(pipeline.piece_bytes) <= _MOST_BYTES_KEPT
+        is_small = name is not None and sum(pipeline.piece_bytes) * len(plans) <= _MOST_BYTES_KEPT
         is_kept = cache or (is_small and all(step.is_quick for step in pipeline.steps))
         how = preparations[name], meanings[name], is_kept
         with naming(name):
@@ -119,8 +129,11 @@ def naming(source: str | None) -> Iterator[None]:
         raise
 
 
-def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted]:
-    """It spells out the targets' patterns. In a mix, a name need only be in one source."""
+def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted, list[str]]:
+    """It spells out the targets' and the columns' patterns.
+
+    In a mix, a name need only be in one source.
+    """
     given: dict[Any, Any] = source.sources if isinstance(source, Mix) else {None: source}
     datasets = {}
     for name, each in given.items():
@@ -136,9 +149,14 @@ def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted]
         if columns is not None or (wanted.tokens and INPUT_IDS in schema.names):
             own = [each for each in spelled if fields.find(each, schema)]
             with naming(name):
-                dataset = dataset.select(_needed(schema, own, wanted.targets, wanted.tokens))
+                if not (needed := _needed(schema, own, wanted.targets, wanted.tokens)) and spelled:
+                    raise UsageError(
+                        f"it has none of the columns {listed(spelled)}.\n"
+                        "Name one of its own too, or leave it out of the mix."
+                    )
+                dataset = dataset.select(needed)
         plans[name] = dataset._plan
-    return plans, wanted
+    return plans, wanted, spelled
 
 
 def _dataset(source: Any, wanted: Wanted) -> Dataset:

@@ -56,21 +56,26 @@ class Window(NamedTuple):
         return (runs[:, None] * np.uint32(self.together) + within).ravel()
 
 
+def rows_before(place: int, lanes: npt.NDArray[np.int64], of: int) -> npt.NDArray[np.int64]:
+    """How many of the places below `place` are each lane's."""
+    return (place - lanes + of - 1) // of
+
+
 class Epoch:
     def __init__(self, counts: Sequence[int], order: Order, number: int) -> None:
         self.order = order
         self._number = number
         rows = sum(counts)
-        self._lengths = [len(range(lane, rows, order.lanes)) for lane in range(order.lanes)]
+        self._lengths = rows_before(rows, np.arange(order.lanes), order.lanes)
         # Windows are evened out, since a short last one would be drawn from few pieces.
-        rounds = max(1, -(-self._lengths[0] // order.window))
-        self._window = -(-self._lengths[0] // rounds)
+        rounds = max(1, -(-(longest := int(self._lengths[0])) // order.window))
+        self._window = -(-longest // rounds)
         key = randomness.key(order.seed, "lanes", number) if order.shuffle else None
         self._lanes = deal(counts, self._lengths, rounds, key)
 
     def windows(self, lane: int, first: int = 0) -> Iterator[Window]:
         """A lane's windows, from the one that holds its row `first`."""
-        length, parts = self._lengths[lane], deque(self._lanes[lane])
+        length, parts = int(self._lengths[lane]), deque(self._lanes[lane])
         if first >= length:
             return
         start = first - first % self._window if self.order.shuffle else first

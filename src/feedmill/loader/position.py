@@ -121,7 +121,8 @@ class RunPosition(Position):
         self.move(place)
 
     def move(self, place: Place, *, is_loaded: bool = False) -> None:
-        # A place within a run stands for nothing without the lanes that led to it.
+        # Any place holds until it is used, whether it was loaded or not.
+        # One within a run stands for nothing without the lanes that led to it.
         ordering, self._next = self.ordering if place.row else None, place
         self._origin = self._origin if place.row else place
         super().move(place)
@@ -143,9 +144,12 @@ class RunPosition(Position):
                     self._starts.warn(is_run=True)
                 if turn == self.turn:
                     self.place, self.ordering = planner.after(step), planner.ordering
-                    if step >= PEEK or step == steps - 1:
+                    if step >= PEEK:
                         self._next = self.place if step < steps - 1 else Place()
                 yield batch
+        # A lone batch was no peek if the loop has asked for more.
+        if steps and turn == self.turn:
+            self._next = Place()
 
 
 class EpochSampler:

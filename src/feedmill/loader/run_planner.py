@@ -3,9 +3,9 @@
 Steps are planned many at a time, since a mix has work to do for each source that they touch.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from math import gcd
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ class RunPlanner:
                     place = self.start.row + step * self._seat.step_rows
                     gather = partial(self._gather, joined, stretch, row, indexes)
                     files = partial(self._files, stretch, held, row)
-                    yield Planned(self._number(step, place), place, gather, files)
+                    yield Planned(self.start.step + step, place, gather, files)
 
     def _order_of(self, reading: Reading) -> Callable[[int, int], Any]:
         """What gives a lane's windows, from the one that holds a row."""
@@ -106,27 +106,27 @@ class RunPlanner:
             return Epoch(pieces.counts, order, self.start.epoch).windows
         return Passes(pieces.counts, order, pieces.together if order.lanes == 1 else 1).windows
 
-    def _number(self, step: int, place: int) -> int:
-        if isinstance(self._stretches, EpochStretches):
-            return -(-place // self._seat.step_rows)
-        return self.start.step + step
-
     def _runs_of(self, steps: range) -> Iterator[range]:
-        """They start short, so that the first batch waits for no other's windows."""
-        seat, length = self._seat, self._phases[-1].length
+        """Each is in one phase. They start short, so that the first batch waits for no other."""
+        seat, count, most_of = self._seat, 1, cache(self._most_steps)
+        while steps:
+            phase = bisect_right(self._starts, self.start.row + steps[0] * seat.step_rows) - 1
+            some = steps[: min(count, max(1, most_of(phase) // steps.step))]
+            for place in self._starts[phase + 1 : phase + 2]:
+                some = some[: bisect_left(some, (place - self.start.row) // seat.step_rows)]
+            yield range(some[0], some[-1] + 1)
+            steps, count = steps[len(some) :], 2 * len(some)
+
+    def _most_steps(self, phase: int) -> int:
+        seat, (_, shares, length, *_) = self._seat, self._phases[phase]
         served = seat.lanes // gcd(seat.lanes, seat.world_size)
         units = _STRETCH_BYTES / (self._widest + _PLANNED_BYTES / length)
-        for phase in self._phases[max(0, bisect_left(self._starts, self.start.row + 1) - 1) :]:
-            for source, share in enumerate(phase.shares):
-                if share:
-                    window = self._readings[source].order.window
-                    units = min(units, _MOST_WINDOWS_A_STRETCH * served * window / share)
+        for source, share in enumerate(shares):
+            if share:
+                window = self._readings[source].order.window
+                units = min(units, _MOST_WINDOWS_A_STRETCH * served * window / share)
         # A rank goes through all the rows of its lanes, also those that it leaves to others.
-        most = max(1, int(units * seat.lanes / (served * seat.step_rows * length * steps.step)))
-        count = 1
-        while some := steps[:count]:
-            yield range(some[0], some[-1] + 1)
-            steps, count = steps[count:], min(most, 2 * count)
+        return int(units * seat.lanes / (served * seat.step_rows * length))
 
     def _joined(self, held: list[list[Held]]) -> Gather:
         return self._any.joined([(h.filled(), h.start, h.stop) for each in held for h in each])

@@ -1,14 +1,15 @@
 """The way through the data of a Loader with `steps`, or of a token stream: state version 2."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from feedmill.columns import meaning
-from feedmill.errors import UsageError, listed, quoted, warn
-from feedmill.loader import run_state, settings
+from feedmill.errors import UsageError, quoted, warn
+from feedmill.loader import run_state, run_warnings
 from feedmill.loader.budget import shared_out
 from feedmill.loader.mix import Mix
 from feedmill.loader.mixing import Mixer, Phase
@@ -43,6 +44,7 @@ class Runs:
         packed_for = {each.together for each in self._pieces.values() if each.size}
         self._together = packed_for.pop() if len(packed_for) == 1 else 1
         self._fingerprints: dict[str | None, Fingerprint] = {}
+        self._mixers: dict[tuple[int, int], tuple[tuple[Phase, ...], Mixer | None]] = {}
         weights = [repr((step, sorted(each.items()))) for step, each in self._schedule.items()]
         self.settings = {"sequence_length": self._length, "weights": meaning.digest(weights)}
         """What else the steps from a place depend on, besides the delivery and the ranks."""
@@ -71,7 +73,7 @@ class Runs:
             stretches = RunStretches(phases, len(ordering.members), start.row, seat)
         else:
             phases, stretches = self._epoch(start, seat)
-            steps = stretches.steps
+            steps, start = stretches.steps, replace(start, step=-(-start.row // seat.step_rows))
         readings = self._readings(ordering)
         return RunPlanner(ordering, start, steps, seat, phases, stretches, readings, self._into)
 
@@ -86,6 +88,7 @@ class Runs:
                 with naming(name):
                     way_out = run_state.AFRESH if name is None else anew
                     self._fingerprint(name).check(data, self._kind.unit, way_out)
+        self._warn_of_renaming(ordering.members)
         return place, ordering
 
     def stats(self, place: Place, ordering: Ordering) -> dict[str, dict[str, Any]]:
@@ -93,27 +96,39 @@ class Runs:
         served = dict.fromkeys(self._pieces, 0)
         if place.phases:
             names, lanes = [each.name for each in ordering.members], ordering.lanes
-            cursors = Mixer(len(names), np.arange(lanes), lanes, place.phases).cursors(place.row)
+            cursors = self._mixer(len(names), lanes, place.phases).cursors(place.row)
             served = dict(zip(names, cursors.sum(axis=1).tolist(), strict=True))
         return {
             str(name): {each.unit: served[name], "passes": served[name] / max(1, each.size)}
             for name, each in self._pieces.items()
         }
 
-    def warn_of_poor_shuffle(self, ordering: Ordering) -> None:
-        poor = [
-            ordering.members[source].name
-            for source, each in self._readings(ordering).items()
-            if ordering.members[source].name not in self._shuffled
-            and settings.typical_piece(each.order, each.pieces)
-        ]
-        if poor:
-            what = listed(map(str, poor)) if self._kind.is_mix else "this dataset"
-            warn(
-                f"a window holds few of the row groups of {what}, so batches will be poorly mixed "
-                "if the data is sorted.\nShuffle it once with `feedmill convert --shuffle`, or "
-                "pass a larger window."
-            )
+    def warn_of_poor_order(self, ordering: Ordering, world_size: int) -> None:
+        readings = {ordering.members[n].name: each for n, each in self._readings(ordering).items()}
+        run_warnings.of_mixing({n: each for n, each in readings.items() if n not in self._shuffled})
+        run_warnings.of_memory(readings.values(), world_size)
+        if self._kind.unit == "tokens":
+            run_warnings.of_cuts(readings, self._length)
+
+    def _warn_of_renaming(self, members: Sequence[Member]) -> None:
+        known = {each.name for each in members}
+        gone = [each for each in members if each.name not in self._pieces]
+        for name in (name for name in self._pieces if gone and name not in known):
+            for old in (each.name for each in gone if each.data == self._fingerprint(name)):
+                warn(
+                    f"source {quoted(str(name))} starts afresh, though it holds the data that the "
+                    f"state knows as {quoted(str(old))}.\nTo go on from its place, call it that."
+                )
+
+    def _mixer(self, sources: int, lanes: int, phases: tuple[Phase, ...]) -> Mixer:
+        """Of all the lanes. It is kept, so that stats at every step do not replay a schedule."""
+        known, mixer = self._mixers.pop((sources, lanes), ((), None))
+        if mixer is None or phases[: len(known)] != known:
+            known, mixer = phases[:1], Mixer(sources, np.arange(lanes), lanes, phases[:1])
+        for phase in phases[len(known) :]:
+            mixer.enter(phase)
+        self._mixers = {(sources, lanes): (phases, mixer)}
+        return mixer
 
     def _check_sizes(self, sizes: _Weights) -> None:
         unit = self._kind.unit
@@ -172,7 +187,8 @@ class Runs:
 
     def _epoch(self, start: Place, seat: Seat) -> tuple[list[Phase], EpochStretches]:
         drop_last = self._delivery.drop_last
-        spread = None if drop_last or seat.world_size == 1 else (seat.batch_size, seat.world_size)
+        is_alone = seat.world_size == seat.lanes == 1
+        spread = None if drop_last or is_alone else (seat.batch_size, seat.world_size)
         phases = _then(list(start.phases), Phase(start.row, (1.0,), self._length, spread=spread))
         return phases, EpochStretches(phases, self._pieces[None].size, start.row, seat, drop_last)
 

@@ -52,7 +52,7 @@ class Member(NamedTuple):
     window: int
     """In its own rows or tokens. Its order rests on this, so it never changes."""
     data: Fingerprint | None = None
-    """None until it has been saved."""
+    """As a loaded state has it."""
 
 
 class Ordering(NamedTuple):

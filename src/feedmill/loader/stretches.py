@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedmill.loader.mixing import Counts, Mixer, Phase, rows_before
-from feedmill.loader.order import shares
+from feedmill.loader.mixing import Counts, Mixer, Phase
+from feedmill.loader.order import rows_before, shares
 
 
 class Span(NamedTuple):
@@ -60,17 +60,14 @@ class RunStretches:
         self._lanes = np.arange(seat.rank % self._apart, seat.lanes, self._apart)
 
     def of(self, runs_of_steps: Iterator[range]) -> Iterator[Stretch]:
-        """They must come in order. One that crosses into another phase is given in parts."""
+        """They must come in order, and each must be within one phase."""
         size, later = self._seat.step_rows, list(self._phases[:0:-1])
         mixer = Mixer(self._sources, self._lanes, self._seat.lanes, self._phases[:1])
         for steps in runs_of_steps:
             start, stop = (self._start + step * size for step in (steps.start, steps.stop))
-            while start < stop:
-                while later and later[-1].start <= start:
-                    mixer.enter(later.pop())
-                places = range(start, min(stop, later[-1].start) if later else stop)
-                yield self._stretch(mixer, places)
-                start = places.stop
+            while later and later[-1].start <= start:
+                mixer.enter(later.pop())
+            yield self._stretch(mixer, range(start, stop))
 
     def _stretch(self, mixer: Mixer, places: range) -> Stretch:
         seat, before = self._seat, mixer.cursors(places.start)
@@ -150,14 +147,16 @@ class _Cutting:
     def served(self, place: int) -> Counts:
         """Each lane's tokens before this place, which is a step's first."""
         rows = self._rows_before(place) - self._first_rows
-        served = np.minimum(rows * self._phase.length, self._left)
+        served = np.minimum(rows * (length := self._phase.length), self._left)
         if self._phase.spread:
-            # With a token for each row to come, a lane has had no need to hold any back.
+            # With enough to fill half of each row to come, a lane has not held any back.
             to_come = self._rows_before(self._stop()) - self._first_rows - rows
-            for lane in np.flatnonzero(self._left - served < to_come).tolist():
+            for lane in np.flatnonzero(
+                2 * (self._left - served) < to_come * max(4, length)
+            ).tolist():
                 first, lengths = self._last_rows(lane)
                 if rows[lane] > first:
-                    served[lane] = first * self._phase.length + lengths[: rows[lane] - first].sum()
+                    served[lane] = first * length + lengths[: rows[lane] - first].sum()
         return served
 
     def sequences(self, lane: int, rows: range) -> tuple[Counts, Counts]:
@@ -176,7 +175,8 @@ class _Cutting:
     def _spread(self, lane: int) -> tuple[int, Counts]:
         """The first of a lane's rows that may be short, and the lengths of all from there.
 
-        They are those of as few steps as give a token to each batch that the lane has a part in.
+        They are those of the last step or two, if that gives each batch that the lane has a part in
+        two tokens, and so a label. A lane that is further behind fills half of each of more steps.
         """
         assert self._phase.spread
         (batch_size, world_size), lanes = self._phase.spread, len(self._left)
@@ -184,10 +184,14 @@ class _Cutting:
         stride, place = world_size // gcd(lanes, world_size), self._stop()
         total = first = len(range(lane, place, lanes)) - int(self._first_rows[lane])
         batches: list[range] = []
-        while first and not 0 < len(batches) <= left - first * length:
+        steps, least = 0, left + 1
+        while first and left - first * length < least:
             place -= batch_size * world_size
             stop, first = first, len(range(lane, place, lanes)) - int(self._first_rows[lane])
             batches += (range(row, stop, stride) for row in range(first, stop)[:stride])
+            if steps := steps + (first < stop):
+                half = -(-(total - first) * length // 2) if steps > 2 else 0
+                least = max(half, min(2, length) * len(batches))
         lengths, left = np.zeros(total - first, np.int64), left - first * length
         for done, rows in enumerate(sorted(batches, key=len)):
             share = min(len(rows) * length, -(-left // (len(batches) - done)))

@@ -27,12 +27,14 @@ def token_counts(pipeline: Pipeline, name: str | None = None) -> Sequence[int]:
     pieces = pipeline.source.pieces
     known = tokens_of(pieces) if _is_as_stored(pipeline) else [None] * len(pieces)
     counts = [count or 0 for count in known]
-    if None not in known:
+    if all(counts):
         return counts
     rows, sizes = rows_of(pieces), pipeline.piece_bytes
-    if not (unknown := [at for at, count in enumerate(known) if count is None and rows[at]]):
+    # Any other stored count is checked as its piece is served, but a piece of 0 never is.
+    if not (unknown := [at for at, count in enumerate(counts) if not count and rows[at]]):
         return counts
-    warn(_COUNTING.format("" if name is None else f" of {quoted(name)}"))
+    if any(known[piece] is None for piece in unknown):
+        warn(_COUNTING.format("" if name is None else f" of {quoted(name)}"))
     planned = tasks.for_counting([sizes[piece] for piece in unknown])
     groups = [unknown[task.pieces.start : task.pieces.stop] for task in planned]
     total = sum(rows[piece] for piece in unknown)

@@ -293,6 +293,12 @@ class TokenBatches:
             if lists.null_count and name in MASKS:
                 row = int(np.argmax(lists.is_null()))
                 raise RowError(row, f"column {collate.null_mask(name)}")
+            if lists.null_count and self.options.is_stream:
+                raise RowError(
+                    int(np.argmax(lists.is_null())),
+                    f"column {quoted(name)} has a null, and a stream takes a list.\nMake it an "
+                    f"empty one with fill_null({{{quoted(name)}: []}}), which a saved state outlives.",
+                )
             numbers.refuse_nulls(lists, name)
             offsets, items = nested.list_parts(lists)
             if items.null_count and name in (*collate.USED, SEQ_LENGTHS):

@@ -34,6 +34,10 @@ class IntPairs(Sequence[Pair]):
     def __reduce__(self) -> tuple[Any, ...]:
         return IntPairs, (self.data,)
 
+    def __deepcopy__(self, _: object) -> tuple[Pair, ...]:
+        """So that `dataclasses.asdict` of a Shard is plain JSON."""
+        return tuple(self)
+
     def __len__(self) -> int:
         return len(self.data) // 16
 

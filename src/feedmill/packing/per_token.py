@@ -62,7 +62,7 @@ def has_padding_mask(schema: pa.Schema) -> bool:
 
 
 def counted_columns(schema: pa.Schema) -> list[str]:
-    """Those that `real_tokens` goes by. None if the rows are not tokens, or the mask is no mask."""
+    """Those that `real_tokens` goes by. Empty unless the rows are tokens, and any mask is one."""
     if INPUT_IDS not in schema.names or not is_integers(schema.field(INPUT_IDS).type):
         return []
     if has_padding_mask(schema):

@@ -20,9 +20,9 @@ class Starts(NamedTuple):
     def warn(self, *, is_run: bool = False) -> None:
         if is_run and self.times == 2:
             warn(
-                "this run starts again from its first step, so the same rows come in the same "
-                "order.\nPass all the steps of the training as steps, and iterate once. To "
-                "evaluate on the same rows each time, leave out shuffle."
+                "this run starts again, so the same rows come in the same order.\nPass all the "
+                "steps of the training as steps, and iterate once. To evaluate on the same rows "
+                "each time, leave out shuffle."
             )
         elif not is_run and self.times == 3:
             warn(

@@ -12,6 +12,7 @@ from feedmill.errors import FeedmillError, listed, quoted, warn
 from feedmill.formats import detect, megatron, notes, placeholders
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
+from feedmill.formats.megatron.index import BIN
 from feedmill.sources import hf_folders, pairs
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
@@ -136,11 +137,21 @@ def _paired(walk: Walk, given: Format | None) -> list[Listed]:
     noted, files = len(walk.problems or ()), _walked(walk)
     if not _may_pair(given):
         return files
-    if (files := pairs.without_caches(files)) or len(walk.problems or ()) > noted:
-        return pairs.joined(walk, files, is_sure=bool(given) or walk.root.is_prefix)
-    for root in pairs.as_prefixes(walk.root):
-        files += _walked(replace(walk, root=root))
-    return pairs.joined(walk, files, is_sure=True)
+
+    def by_prefix() -> list[Listed]:
+        roots = pairs.as_prefixes(walk.root)
+        return [each for root in roots for each in _walked(replace(walk, root=root))]
+
+    if not (files := pairs.without_caches(files)) and len(walk.problems or ()) == noted:
+        return pairs.joined(walk, by_prefix(), is_sure=True)
+    found = pairs.joined(walk, files, is_sure=bool(given) or walk.root.is_prefix)
+    if pairs.may_hide_pairs(walk.root, files):
+        paths = [each.file.path for each in found]
+        for each in pairs.joined(walk, by_prefix(), is_sure=False):
+            own = each.file.path, each.file.path.removesuffix(BIN) + "/"
+            if each.index_file and not any(path.startswith(own) for path in paths):
+                found.append(each)
+    return found
 
 
 def _walked(walk: Walk) -> list[Listed]:

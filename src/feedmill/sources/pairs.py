@@ -4,12 +4,15 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
-from feedmill.formats import megatron, placeholders
+from feedmill.formats import megatron, placeholders, table
 from feedmill.formats.megatron.index import BIN, CACHE, IDX, MAGIC
 from feedmill.sources.walk import Listed, Root, Walk
 from feedmill.storage import File, Storage
 from feedmill.storage.failures import Refused
+
+_HEAD_BYTES = 1024
 
 
 def at_prefix(storage: Storage, path: str, name: str) -> Root | None:
@@ -32,13 +35,15 @@ def as_prefixes(root: Root) -> list[Root]:
 
 
 def without_caches(files: list[Listed]) -> list[Listed]:
-    cached = {
-        each.file.path: (each.file.storage, found[1] + IDX)
-        for each in files
-        if "_indices/" in each.file.path and (found := CACHE.fullmatch(each.file.path))
-    }
-    real = {place for place in set(cached.values()) if place[0].info(place[1]).is_file}
-    return [each for each in files if cached.get(each.file.path) not in real] if real else files
+    paths = ((each, each.file.path) for each in files)
+    return [each for each, path in paths if "_indices/" not in path or not CACHE.fullmatch(path)]
+
+
+def may_hide_pairs(root: Root, files: list[Listed]) -> bool:
+    """Whether a pattern has matched folders, and so may be meant to match prefixes too."""
+    if not root.pattern or root.pattern[-1].endswith("*"):
+        return False
+    return not all(fnmatchcase(posixpath.basename(f.file.path), root.pattern[-1]) for f in files)
 
 
 def joined(walk: Walk, files: list[Listed], *, is_sure: bool) -> list[Listed]:
@@ -74,8 +79,12 @@ def joined(walk: Walk, files: list[Listed], *, is_sure: bool) -> list[Listed]:
 def each_once(found: Sequence[tuple[Root, list[Listed]]]) -> Iterator[list[Listed]]:
     """Each root's files. A list that has both files of a pair, as a shell gives, means it once."""
     waiting: dict[tuple[Storage, str], str] = {}
+    named = {each.file.path for root, files in found if root.file for each in files}
     for root, files in found:
-        if root.file and not root.is_prefix and files and files[0].index_file:
+        paths = [each.file.path for each in files]
+        if not root.file and paths == [root.path.rstrip("/") + BIN] and paths[0] in named:
+            files = []  # The folder of its cache, which the shell gives too.
+        elif root.file and not root.is_prefix and files and files[0].index_file:
             pair = root.storage, files[0].file.path
             if waiting.setdefault(pair, root.path) != root.path:
                 del waiting[pair]
@@ -102,11 +111,13 @@ def _beside(walk: Walk, file: File, suffix: str) -> File | None:
 
 
 def _is_megatrons(data: File | None, index: File | None) -> bool:
-    """Beside a .bin, an index that is cut within its magic counts too."""
+    """An index that is cut within its magic counts too, beside a .bin of no other format."""
     if index is None:
         return False
     head = index.read(0, len(MAGIC)).to_pybytes()
-    return head == MAGIC or (data is not None and MAGIC.startswith(head))
+    if head == MAGIC or data is None or not MAGIC.startswith(head):
+        return bool(head == MAGIC)
+    return table.by_content(data.read(0, _HEAD_BYTES).to_pybytes()) is None
 
 
 def _missing(file: File, suffix: str) -> str:

@@ -212,6 +212,10 @@ _KILLED = """
 import os, signal, sys
 from feedmill import cli
 
+from feedmill.engines import engine
+
+# Even with one worker, a task that waits for the disk lets the next begin.
+engine.Threads.run = lambda _, work, tasks, advance, heavy: [work(t, advance) for t in tasks]
 real = os.fsync
 
 def fsync(descriptor):
@@ -239,6 +243,18 @@ def test_a_killed_write_reuses_only_the_pairs_that_are_whole(tmp_path, feedmill,
     assert (status, "resuming after 75 rows" in said) == (0, True)
     feedmill("convert", source, tmp_path / "clean", *options)
     assert contents(dest) == contents(tmp_path / "clean")
+
+
+def test_the_flags_that_its_errors_name_work_with_tokenize(tmp_path, feedmill):
+    from tests.chats import BYTES, save_model
+
+    (source := tmp_path / "in.csv").write_text("url,text\na,one\na,two\nb,\n")
+    command = ["convert", source, tmp_path / "out", "--to", "megatron", "--dedup", "url"]
+    command += ["--tokenize", "text", "--model", save_model(tmp_path / "model")]
+    assert "--select input_ids" in feedmill(*command)[2]
+    assert "--fill-null COLUMN=" in feedmill(*command, "--select", "input_ids")[2]
+    assert feedmill(*command, "--select", "input_ids", "--fill-null", "text=")[0] == 0
+    assert list(map(BYTES.decode, documents_in(*prefixes(tmp_path / "out")))) == ["one", ""]
 
 
 def test_text_becomes_pairs_on_the_command_line(tmp_path, feedmill):

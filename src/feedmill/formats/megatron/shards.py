@@ -111,7 +111,7 @@ class TokenWriter(Writer):
                 casting.first_failure(rows, _refuse_nulls),
                 f"column {quoted(INPUT_IDS)} is null, which megatron cannot store.\nLeave such "
                 "rows out with filter(), or make them empty with "
-                f"fill_null({{{quoted(INPUT_IDS)}: []}}).",
+                f"fill_null({{{quoted(INPUT_IDS)}: []}}), or their text with --fill-null COLUMN=.",
             )
         tokens, items = nested.list_parts(rows)
         try:
