@@ -297,7 +297,7 @@ class TokenBatches:
                 raise RowError(
                     int(np.argmax(lists.is_null())),
                     f"column {quoted(name)} has a null, and a stream takes a list.\nMake it an "
-                    f"empty one with fill_null({{{quoted(name)}: []}}), which a saved state outlives.",
+                    f"empty one with fill_null({{{quoted(name)}: []}}). A state still loads.",
                 )
             numbers.refuse_nulls(lists, name)
             offsets, items = nested.list_parts(lists)
