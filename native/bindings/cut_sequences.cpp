@@ -4,7 +4,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 
 #include "base/numbers.h"
@@ -22,6 +21,11 @@ using RunTuple = std::tuple<BlockTuple, int64_t, int64_t>;
 
 void require(bool holds) {
   if (!holds) throw std::invalid_argument("the tokens, their offsets and the sequences differ");
+}
+
+int64_t size_of(char integer_kind) {
+  require(std::string_view("cCsSiIlL").find(integer_kind) != std::string_view::npos);
+  return visit_kind(integer_kind, [](auto zero) { return sizeof(zero); });
 }
 
 // Keeps the blocks' memory alive. Every bound is checked here, so that the kernels need not.
@@ -48,9 +52,7 @@ struct CheckedWindow {
       return buffer.data();
     };
     const auto integers = [&](const IntegersPair& each) {
-      require(std::string_view("cCsSiIlL").find(each.second) != std::string_view::npos);
-      const int64_t size = visit_kind(each.second, [](auto zero) { return sizeof(zero); });
-      return Integers{values(each.first, size), each.second};
+      return Integers{values(each.first, size_of(each.second)), each.second};
     };
     const auto offsets = [&](nb::handle object, const int64_t*& first, const int64_t*& last) {
       const Buffer& buffer = held.emplace_back(object);
@@ -90,39 +92,61 @@ struct CheckedSpans {
   int64_t size = 0;
 };
 
+// Several batches at once, since each call hands the GIL to another thread and back.
 nb::tuple cut(const CheckedSpans& source, nb::handle starts_object, nb::handle counts_object,
-              int64_t length, int64_t pad_id, const std::vector<int64_t>& extra_sizes) {
-  const Buffer starts(starts_object), counts(counts_object);
-  const int64_t rows = starts.size() / sizeof(int64_t);
-  require(counts.size() == starts.size() && length > 0 && rows <= INT32_MAX / length);
-  require(source.spans.empty() || source.extra_sizes == extra_sizes);
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t start = starts.data<int64_t>()[row], count = counts.data<int64_t>()[row];
-    require(0 <= count && count <= length);
-    require(!count || (start >= 0 && start <= source.size - count));
+              int64_t rows, int64_t length, int64_t pad_id,
+              const std::vector<int64_t>& extra_sizes) {
+  const Buffer starts_buffer(starts_object), counts_buffer(counts_object);
+  const int64_t *starts = starts_buffer.data<int64_t>(), *counts = counts_buffer.data<int64_t>();
+  require(counts_buffer.size() == starts_buffer.size() && rows > 0 && length > 0);
+  require(rows <= INT32_MAX / length &&
+          (source.spans.empty() || source.extra_sizes == extra_sizes));
+  const int64_t batches = starts_buffer.size() / sizeof(int64_t) / rows, tokens = rows * length;
+  for (int64_t row = 0; row < batches * rows; ++row) {
+    require(0 <= counts[row] && counts[row] <= length);
+    require(!counts[row] || (starts[row] >= 0 && starts[row] <= source.size - counts[row]));
   }
 
-  const int64_t tokens = rows * length;
-  const nb::object matrices = allocate(3 * tokens * sizeof(int64_t));
+  const nb::object matrices = allocate(batches * 3 * tokens * sizeof(int64_t));
   int64_t* ids = Buffer(matrices, true).data<int64_t>();
-  SequenceBatch batch{rows, length, pad_id, ids, ids + tokens, ids + 2 * tokens, {}, extra_sizes};
+  std::vector<uint8_t*> extra_data;
   nb::list extras;
   for (const int64_t size : extra_sizes) {
-    const nb::object buffer = allocate(tokens * size);
+    const nb::object buffer = allocate(batches * tokens * size);
     extras.append(buffer);
-    batch.extras.push_back(Buffer(buffer, true).data());
+    extra_data.push_back(Buffer(buffer, true).data());
   }
-  std::vector<int32_t> bounds;
-  int32_t longest = 0;
+  std::vector<std::vector<int32_t>> bounds;
   {
     const WithoutGil unlocked;
-    bounds = cut_sequences(source.spans, starts.data<int64_t>(), counts.data<int64_t>(), batch);
-    for (size_t i = 1; i < bounds.size(); ++i) {
-      longest = std::max(longest, bounds[i] - bounds[i - 1]);
+    for (int64_t row = 0; row < batches * rows; row += rows, ids += 3 * tokens) {
+      const SequenceBatch batch{rows,         length,           pad_id,     ids,
+                                ids + tokens, ids + 2 * tokens, extra_data, extra_sizes};
+      bounds.push_back(cut_sequences(source.spans, starts + row, counts + row, batch));
+      for (size_t i = 0; i < extra_data.size(); ++i) extra_data[i] += tokens * extra_sizes[i];
     }
   }
-  const nb::bytearray offsets(bounds.data(), bounds.size() * sizeof(int32_t));
-  return nb::make_tuple(matrices, offsets, longest, extras);
+  nb::list documents;
+  for (const std::vector<int32_t>& each : bounds) {
+    int32_t longest = 0;
+    for (size_t i = 1; i < each.size(); ++i) longest = std::max(longest, each[i] - each[i - 1]);
+    const nb::bytearray offsets(each.data(), each.size() * sizeof(int32_t));
+    documents.append(nb::make_tuple(offsets, longest));
+  }
+  return nb::make_tuple(matrices, documents, extras);
+}
+
+nb::object narrowed(nb::handle ids, char kind) {
+  const Buffer given(ids);
+  const int64_t count = given.size() / size_of(kind);
+  nb::object result = allocate(count * sizeof(uint16_t));
+  const Buffer out(result, true);
+  bool fits;
+  {
+    const WithoutGil unlocked;
+    fits = narrow_ids({given.data(), kind}, count, out.data<uint16_t>());
+  }
+  return fits ? result : nb::none();
 }
 
 const Binding binding([](nb::module_& module) {
@@ -133,6 +157,7 @@ const Binding binding([](nb::module_& module) {
   nb::class_<CheckedSpans>(module, "TokenSpans")
       .def(nb::init<const std::vector<std::tuple<nb::object, int64_t, int64_t>>&>())
       .def("cut", cut);
+  module.def("narrowed_ids", narrowed);
 });
 
 }  // namespace

@@ -87,7 +87,30 @@ inline std::vector<int32_t> cut(const std::vector<TokenSpan>& spans, const int64
   return bounds;
 }
 
+inline bool narrow(Integers ids, int64_t count, uint16_t* __restrict out) {
+  constexpr int64_t stretch = 4096;
+  return visit_kind(ids.kind, [&](auto zero) {
+    bool fits = true;
+    if constexpr (!is_float<decltype(zero)>) {
+      for (int64_t start = 0; fits && start < count; start += stretch) {
+        decltype(zero) value, bits = 0;
+        for (int64_t i = start; i < std::min(count, start + stretch); ++i) {
+          std::memcpy(&value, ids.data + i * sizeof(value), sizeof(value));
+          bits |= value;
+          out[i] = uint16_t(value);
+        }
+        fits = uint64_t(bits) <= UINT16_MAX;
+      }
+    }
+    return fits;
+  });
+}
+
 #if defined(FEEDMILL_X86)
+FEEDMILL_AVX2 bool narrow_avx2(Integers ids, int64_t count, uint16_t* out) {
+  return narrow(ids, count, out);
+}
+
 FEEDMILL_AVX2 std::vector<int32_t> cut_avx2(const std::vector<TokenSpan>& spans,
                                             const int64_t* starts, const int64_t* counts,
                                             const SequenceBatch& out) {
@@ -96,6 +119,13 @@ FEEDMILL_AVX2 std::vector<int32_t> cut_avx2(const std::vector<TokenSpan>& spans,
 #endif
 
 }  // namespace
+
+bool narrow_ids(Integers ids, int64_t count, uint16_t* out) {
+#if defined(FEEDMILL_X86)
+  if (cpu_has(Instructions::avx2)) return narrow_avx2(ids, count, out);
+#endif
+  return narrow(ids, count, out);
+}
 
 TokenWindow::TokenWindow(std::vector<TokenRun> runs, std::optional<uint64_t> key, bool follows)
     : runs_(std::move(runs)) {

@@ -12,6 +12,9 @@ struct Integers {
   char kind;  // Arrow's letter
 };
 
+// Returns false, and stops soon, if one does not fit.
+bool narrow_ids(Integers ids, int64_t count, uint16_t* out);
+
 // The tokens of some rows, end to end. Offsets count tokens, rise, and span the whole block.
 struct TokenBlock {
   Integers ids, labels;

@@ -126,9 +126,19 @@ class TokenWindow:
 class TokenSpans:
     def __init__(self, spans: Sequence[tuple[TokenWindow, int, int]], /) -> None: ...
     def cut(
-        self, starts: Any, counts: Any, length: int, pad_id: int, extra_sizes: Sequence[int], /
-    ) -> tuple[pa.Buffer, bytearray, int, list[pa.Buffer]]:
-        """The ids, positions and labels; the documents' offsets; the longest; and each extra."""
+        self,
+        starts: Any,
+        counts: Any,
+        rows: int,
+        length: int,
+        pad_id: int,
+        extra_sizes: Sequence[int],
+        /,
+    ) -> tuple[pa.Buffer, list[tuple[bytearray, int]], list[pa.Buffer]]:
+        """By batch: the ids, positions and labels; the offsets and the longest; the extras."""
+
+def narrowed_ids(ids: Any, kind: str, /) -> pa.Buffer | None:
+    """As uint16, if they all fit."""
 
 def draw_sources(
     splits: Sequence[tuple[int, int, float]],

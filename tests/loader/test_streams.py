@@ -229,3 +229,18 @@ def test_a_null_row_is_named(tmp_path):
     filled = load(fm.read(path).fill_null({"input_ids": []}), 1, sequence_length=1)
     filled.load_state_dict(loader.state_dict())
     assert tokens_of(filled) == [1, 2, 3][loader.state_dict()["row"] :]
+
+
+@pytest.mark.parametrize("odd", [65_535, 65_536, -1, 2**40])
+def test_one_late_id_that_needs_more_bytes_is_kept(instructions, odd):
+    ids = [*range(9000), odd, 3]
+    [batch] = load(pa.table({"input_ids": [ids]}), 1, sequence_length=len(ids))
+    assert batch["input_ids"].tolist() == [ids]
+
+
+def test_batches_that_are_cut_together_have_their_own_values():
+    table = documents(LENGTHS)
+    table = table.append_column("same", table["input_ids"])
+    batches = list(load(table, 2, sequence_length=3, per_token="same", steps=90))
+    assert all((batch["same"] == batch["input_ids"]).all() for batch in batches)
+    assert tokens_of(batches) == list(range(540))

@@ -1,7 +1,6 @@
 """A plain Loader's way through its rows: epoch after epoch, with a state of version 1."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from feedmill.errors import warn
@@ -102,14 +101,14 @@ class _Planner:
                     lanes[share.lane] = Lane(pieces, windows, first, order.window)
                 count += len(share.rows)
                 pickings += lanes[share.lane].picks(share)
-            gather, files = partial(self._gather, pickings, count), partial(self._files, pickings)
-            yield Planned(-(-places.start // self._step_rows), places.start, gather, files)
+            yield Planned(-(-places.start // self._step_rows), places.start, (pickings, count))
 
-    def _gather(self, pickings: list[Picking], count: int) -> Any:
-        return self._pieces.packer.gather([picking.picks() for picking in pickings], count)
+    def gathered(self, rows: list[tuple[list[Picking], int]]) -> Iterator[Any]:
+        for pickings, count in rows:
+            yield self._pieces.packer.gather([picking.picks() for picking in pickings], count)
 
-    def _files(self, pickings: list[Picking]) -> list[str]:
-        held = sorted(set().union(*(picking.pieces() for picking in pickings)))
+    def files(self, rows: tuple[list[Picking], int]) -> list[str]:
+        held = sorted(set().union(*(picking.pieces() for picking in rows[0])))
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
 
 

@@ -30,14 +30,14 @@ _PIECES_WAITING = 28
 
 
 class Planned(NamedTuple):
-    """A batch that is yet to be made. Its functions are for a worker, and wait for its windows."""
+    """A batch that is yet to be made."""
 
     step: int
     """Its number, as `batch_at` takes it."""
     place: int
     """Its step's first."""
-    gather: Callable[[], Any]
-    files: Callable[[], Iterable[str]]
+    rows: Any
+    """As its planner knows them."""
 
 
 class Planner(Protocol):
@@ -55,6 +55,11 @@ class Planner(Protocol):
 
     def planned(self, steps: range) -> Iterator[Planned]:
         """Iterate it where `parallel.later` may be called."""
+
+    def gathered(self, rows: list[Any]) -> Iterator[Any]:
+        """A batch for each. It is for a worker, which waits for their windows."""
+
+    def files(self, rows: Any) -> Iterable[str]: ...
 
 
 @dataclass(frozen=True)
@@ -131,8 +136,8 @@ class Feed:
         job: list[Planned],
     ) -> list[Any]:
         batches = []
-        for planned in job:
-            batch = planned.gather()
+        gathered = self.planner.gathered([planned.rows for planned in job])
+        for planned, batch in zip(job, gathered, strict=True):
             for convert in converters:
                 batch = convert(batch)
             transform = partial(self._transformed, planned) if self.delivery.transform else None
@@ -162,8 +167,9 @@ class Feed:
 
     def _origin(self, planned: Planned) -> str:
         step, epoch = planned.step, self.planner.start.epoch
+        files = dict.fromkeys(self.planner.files(planned.rows))
         return (
             f"The transform raised this at step {step:,} of epoch {epoch:,} on rank {self.rank:,}, "
-            f"for rows of {listed(dict.fromkeys(planned.files()))}.\nA Loader without the "
+            f"for rows of {listed(files)}.\nA Loader without the "
             f"transform gives that batch as batch_at({step}, epoch={epoch})."
         )

@@ -34,8 +34,8 @@ Prepare = Callable[[pa.RecordBatch], pa.RecordBatch]
 Filled = tuple[_native.Rows, npt.NDArray[np.uint32] | None]
 """A window's rows, and their order."""
 
-Gather = Callable[[npt.NDArray[np.int64], npt.NDArray[np.int64]], Any]
-"""Makes a batch, given where each of its rows starts in some windows, and how long it is."""
+Gather = Callable[[npt.NDArray[np.int64], npt.NDArray[np.int64]], Iterator[Any]]
+"""Makes batches, given by batch and row where it starts in some windows, and how long it is."""
 
 _PIECES_SAMPLED = 4
 _PERMUTATION_BYTES = 4
@@ -203,7 +203,9 @@ class RowPieces(Pieces):
         numbers = np.repeat(np.arange(len(rows), dtype=np.int64) << 32, list(map(len, rows)))
         numbers += np.concatenate(rows)
         source = _native.Rows([each for (each, _), _, _ in windows])
-        return lambda starts, _: self.packer.gather([Picks(source, numbers[starts])], len(starts))
+        return lambda starts, _: (
+            self.packer.gather([Picks(source, each)], len(each)) for each in numbers[starts]
+        )
 
     def _pack(self, batch: pa.RecordBatch) -> Run:
         return self.packer.pack(self._prepare(batch))

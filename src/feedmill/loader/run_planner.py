@@ -5,15 +5,17 @@ Steps are planned many at a time, since a mix has work to do for each source tha
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 from math import gcd
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedmill.loader.feed import Planned
-from feedmill.loader.mixing import Counts, Phase
+from feedmill.loader.mixing import Phase
 from feedmill.loader.order import Epoch, Order
 from feedmill.loader.passes import Passes
 from feedmill.loader.pieces import Gather, Pieces
@@ -39,6 +41,14 @@ class Reading(NamedTuple):
     """Its index in the mix as it was given."""
 
 
+@dataclass(eq=False)
+class _Fetched:
+    stretch: Stretch
+    held: list[list[Held]]
+    """For each of its spans."""
+    joined: Callable[[], Gather]
+
+
 class RunPlanner:
     def __init__(
         self,
@@ -55,6 +65,8 @@ class RunPlanner:
         self._steps, self._seat, self._phases = steps, seat, tuple(phases)
         self._starts = [each.start for each in phases]
         self._stretches, self._readings, self._into = stretches, readings, into
+        self._numbers = np.zeros(len(ordering.members), np.int64)
+        self._numbers[list(readings)] = [each.number for each in readings.values()]
         self._any = next(iter(readings.values())).pieces
         self._widest = max(each.pieces.unit_bytes for each in readings.values())
         is_stream = self._any.unit == "tokens"
@@ -70,8 +82,6 @@ class RunPlanner:
 
     def planned(self, steps: range) -> Iterator[Planned]:
         orders = {source: self._order_of(each) for source, each in self._readings.items()}
-        indexes = np.zeros(len(self.ordering.members), np.int64)
-        indexes[list(self._readings)] = [each.number for each in self._readings.values()]
         budget = sum(each.order.window for each in self._readings.values())
         lanes: dict[tuple[int, int], Lane] = {}
 
@@ -91,13 +101,33 @@ class RunPlanner:
                 for key in [key for key in lanes if not any(shares[key[1] : key[1] + 1])]:
                     del lanes[key]
             held = list(map(holding, stretch.spans))
-            joined = parallel.later(partial(self._joined, held))
-            for row, step in enumerate(range(stretch.first, stretch.first + len(stretch.starts))):
+            fetched = _Fetched(stretch, held, parallel.later(partial(self._joined, held)))
+            for at, step in enumerate(range(stretch.first, stretch.first + len(stretch.starts))):
                 if step in steps:
                     place = self.start.row + step * self._seat.step_rows
-                    gather = partial(self._gather, joined, stretch, row, indexes)
-                    files = partial(self._files, stretch, held, row)
-                    yield Planned(self.start.step + step, place, gather, files)
+                    yield Planned(self.start.step + step, place, (fetched, at))
+
+    def gathered(self, rows: list[tuple[_Fetched, int]]) -> Iterator[Any]:
+        for fetched, some in groupby(rows, itemgetter(0)):
+            stretch, steps = fetched.stretch, [at for _, at in some]
+            batches = fetched.joined()(stretch.starts[steps], stretch.lengths[steps])
+            for at, batch in zip(steps, batches, strict=True):
+                yield (
+                    batch | {self._into: self._numbers[stretch.sources[at]]}
+                    if self._into
+                    else batch
+                )
+
+    def files(self, rows: tuple[_Fetched, int]) -> Iterator[str]:
+        """Those of the windows in which the batch's rows start."""
+        stretch, held, at = rows[0].stretch, rows[0].held, rows[1]
+        windows = [(s.source, h) for s, own in zip(stretch.spans, held, strict=True) for h in own]
+        ends = list(accumulate(each.stop - each.start for _, each in windows))
+        starts = stretch.starts[at][stretch.lengths[at] > 0]
+        for window in np.unique(np.searchsorted(ends, starts, side="right")):
+            source, each = windows[window]
+            pieces = self._readings[source].pieces.pipeline.source.pieces
+            yield from (pieces[part.piece].name for part in each.parts)
 
     def _order_of(self, reading: Reading) -> Callable[[int, int], Any]:
         """What gives a lane's windows, from the one that holds a row."""
@@ -130,21 +160,3 @@ class RunPlanner:
 
     def _joined(self, held: list[list[Held]]) -> Gather:
         return self._any.joined([(h.filled(), h.start, h.stop) for each in held for h in each])
-
-    def _gather(
-        self, joined: Callable[[], Gather], stretch: Stretch, row: int, indexes: Counts
-    ) -> Any:
-        batch = joined()(stretch.starts[row], stretch.lengths[row])
-        if self._into:
-            batch[self._into] = indexes[stretch.sources[row]]
-        return batch
-
-    def _files(self, stretch: Stretch, held: list[list[Held]], row: int) -> Iterator[str]:
-        """Those of the windows in which the batch's rows start."""
-        windows = [(s.source, h) for s, own in zip(stretch.spans, held, strict=True) for h in own]
-        ends = list(accumulate(each.stop - each.start for _, each in windows))
-        starts = stretch.starts[row][stretch.lengths[row] > 0]
-        for window in np.unique(np.searchsorted(ends, starts, side="right")):
-            source, each = windows[window]
-            pieces = self._readings[source].pieces.pipeline.source.pieces
-            yield from (pieces[part.piece].name for part in each.parts)

@@ -1,6 +1,6 @@
 """A token stream's pieces, counted in tokens, and the sequences that are cut from them."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from math import prod
@@ -28,6 +28,8 @@ from feedmill.tensors.numbers import Array
 
 # A document's offsets in its block and its window.
 _ROW_BYTES = 32
+# The batches of one call share 4 MB, which lasts as long as any of them.
+_TOKENS_CUT_AT_ONCE = 170_000
 
 
 class TokenBlock(NamedTuple):
@@ -41,7 +43,7 @@ class TokenBlock(NamedTuple):
 
 
 class TokenPacker:
-    """Takes prepared batches of any source of a mix, and copies none of their values."""
+    """Takes prepared batches of any source of a mix."""
 
     def __init__(self, tokens: TokenBatches) -> None:
         assert tokens.options.length
@@ -54,7 +56,13 @@ class TokenPacker:
 
     def pack(self, batch: pa.RecordBatch) -> Run:
         def integers(items: pa.Array) -> tuple[Array, str]:
-            return (values := items.to_numpy()), letter_of(values.dtype)
+            values = items.to_numpy()
+            # Half the memory for a small vocabulary, and fresh pages cost more than the copy.
+            if values.itemsize > 2 and (
+                few := _native.narrowed_ids(values, letter_of(values.dtype))
+            ):
+                values = np.frombuffer(few, np.uint16)
+            return values, letter_of(values.dtype)
 
         names, (rows, items) = batch.schema.names, per_token.parts(batch, INPUT_IDS)
         ids, documents = integers(items), rows
@@ -64,19 +72,25 @@ class TokenPacker:
         extras = [forms.split(form, batch[name])[1][0] for name, form in self._lists.items()]
         return Run(TokenBlock(ids, labels, extras, rows, documents), 0, int(rows[-1]))
 
-    def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> dict[str, Any]:
-        matrices, bounds, longest, extras = spans.cut(
-            starts, np.ascontiguousarray(lengths), self._length, self._pad_id, self.extra_sizes
-        )
-        shape = len(starts), self._length
-        ids, positions, labels = np.frombuffer(matrices, np.int64).reshape(3, *shape)
-        batch = collate.as_arguments(
-            ids, positions, labels, np.frombuffer(bounds, np.int32), longest
-        )
-        for (name, form), buffer in zip(self._items.items(), extras, strict=True):
-            values = form.join(iter([buffer]), prod(shape))
-            batch[name] = values.reshape(*shape, *values.shape[1:])
-        return batch
+    def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> Iterator[Any]:
+        rows, length = starts.shape[1], self._length
+        count = max(1, _TOKENS_CUT_AT_ONCE // (rows * length))
+        for first in range(0, len(starts), count):
+            at, counts = starts[first : first + count], lengths[first : first + count]
+            ids, documents, extras = spans.cut(
+                at, counts, rows, length, self._pad_id, self.extra_sizes
+            )
+            shape = len(documents), rows, length
+            matrices = np.frombuffer(ids, np.int64).reshape(-1, 3, rows, length)
+            others = {}
+            for (name, form), buffer in zip(self._items.items(), extras, strict=True):
+                values = form.join(iter([buffer]), prod(shape))
+                others[name] = values.reshape(*shape, *values.shape[1:])
+            for step, (offsets, longest) in enumerate(documents):
+                bounds = np.frombuffer(offsets, np.int32)
+                own, positions, labels = matrices[step]
+                batch = collate.as_arguments(own, positions, labels, bounds, longest)
+                yield batch | {name: values[step] for name, values in others.items()}
 
 
 class TokenPieces(Pieces):
