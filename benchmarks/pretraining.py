@@ -11,6 +11,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
@@ -63,10 +64,18 @@ def timed(work):
     return tokens / wall, f"{(time.process_time() - cpu) / wall:.1f} cores busy"
 
 
-def running(loader, tokens_in):
-    """From the first batch. The Loader reads on into the next pass, so no decoding is spared."""
-    next(batches := iter(loader))
-    return timed(lambda: sum(map(tokens_in, batches)))
+def running(make, steps, tokens_in):
+    """A pass after half of one, since a mix fills its windows as it goes and one source at once.
+
+    The Loader reads on beyond the pass, so no decoding is spared.
+    """
+    started = time.perf_counter()
+    batches = iter(make(shuffle=True, steps=steps // 2 + steps))
+    before = sum(map(tokens_in, islice(batches, steps // 2)))
+    start = time.perf_counter() - started
+    speed, note = timed(lambda: sum(map(tokens_in, batches)))
+    whole = (before + TOKENS) / (start + TOKENS / speed)
+    return speed, f"{note}, {whole / 1e6:.0f}M with the start"
 
 
 def labels_in(batch):
@@ -74,14 +83,13 @@ def labels_in(batch):
 
 
 def stream(source):
-    steps = TOKENS // (BATCH * LENGTH)
-    loader = fm.Loader(source, BATCH, sequence_length=LENGTH, shuffle=True, steps=steps)
-    return running(loader, labels_in)
+    make = partial(fm.Loader, source, BATCH, sequence_length=LENGTH)
+    return running(make, TOKENS // (BATCH * LENGTH), labels_in)
 
 
 def plain_rows(source, rows):
-    loader = fm.Loader(source, ROWS_BATCH, shuffle=True, steps=rows // ROWS_BATCH)
-    return running(loader, lambda batch: len(batch["input_ids"].values))
+    make = partial(fm.Loader, source, ROWS_BATCH)
+    return running(make, rows // ROWS_BATCH, lambda batch: len(batch["input_ids"].values))
 
 
 def of_mix(load, named):

@@ -95,7 +95,7 @@ def resume(folders, state):
 
 def bare(folders):
     groups = row_groups(sorted((ROOT / "real").glob("*.parquet"))[:-1])
-    window = groups[: WINDOW_BYTES // read_group(groups[0]).nbytes]
+    window = groups[: WINDOW_BYTES // 2 // read_group(groups[0]).nbytes]
     started = time.perf_counter()
     gc.disable()
     for folder in folders:
