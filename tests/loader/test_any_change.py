@@ -49,6 +49,9 @@ def loaders_of(source, random, state, **options):
     world = random.randint(1, 4)
     make = partial(fm.Loader, source, random.randint(1, 4), framework="numpy", workers=1, **options)
     loaders = [make(rank=rank, world_size=world) for rank in range(world)]
+    for pieces in (each for loader in loaders for each in loader._sources.pieces.values()):
+        # So that some pieces stay open from window to window, as large ones do.
+        pieces.reader_bytes = random.choice([0, 60, pieces.reader_bytes])
     for loader in loaders if state else ():
         loader.load_state_dict(corpora.as_json(state))
     return loaders

@@ -225,6 +225,19 @@ def test_a_source_that_the_lanes_would_shred_gets_a_warning():
         list(load(mix, 1, sequence_length=8, steps=1, rank=0, world_size=64))
 
 
+def test_a_long_batch_in_small_blocks_keeps_its_rows_and_their_numbers(tmp_path):
+    rows = 150_000
+    whole = pa.table({"id": range(rows), "twice": np.arange(rows) * 2})
+    mix = fm.mix({"a": whole, "b": whole}, {"a": 1, "b": 0})
+    batches = list(load(mix, 1000, steps=150, window=70_000))
+    assert sorted(rows_of(batches)) == list(range(rows))
+    assert all((batch["twice"] == 2 * batch["id"]).all() for batch in batches)
+    holed = pa.table({"id": pa.array(np.arange(rows), mask=np.arange(rows) == 100_000)})
+    mix = fm.mix({"a": corpora.stored(tmp_path / "a.parquet", holed), "b": ROWS["b"]})
+    with pytest.raises(fm.FeedmillError, match="a.parquet, row 100,001: .* has a null"):
+        list(load(mix, 1000, steps=150))
+
+
 def test_per_token_values_come_in_one_type():
     def weighted(kind):
         return pa.table({"input_ids": [[1, 2]], "w": pa.array([[3, 4]], pa.list_(kind))})

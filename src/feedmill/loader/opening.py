@@ -101,7 +101,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
     if not stream and len(ranks := {each.ranks for each in pipelines.values()}) == 1:
         check_lanes(lanes, ranks.pop())
 
-    packer = BlockPacker(schema, layout, on_slabs=len(plans) == 1)
+    packer = BlockPacker(schema, layout, apart=len(plans) > 1)
     pieces: dict[str | None, Pieces] = {}
     for name, pipeline in pipelines.items():
         is_small = name is not None and sum(pipeline.piece_bytes) * len(plans) <= _MOST_BYTES_KEPT

@@ -44,6 +44,8 @@ class Window(NamedTuple):
     """How many of the parts' rows, once shuffled, come before row `start`."""
     follows: bool = False
     """Whether it goes on where the window before it stopped, as one that is not shuffled may."""
+    rest: int | None = None
+    """How many more rows of its last part's piece the lane goes on with, where that is known."""
 
     def permutation(self) -> npt.NDArray[np.uint32] | None:
         if self.key is None:
@@ -86,8 +88,13 @@ class Epoch:
                 key = randomness.key(self.order.seed, "window", self._number, lane, start)
             else:
                 rows, key = min(self.order.window, parts[0].rows), None
-            follows = key is None and start > 0
-            yield Window(start, start + rows, take(parts, rows), key, follows=follows)
+            taken = take(parts, rows)
+            goes_on = parts and (parts[0].piece, parts[0].start) == (
+                taken[-1].piece,
+                taken[-1].stop,
+            )
+            follows, rest = key is None and start > 0, parts[0].rows if goes_on else 0
+            yield Window(start, start + rows, taken, key, follows=follows, rest=rest)
             start += rows
 
 

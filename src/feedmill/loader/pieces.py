@@ -1,6 +1,7 @@
 """Decodes parts of pieces into blocks, or finds them in the cache."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -60,6 +61,8 @@ class Pieces(ABC):
         self.counts = list(counts)
         self.size = sum(self.counts)
         self.rows = sum(pipeline.counts())
+        self.reader_bytes = (4 + len(pipeline.schema)) << 20
+        """About what an open piece takes: a batch, and pages of each column."""
         self._prepare = prepare
         self._meanings = meanings
         self._told: Meanings | None = None
@@ -145,14 +148,20 @@ class Pieces(ABC):
 
     def _read(self, piece: int, skip: int) -> Generator[Run, None, None]:
         if all(step.is_quick for step in self.pipeline.steps):
-            return self.pipeline.on_this_thread(self._pack, piece, skip)
-        return self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
+            packed = self.pipeline.on_this_thread(self._pack, piece, skip)
+        else:
+            packed = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
+        with closing(packed):
+            for runs in packed:
+                # So that this frame holds none that has been handed on.
+                while runs:
+                    yield runs.pop(0)
 
     def _miscounted(self, piece: int) -> FeedmillError:
         return self.pipeline.miscounted(piece)
 
     @abstractmethod
-    def _pack(self, batch: pa.RecordBatch) -> Run: ...
+    def _pack(self, batch: pa.RecordBatch) -> list[Run]: ...
 
 
 class RowPieces(Pieces):
@@ -177,9 +186,8 @@ class RowPieces(Pieces):
     @once
     def _row_bytes(self) -> int:
         """Before narrowing."""
-        layout = self.packer.layout
-        numbers = sum(len(group.columns) * group.dtype.itemsize for group in layout.groups)
-        if not layout.forms or not self.size:
+        numbers = self.packer.record_bytes
+        if not self.packer.layout.forms or not self.size:
             return numbers + _PERMUTATION_BYTES
         runs = list(parallel.ordered(lambda piece: next(self._decoded(piece, 0)), self.sampled()))
         width = numbers + sum(blocks.nbytes(run) // run.rows for run in runs) // len(runs)
@@ -207,8 +215,8 @@ class RowPieces(Pieces):
             self.packer.gather([Picks(source, each)], len(each)) for each in numbers[starts]
         )
 
-    def _pack(self, batch: pa.RecordBatch) -> Run:
-        return self.packer.pack(self._prepare(batch))
+    def _pack(self, batch: pa.RecordBatch) -> list[Run]:
+        return self.packer.blocks(self._prepare(batch))
 
 
 class LaneDecoder:
@@ -218,36 +226,52 @@ class LaneDecoder:
         self._pieces = pieces
         self._last: tuple[Part, _Cursor, Decoding] | None = None
 
-    def start(self, part: Part) -> Decoding:
-        """Parts must come in order."""
-        before = None
+    def start(self, part: Part, rest: int | None = None) -> Decoding:
+        """Parts must come in order. `rest` is all that will still be asked of this piece.
+
+        If those rows take less memory than its reader, they are decoded now, and it is closed.
+        """
+        pieces, before = self._pieces, None
         if self._last and (self._last[0].piece, self._last[0].stop) == (part.piece, part.start):
             _, cursor, before = self._last
         else:
-            cursor = _Cursor(self._pieces.runs(part.piece, part.start))
-        ends = part.stop == self._pieces.counts[part.piece]
-        decoding = parallel.later(partial(cursor.take, part.rows, ends, before))
-        self._last = None if ends else (part, cursor, decoding)
+            cursor = _Cursor(
+                pieces.runs(part.piece, part.start), pieces.counts[part.piece] - part.start
+            )
+        is_over = part.stop == pieces.counts[part.piece] or rest == 0
+        if rest is not None and rest * pieces.unit_bytes > pieces.reader_bytes:
+            rest = None
+        decoding = parallel.later(partial(cursor.take, part.rows, rest, before))
+        self._last = None if is_over else (part, cursor, decoding)
         return decoding
 
 
 class _Cursor:
-    def __init__(self, runs: Iterator[Run]) -> None:
-        self._runs = runs
-        self._rest: Run | None = None
+    def __init__(self, runs: Iterator[Run], left: int) -> None:
+        self._runs, self._left = runs, left
+        self._ahead: deque[Run] = deque()
 
-    def take(self, rows: int, ends: bool, before: Decoding | None) -> list[Run]:
+    def take(self, rows: int, rest: int | None, before: Decoding | None) -> list[Run]:
         if before:
             before()
+        taken = self._next(rows)
+        self._left -= rows
+        if rest is not None:
+            self._ahead = deque(self._next(rest))
+        if self._left == (rest or 0):
+            # A reader makes its last checks after its last rows.
+            next(self._runs, None)
+        if rest is not None:
+            self._runs = iter(())
+        return taken
+
+    def _next(self, rows: int) -> list[Run]:
         taken = []
         while rows:
-            run, self._rest = self._rest or next(self._runs), None
+            run = self._ahead.popleft() if self._ahead else next(self._runs)
             if run.rows > rows:
-                self._rest = run._replace(start=run.start + rows)
+                self._ahead.appendleft(run._replace(start=run.start + rows))
                 run = run._replace(stop=run.start + rows)
             taken.append(run)
             rows -= run.rows
-        if ends:
-            # A reader makes its last checks after its last rows.
-            next(self._runs, None)
         return taken

@@ -12,7 +12,6 @@ Readings = Mapping[str | None, Reading]
 
 # Of a mean document, as a pass is dealt to the lanes.
 _MOST_CUTS = 32
-_OPEN_PIECE_BYTES = 8 << 20
 _MOST_BYTES_UNANNOUNCED = 4_000_000_000
 
 
@@ -41,7 +40,9 @@ def of_memory(readings: Iterable[Reading], world_size: int) -> None:
     lanes = held = 0
     for pieces, order, _ in readings:
         lanes, units = order.lanes, min(2 * order.window, -(-pieces.size // order.lanes))
-        held += units * pieces.unit_bytes + min(_OPEN_PIECE_BYTES, pieces.size * pieces.unit_bytes)
+        held += units * pieces.unit_bytes + min(
+            pieces.reader_bytes, pieces.size * pieces.unit_bytes
+        )
     served = lanes // gcd(lanes, world_size)
     if served > 1 and served * held > _MOST_BYTES_UNANNOUNCED:
         warn(

@@ -140,5 +140,5 @@ class TokenPieces(Pieces):
             "same every time, or write() the results first."
         )
 
-    def _pack(self, batch: pa.RecordBatch) -> Run:
-        return self._packer.pack(self._prepare(batch))
+    def _pack(self, batch: pa.RecordBatch) -> list[Run]:
+        return [self._packer.pack(self._prepare(batch))]

@@ -143,7 +143,10 @@ class Lane:
             self._reached = window.start
         window, started = self._opening.window, self._opening.started
         part = window.parts[len(started)]
-        started.append(self._decoder.start(part))
+        is_last = len(started) == len(window.parts) - 1
+        started.append(
+            self._decoder.start(part, window.rest if is_last and self._part < 1 else None)
+        )
         self._reached += part.rows
         if len(started) == len(window.parts):
             self._open.append((window, self._opening.defer(partial(_fill, self._opening))))

@@ -1,5 +1,7 @@
 """An input file, which is read as it was when it was listed, or not at all."""
 
+import errno
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -130,7 +132,8 @@ class File:
         )
 
     def _cannot_open(self, why: str) -> str:
-        return (
-            f"{self.name} cannot be opened: {why}.\n"
-            "Check that it is still there, and that you may read it."
+        return f"{self.name} cannot be opened: {why}.\n" + (
+            "Raise the limit with `ulimit -n`, or read fewer sources or lanes at once."
+            if why == os.strerror(errno.EMFILE)
+            else "Check that it is still there, and that you may read it."
         )

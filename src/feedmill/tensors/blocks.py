@@ -8,10 +8,13 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill import _native
+from feedmill.errors import RowError
 from feedmill.tensors import forms, numbers
 from feedmill.tensors.layout import BatchLayout, flattened
 from feedmill.tensors.numbers import DType
 from feedmill.tensors.slabs import allocate
+
+_APART_BYTES = 480 << 10
 
 # By numpy's kind and size. A float16 reaches the kernel as an int16.
 _ARROW_LETTERS = {
@@ -54,10 +57,14 @@ class Picks(NamedTuple):
 class BlockPacker:
     """Packs Arrow's batches into blocks, and gathers rows from them. It may run on many threads."""
 
-    def __init__(self, schema: pa.Schema, layout: BatchLayout, *, on_slabs: bool = True) -> None:
-        """Slabs suit blocks that go when their neighbours do. One that stays holds a whole slab."""
+    def __init__(self, schema: pa.Schema, layout: BatchLayout, *, apart: bool = False) -> None:
+        """`apart` is for blocks that go at different times: they are small, and share no slab."""
         self.layout = layout
-        self._allocate = allocate if on_slabs else pa.allocate_buffer
+        self.record_bytes = sum(
+            len(group.columns) * group.dtype.itemsize for group in layout.groups
+        )
+        self._allocate = pa.allocate_buffer if apart else allocate
+        self._most_rows = _APART_BYTES // max(1, self.record_bytes) + 1 if apart else None
         self._has_structs = schema.names != layout.schema.names
         self._shapes = [
             (len(g.columns), g.dtype.itemsize, g.key is not None) for g in layout.groups
@@ -91,6 +98,18 @@ class BlockPacker:
             name = group.columns[column]
             raise numbers.fault(batch.column(name), row, name, group.dtype) from None
         return Run(RowBlock(records, widths, ragged), 0, len(batch))
+
+    def blocks(self, batch: pa.RecordBatch) -> list[Run]:
+        """As `pack`, in as many blocks as it takes."""
+        if not self._most_rows or len(batch) <= self._most_rows:
+            return [self.pack(batch)]
+        runs = []
+        for start in range(0, len(batch), self._most_rows):
+            try:
+                runs.append(self.pack(batch.slice(start, self._most_rows)))
+            except RowError as error:
+                raise RowError(start + error.row, error.problem) from None
+        return runs
 
     def joined(self, runs: Sequence[Run]) -> _native.Rows:
         """The runs' rows, numbered from 0. Nothing is copied."""
