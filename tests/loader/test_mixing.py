@@ -103,6 +103,7 @@ def test_a_small_share_is_not_starved_by_a_schedule_of_short_phases():
     assert Mixer(3, np.arange(1), 1, phases).cursors(100_000)[2, 0] == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(start, start + 1000) for start in (0, 1000)], ids=str)
 def test_whatever_changes_each_lane_goes_on_from_its_next_unit_of_each_source(seeds):
     for seed in seeds:
@@ -126,6 +127,7 @@ def test_whatever_changes_each_lane_goes_on_from_its_next_unit_of_each_source(se
             assert sorted(served[key]) == list(range(cursor)), seed
 
 
+@pytest.mark.slow
 def test_whatever_changes_a_streams_epoch_holds_each_token_once():
     for seed in range(500):
         random, phases, place, served = Random(seed), [], 0, defaultdict(list)

@@ -33,7 +33,7 @@ class Runs:
         self._pieces, self._delivery, self._steps = sources.pieces, delivery, steps
         self._shuffled = sources.shuffled
         options = sources.tokens and sources.tokens.options
-        self._length = options.length or 1 if options and options.is_stream else 1
+        self._length = options.length if options and options.is_stream and options.length else 1
         self._kind = run_state.Kind(next(iter(self._pieces.values())).unit, bool(steps), bool(mix))
         self._into = mix.into if mix and self._kind.unit == "tokens" else None
         sizes = {name: float(each.size) for name, each in self._pieces.items()}
