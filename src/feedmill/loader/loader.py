@@ -87,7 +87,7 @@ class Loader:
         )
         self._steps = optional_count("steps", steps)
         mix = source if isinstance(source, Mix) else None
-        if isinstance(source, dict):
+        if type(source) is dict:  # A DatasetDict has an error of its own.
             raise UsageError(
                 "cannot read a dict here. For sources by name, pass feedmill.mix(sources). For "
                 "columns, pass pyarrow.table(columns)."
