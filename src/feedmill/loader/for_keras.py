@@ -143,7 +143,6 @@ class KerasBatches(PyDataset):  # type: ignore[misc]
                 # Keras peeks before it trains, which must not use up a loaded place.
                 place = last.start if last.left else position.onward
                 position.move(place, is_loaded=place.row > 0)
-            self._walk = None
         self._walk = _Walk(position.start, _endless(self._loader, self._adapt), len(self))
 
     def _at(self, index: int) -> Any:

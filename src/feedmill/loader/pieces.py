@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar
@@ -40,6 +40,14 @@ Gather = Callable[[npt.NDArray[np.int64], npt.NDArray[np.int64]], Iterator[Any]]
 
 _PIECES_SAMPLED = 4
 _PERMUTATION_BYTES = 4
+
+
+def skipping(runs: Iterable[Run], skip: int) -> Iterator[Run]:
+    """Whole blocks' runs, less the first `skip` rows or tokens, and any run that has none."""
+    for run in runs:
+        if skip < run.rows:
+            yield run._replace(start=skip) if skip else run
+        skip = max(0, skip - run.rows)
 
 
 class Pieces(ABC):
@@ -105,10 +113,7 @@ class Pieces(ABC):
             return
         if piece not in self._cache:
             self._cache[piece] = list(self._decoded(piece, 0))
-        for run in self._cache[piece]:
-            if skip < run.rows:
-                yield run._replace(start=skip) if skip else run
-            skip = max(0, skip - run.rows)
+        yield from skipping(self._cache[piece], skip)
 
     def warn_once(self, *, is_whole: bool) -> None:
         """Of what the steps have counted, such as values that a vocabulary lacks.

@@ -16,7 +16,7 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.order import Window
-from feedmill.loader.pieces import Defer, Gather, Pieces
+from feedmill.loader.pieces import Defer, Gather, Pieces, skipping
 from feedmill.loader.token_counts import token_counts
 from feedmill.loader.tokens import TokenBatches
 from feedmill.packing import collate, per_token
@@ -128,10 +128,7 @@ class TokenPieces(Pieces):
 
     def _read(self, piece: int, skip: int) -> Generator[Run, None, None]:
         with closing(super()._read(piece, 0)) as runs:
-            for run in runs:
-                if skip < run.stop:
-                    yield run._replace(start=skip)
-                skip = max(0, skip - run.stop)
+            yield from skipping(runs, skip)
 
     def _miscounted(self, piece: int) -> FeedmillError:
         return FeedmillError(
