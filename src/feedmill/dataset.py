@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import fields, invalid, meaning, numeric
+from feedmill.columns import features, fields, invalid, meaning, numeric
 from feedmill.columns.names import Names, flatten, match
 from feedmill.columns.types import TypeLike
 from feedmill.engines.engine import cluster
@@ -67,6 +67,7 @@ def read(
 
     The format and compression are told from the content, then the name. docs/reading.md lists
     the options: `delimiter`, `header`, `names`, `encoding`, `types`, `null_values`, and so on.
+    With `format="files"` each file is a row, and subfolders are classes, or those in `classes`.
     Paths may be URIs such as s3://, or lie in a `filesystem` of pyarrow's or fsspec's.
     With `engine="ray"`, the scan of files that carry no schema runs on a Ray cluster.
     """
@@ -110,6 +111,12 @@ class Dataset:
         meanings = self._plan.meanings(self._plan.fitted())
         sample = partial(self._plan.sample, "fitted sample")
         return meaning.vocab_sizes(meaning.in_first_rows(meanings, sample))
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """For each column of labels, from folders or a ClassLabel, the name of each number."""
+        meanings = meaning.in_first_rows(self._plan.meanings(), self._plan.sample)
+        return {n: names for n, each in meanings.items() if (names := features.classes_of(each))}
 
     def select(self, *cols: Names) -> "Dataset":
         """Keeps these columns, or fields such as "image.bytes", in this order."""

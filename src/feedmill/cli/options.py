@@ -104,7 +104,10 @@ sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE..."
 
 reading = together(
     click.option(
-        "--from", "format", metavar="FORMAT", help="The input's format, if not as it seems."
+        "--from",
+        "format",
+        metavar="FORMAT",
+        help="The input's format, if not as it seems. files: each file is a row.",
     ),
     listing("--columns", "Read only these columns."),
     mapping("--types", "COL=TYPE", "Read a column as this type."),
@@ -130,6 +133,7 @@ reading = together(
     click.option(
         "--record", metavar="KIND", help="TFRecord: auto, example, sequence, or to read, raw."
     ),
+    listing("--classes", "--from files: the subfolders, in the order of their labels."),
     click.option("--on-error", metavar="error|skip", help="skip: read past damage, and warn."),
 )
 

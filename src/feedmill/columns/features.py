@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from feedmill.columns import fields, meaning, nested
 from feedmill.columns.fields import Path
-from feedmill.columns.meaning import FEATURE, Meaning, Meanings
+from feedmill.columns.meaning import CLASSES, FEATURE, Meaning, Meanings
 from feedmill.errors import listed, quoted, warn
 
 _KEY = b"huggingface"
@@ -34,9 +34,33 @@ def in_schema(schema: pa.Schema) -> Meanings:
 
 def with_features(schema: pa.Schema, meanings: Meanings) -> pa.Schema:
     """Undoes `in_schema`. The library infers the features of the other columns."""
-    found = {name: json.loads(each.feature) for name, each in meanings.items() if each.feature}
+    stated = {each.name: of_column(each, meanings.get(each.name)) for each in schema}
+    found = {name: stated[name] for name in meanings if stated.get(name) is not None}
     metadata = {_KEY: json.dumps({"info": {"features": found}})}
     return schema.with_metadata(metadata) if found else schema
+
+
+def of_column(column: pa.Field, means: Meaning | None) -> Any:
+    """Its feature as JSON, if it has one."""
+    if means and means.classes and column.type == pa.int64():
+        return _class_label(means.classes)
+    return json.loads(means.feature) if means and means.feature else None
+
+
+def of_classes(names: Sequence[str]) -> Meaning:
+    digest = meaning.digest(list(_marks(_class_label(names), ())))
+    return Meaning(CLASSES, frozenset({digest}), len(names), classes=tuple(names))
+
+
+def classes_of(means: Meaning) -> list[str]:
+    """The names of a folder's classes, or of a ClassLabel's. Empty for any other column."""
+    feature = json.loads(means.feature or "{}")
+    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    return list(feature.get("names") or () if is_label else means.classes)
+
+
+def _class_label(names: Sequence[str]) -> dict[str, Any]:
+    return {"names": list(names), "_type": "ClassLabel"}
 
 
 def common(schema: pa.Schema, files: Sequence[tuple[str, pa.Schema, Meanings]]) -> Meanings:

@@ -1,5 +1,5 @@
-"""What a column's values stand for: a vocabulary's values, a hash's buckets, tokens, or what a
-Hugging Face feature says."""
+"""What a column's values stand for: a vocabulary's values, a hash's buckets, tokens, classes,
+or what a Hugging Face feature says."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ from feedmill import _native
 from feedmill.runtime import warning_counts
 
 VOCABULARY, HASH, TOKENIZER = "vocabulary", "hash", "tokenizer"
-BUCKETS, FEATURE, UNKNOWN = "buckets", "feature", "unknown"
+BUCKETS, CLASSES, FEATURE, UNKNOWN = "buckets", "classes", "feature", "unknown"
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,12 @@ class Meaning:
 
     They are short, and one string, since a daily job adds one each day to each column.
     """
+    classes: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Of the kind CLASSES: each id's name. Its digest is that of a ClassLabel with those names."""
 
     def is_same(self, other: "Meaning") -> bool:
         """As far as can be told."""
-        if self.kind != other.kind:
+        if self.kind != other.kind and {self.kind, other.kind} != {CLASSES, FEATURE}:
             return UNKNOWN in (self.kind, other.kind)
         if self.digests and other.digests:
             is_grown = self.grew_from(other) or other.grew_from(self)
@@ -60,14 +62,17 @@ class Meaning:
         padding = {} if self.pad_id is None else {"pad_id": self.pad_id}
         feature = {"feature": json.loads(self.feature)} if self.feature else {}
         extends = {"extends": self.extends} if self.extends else {}
-        return {"kind": self.kind, "digests": sorted(self.digests), **padding, **feature, **extends}
+        classes = {"classes": list(self.classes)} if self.classes else {}
+        optional = padding | feature | extends | classes
+        return {"kind": self.kind, "digests": sorted(self.digests), **optional}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any], size: int | None = None) -> Self:
         digests = frozenset(map(str, entry["digests"]))
         feature = json.dumps(entry["feature"]) if "feature" in entry else None
         pad_id, extends = entry.get("pad_id"), str(entry.get("extends", ""))
-        return cls(str(entry["kind"]), digests, size, (), pad_id, feature, extends)
+        classes = tuple(map(str, entry.get("classes", ())))
+        return cls(str(entry["kind"]), digests, size, (), pad_id, feature, extends, classes)
 
 
 Meanings = Mapping[str, Meaning]
@@ -120,7 +125,9 @@ def merged(meanings: Sequence[Meaning | None]) -> Meaning | None:
     pads = {each.pad_id for each in known} - {None}
     pad_id = pads.pop() if len(pads) == 1 and not is_mixture else None
     extends = "" if is_mixture else max((each.extends for each in latest), key=len)
-    return Meaning(kind, digests, max(sizes) if has_size else None, pad_id=pad_id, extends=extends)
+    classes = () if is_mixture else max(each.classes for each in known)
+    size = max(sizes) if has_size else None
+    return Meaning(kind, digests, size, pad_id=pad_id, extends=extends, classes=classes)
 
 
 def _latest(meanings: Sequence[Meaning]) -> Sequence[Meaning]:

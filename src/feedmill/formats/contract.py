@@ -191,8 +191,11 @@ class Format:
 
     name: str
     suffixes: tuple[str, ...]
-    scan: Callable[[Sequence[Input], ReadOptions], list[Scan]]
-    """Opens other tools' files, all together so that it can settle their types, one Scan each."""
+    scan: Callable[[Sequence[Input], ReadOptions], list[Scan]] | None
+    """Opens other tools' files, all together so that it can settle their types, one Scan each.
+
+    None where the files are the rows.
+    """
     open_shard: Callable[[Input, Stored], Sequence[Piece]] | None = None
     """Opens one of our own shards, with no I/O where the manifest says enough."""
     piece_bytes: PieceBytes | None = None

@@ -1,11 +1,12 @@
 """The options of reading and writing, each checked once, where the user gives them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import pyarrow as pa
 
+from feedmill.columns.names import repeated
 from feedmill.columns.types import parse_type
 from feedmill.errors import UsageError, nearest, quoted, shown
 from feedmill.runtime.arguments import by_column, flag, one_of, whole_number
@@ -33,6 +34,7 @@ class ReadOptions:
     keep_blank_rows: bool = False
     record: str = "auto"
     on_error: str = "error"
+    classes: tuple[str, ...] | None = None
 
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> Self:
@@ -42,6 +44,8 @@ class ReadOptions:
         values = {name: value for name, value in given.items() if value is not None}
         for name in values.keys() & {"columns", "names", "null_values"}:
             values[name] = _strings(name, values[name])
+        if "classes" in values:
+            values["classes"] = _classes(values["classes"])
         if "types" in values:
             types = values["types"]
             if isinstance(types, pa.Schema):
@@ -101,3 +105,15 @@ def _strings(option: str, value: object) -> tuple[str, ...]:
     if len(strings) != len(items):
         raise UsageError(f"{option} takes a list of strings, not {shown(value)}.")
     return strings
+
+
+def _classes(value: object) -> tuple[str, ...]:
+    if isinstance(value, str | Mapping | Set):
+        raise UsageError(
+            f"classes takes a list of folders' names in the labels' order, not {shown(value)}.\n"
+            'For those of another Dataset, pass its classes["label"].'
+        )
+    classes = tuple(map(str, _strings("classes", value)))
+    if twice := repeated(classes):
+        raise UsageError(f"classes has {twice} more than once. Name each folder once.")
+    return classes

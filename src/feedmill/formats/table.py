@@ -1,7 +1,7 @@
 """The table of formats, and finding a format by its name or a file's."""
 
 from feedmill.errors import UsageError, listed, nearest, shown
-from feedmill.formats import arrow, csv, hdf5, jsonl, megatron, parquet, text, tfrecord
+from feedmill.formats import arrow, csv, files, hdf5, jsonl, megatron, parquet, text, tfrecord
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import COMPRESSED_SUFFIXES
 from feedmill.formats.options import DEFAULT_SHARD_SIZE, WriteOptions
@@ -11,7 +11,7 @@ from feedmill.storage import public_name
 # In the order in which a file's content is tried, surest first.
 FORMATS = {
     module.FORMAT.name: module.FORMAT
-    for module in (tfrecord, parquet, arrow, hdf5, megatron, jsonl, csv, text)
+    for module in (tfrecord, parquet, arrow, hdf5, megatron, jsonl, csv, text, files)
 }
 
 MOST_SHARDS = 1_000_000

@@ -23,6 +23,7 @@ _PLURALS = {
     meaning.VOCABULARY: "vocabularies",
     meaning.HASH: "hashes",
     meaning.TOKENIZER: "tokenizers",
+    meaning.CLASSES: "classes",
 }
 
 

@@ -61,6 +61,15 @@ class Plan:
             self._with_json_text[column] = self._carrying_json_text(column)
         return self._with_json_text[column]
 
+    @once
+    def in_small_pieces(self) -> "Plan":
+        """The same rows, for a Loader to shuffle."""
+        if self.before is None:
+            source = self.source.in_small_pieces()
+            return self if source is self.source else Plan(source)
+        before = self.before.in_small_pieces
+        return self if before is self.before else before.then(self.steps[-1])
+
     def altered_tools(self) -> list[str]:
         """The columns that hold tools, or calls of them, as structs that were made from JSON."""
 

@@ -27,7 +27,8 @@ def conformed(source: Any, saved: SavedSteps, needed: pa.Schema, chats: Containe
             f"{error}\nThe Preprocessor needs it. Give the columns their names with names= or "
             "rename(), or leave out what is made from it with load(drop=)."
         ) from None
-    are_ids = [name for name in needed.names if name in meanings and not meanings[name].feature]
+    made = {name for name, each in meanings.items() if not (each.feature or each.classes)}
+    are_ids = [name for name in needed.names if name in made]
     if are_ids := [name for name in are_ids if name not in saved.meanings]:
         raise FeedmillError(
             f"the data holds ids in {listed(are_ids)} already, and the Preprocessor takes the "

@@ -175,7 +175,9 @@ class Conformer:
                     batch, schema, {*batch.schema.names} if holders else present
                 )
             except RowError as error:
-                raise error.at(raw.name, raw.first_row + rows + error.row) from error.__cause__
+                row = raw.first_row + rows + error.row
+                place = raw.origin(row) if raw.origin else (raw.name, row)
+                raise error.at(*place) from error.__cause__
             rows += len(batch)
             if rows > raw.rows != UNCOUNTED:
                 break

@@ -42,6 +42,7 @@ _MIXED = {
     meaning.TOKENIZER: ("tokenizers", "one tokenizer"),
     meaning.HASH: ("hashes", "the same buckets"),
     meaning.BUCKETS: ("boundaries", "the same boundaries"),
+    meaning.CLASSES: ("classes", "the same classes= or --classes"),
 }
 
 
@@ -158,6 +159,12 @@ class FileSource:
 
         entries = self._entries if self.options.record != "raw" else []
         return list(map(of, {id(entry.manifest): entry for entry in entries}.values()))
+
+    def in_small_pieces(self) -> Self:
+        return self
+
+    def digest_of_names(self) -> str:
+        return ""
 
     def peek(self, rows: int) -> Opened | None:
         sample = self.format.sample
@@ -279,6 +286,7 @@ class FileSource:
                 others = [entry.input for entry in self._entries if not entry.manifest]
                 scans[True] = iter(sound)
         if others:
+            assert self.format.scan is not None
             scans[False] = iter(self.format.scan(others, self.options))
         return [next(scans[is_own]) for is_own in uses]
 

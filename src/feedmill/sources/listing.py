@@ -11,6 +11,7 @@ import pyarrow.fs as pafs
 from feedmill.errors import FeedmillError, listed, quoted, warn
 from feedmill.formats import detect, megatron, notes, placeholders
 from feedmill.formats.contract import Format
+from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN
 from feedmill.sources import hf_folders, pairs
@@ -22,10 +23,20 @@ from feedmill.storage import File, Storage, is_folder, locate_sources, public_na
 from feedmill.storage.failures import Refused
 from feedmill.storage.store import Store
 
+_SKIPPED = f'Names that start with "_" or "." are skipped, as are notes such as README. {AS_FILES}'
+
 
 def find(
     locations: Sequence[str], filesystem: object, given: Format | None, *, salvage: bool
 ) -> tuple[list[Root], list[Listed]]:
+    roots, folders = open_roots(locations, filesystem, given)
+    return roots, _listed([Walk(root, salvage, None, folders) for root in roots], given)
+
+
+def open_roots(
+    locations: Sequence[str], filesystem: object, given: Format | None
+) -> tuple[list[Root], Folders]:
+    """With what a store holds below them, fetched at once."""
     folders = Folders()
     roots = _find_roots(locations, filesystem, folders, given)
 
@@ -34,7 +45,7 @@ def find(
             folders.fetch(root.storage, root.path, root.pattern)
 
     roots[0].storage.each(fetch, roots)
-    return roots, _listed([Walk(root, salvage, None, folders) for root in roots], given)
+    return roots, folders
 
 
 def _find_roots(
@@ -125,7 +136,7 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
             foreign = [each.file.name[start:] for each in kept if not each.shard]
             hf_folders.warn_of_mixed_splits(walk.root.name, foreign)
         if not kept and len(walk.problems or ()) == noted:
-            raise _nothing_found(walk.root)
+            raise nothing_found(walk.root, _SKIPPED)
     return [each for files in pairs.each_once(data) for each in files]
 
 
@@ -178,16 +189,13 @@ def _report_left_out(walk: Walk, *, has_files: bool) -> None:
             walk.fail(problem)
 
 
-def _nothing_found(root: Root) -> FeedmillError:
+def nothing_found(root: Root, advice: str) -> FeedmillError:
     if root.pattern:
         _check_bucket(root.storage, root.path)
         pattern = posixpath.join(root.name, *root.pattern)
         relative = _relative_to(root.storage, pattern)
         return FeedmillError(f"no file matches {quoted(pattern)}.\nCheck the pattern{relative}.")
-    return FeedmillError(
-        f"{root.name} is an empty folder: it has no data files.\n"
-        'Names that start with "_" or "." are skipped, as are notes such as README.'
-    )
+    return FeedmillError(f"{root.name} is an empty folder: it has no data files.\n{advice}")
 
 
 def _without_notes(files: list[Listed], given: Format | None) -> list[Listed]:

@@ -13,6 +13,7 @@ from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.sources import hf_dataset, listing
+from feedmill.sources.file_rows import FileRowSource
 from feedmill.sources.files import FileSource
 from feedmill.sources.frames import pandas_table, polars_table
 from feedmill.sources.heads import identified
@@ -33,6 +34,10 @@ def open_source(
     in_memory, is_hf = _as_table(source), hf_dataset.is_dataset(source)
     if in_memory is None and not is_hf and not hasattr(source, "__arrow_c_stream__"):
         given = None if format_name is None else table.named(format_name)
+        if given and given.scan is None:
+            return FileRowSource(
+                *listing.open_roots(_locations(source), filesystem, given), options
+            )
         salvage = options.on_error == "skip"
         roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
         return _open_files(roots, files, given, options, cluster)

@@ -62,6 +62,12 @@ class BaseSource:
     def datasets(self) -> Sequence[Written | None]:
         return ()
 
+    def in_small_pieces(self) -> Self:
+        return self
+
+    def digest_of_names(self) -> str:
+        return ""
+
 
 class InputSource(Source, Protocol):
     """One that the user named, and not a pass's output."""
@@ -87,3 +93,9 @@ class InputSource(Source, Protocol):
 
     def datasets(self) -> Sequence[Written | None]:
         """Those that Feedmill wrote and that it reads, with None for any other files."""
+
+    def in_small_pieces(self) -> "InputSource":
+        """The same rows, cut finely enough for a shuffle, where any cut is as easy to read."""
+
+    def digest_of_names(self) -> str:
+        """Where the rows are files, of their paths, sizes and labels. The same on any machine."""

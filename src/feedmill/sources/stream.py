@@ -46,6 +46,7 @@ class StreamSource(BaseSource):
                 for batch in self._drain():
                     out.write_batch(batch)
         file = File.listed(LOCAL, LOCAL.info(path), NAME)
+        assert arrow.FORMAT.scan is not None
         (scan,) = arrow.FORMAT.scan([Input(file)], ReadOptions())
         self._saved = folder
         self.pieces = [self._conformer.piece(replace(piece, name=NAME)) for piece in scan.pieces]

@@ -30,6 +30,11 @@ class Findings:
 
 
 def verify(locations: Sequence[str], given: Format | None, options: ReadOptions) -> Findings:
+    if given and given.scan is None:
+        raise UsageError(
+            "whole files have no checksums or records to verify.\n"
+            "To see that each can be read, use inspect."
+        )
     findings = Findings()
     listings = []
     for location in locations:

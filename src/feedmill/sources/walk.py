@@ -53,7 +53,7 @@ class Root:
     is_prefix: bool = False
     """Whether the user named a Megatron pair by its prefix. `file` is then one of the two."""
 
-    def would_include(self, path: str) -> bool:
+    def would_include(self, path: str, fits: Callable[..., bool] = fits) -> bool:
         """Whether a file that appeared at `path`, a resolved one, would be listed."""
         if self.pattern is None:
             return False
@@ -102,7 +102,7 @@ class Walk:
             raise FeedmillError(f"{name} is a link to a folder above it.\nRemove the link.")
         found = self.folders.children(storage, folder)
         if len(children := {info.base_name: info for info in found}) < len(found):
-            children = _without_markers(found, name)
+            children = without_markers(found, name)
         self.folders.walked[storage, folder] = children
         # A pattern that fits a name which no file can have, such as "*", means the whole folder.
         whole = fits(parts, pattern) or fits((*parts, "\0"), pattern)
@@ -253,7 +253,7 @@ def _chosen(manifest: Manifest, is_named: Callable[[str], bool]) -> list[Shard]:
     ]
 
 
-def _without_markers(found: Sequence[pafs.FileInfo], name: str) -> dict[str, pafs.FileInfo]:
+def without_markers(found: Sequence[pafs.FileInfo], name: str) -> dict[str, pafs.FileInfo]:
     """In a store, a file may share a folder's name. Some tools mark folders with empty ones."""
     folders = {info.base_name: info for info in found if is_folder(info)}
     if twins := [info.base_name for info in found if info.size and info.base_name in folders]:

@@ -83,9 +83,9 @@ class File:
     def check_unchanged(self) -> None:
         now = self.storage.info(self.path)
         if now.is_file and (now.size, now.mtime_ns) != (self.size, self.modified_ns):
-            raise self._changed()
+            raise self.changed()
         if not now.is_file and not self.storage.is_local:
-            raise StoreError(self._cannot_open("No such file or directory"))
+            raise StoreError(self.cannot_open("No such file or directory"))
 
     def _on_disk(self, *, mapped: bool, checked: bool) -> pa.NativeFile:
         try:
@@ -93,7 +93,7 @@ class File:
                 self.check_unchanged()
             return pa.memory_map(self.path) if mapped else self.storage.open(self.path)
         except OSError as error:
-            raise FeedmillError(self._cannot_open(reason(error))) from error
+            raise FeedmillError(self.cannot_open(reason(error))) from error
 
     def _fetch(self, offset: int, length: int) -> pa.Buffer:
         return self._fetched([range(offset, offset + length)])[0]
@@ -123,15 +123,15 @@ class File:
             self.check_unchanged()
             raise
         self.check_unchanged()
-        raise self._changed()
+        raise self.changed()
 
-    def _changed(self) -> FeedmillError:
+    def changed(self) -> FeedmillError:
         return (FeedmillError if self.storage.is_local else StoreError)(
             f"{self.name} has changed since it was listed.\n"
             "Wait until nothing writes to it, then read it again."
         )
 
-    def _cannot_open(self, why: str) -> str:
+    def cannot_open(self, why: str) -> str:
         return f"{self.name} cannot be opened: {why}.\n" + (
             "Raise the limit with `ulimit -n`, or read fewer sources or lanes at once."
             if why == os.strerror(errno.EMFILE)

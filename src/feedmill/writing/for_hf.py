@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import casting, hidden, json_values, meaning, nested
+from feedmill.columns import casting, features, hidden, json_values, meaning, nested
 from feedmill.columns.buffers import fixed_size_items
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import import_extra, quoted, shown, warn
@@ -54,7 +54,7 @@ def to_hf(plan: Plan) -> Any:
                 _save(batches, schema, path)
             # Only the last row shows that a map has left a column alone.
             held = meaning.confirmed(meanings, counted)
-            if any(each.feature and name not in held for name, each in meanings.items()):
+            if any((m.feature or m.classes) and name not in held for name, m in meanings.items()):
                 schema = _schema(plan.schema, inferred, held)
                 with pa.ipc.open_stream(pa.memory_map(path)) as saved:
                     os.remove(path)
@@ -108,10 +108,10 @@ def _schema(schema: pa.Schema, inferred: dict[str, Any], meanings: Meanings) -> 
 
 
 def _feature(column: pa.Field, stated: Meaning | None) -> Any:
-    if stated is None or stated.feature is None:
+    if (feature := features.of_column(column, stated)) is None:
         return None
     with suppress(ValueError, TypeError, LookupError):
-        found = datasets.Features.from_dict({column.name: json.loads(stated.feature)})
+        found = datasets.Features.from_dict({column.name: feature})
         if _plain(found.arrow_schema.field(0).type) == _plain(column.type):
             return found[column.name]
     warn(

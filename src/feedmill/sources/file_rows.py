@@ -1,0 +1,189 @@
+"""A source in which each file is a row, and each subfolder a class."""
+
+import hashlib
+import posixpath
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import partial
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from feedmill.columns import features, nested, sizes
+from feedmill.errors import FeedmillError, UsageError, listed, quoted
+from feedmill.formats.contract import Piece
+from feedmill.formats.files import FORMAT, NO_TIME, FileList
+from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
+from feedmill.sources import file_tree
+from feedmill.sources.conform import Conformer, merged_schema, sightings_in
+from feedmill.sources.file_pieces import FilePieces, Sizes
+from feedmill.sources.file_tree import Tree
+from feedmill.sources.folders import Folders
+from feedmill.sources.source import BaseSource
+from feedmill.sources.walk import Root
+
+PATH, BYTES, FOLDER, LABEL = "path", "bytes", "folder", "label"
+
+# Opening a file takes as long as reading about this much.
+_LEAST_BYTES_A_FILE = 4 << 10
+# The files lie class by class, so a shuffle's window holds no more classes than pieces. A Loader's
+# saved state rests on these three.
+_SMALL_PIECE_BYTES = 512 << 10
+_SMALL_PIECE_FILES = 4
+_ENOUGH_SMALL_PIECES = 1 << 18
+
+
+class FileRowSource(BaseSource):
+    def __init__(self, roots: Sequence[Root], folders: Folders, options: ReadOptions) -> None:
+        if unfit := sorted(options.given().keys() - FORMAT.read_options - FOR_EVERY_SOURCE):
+            raise UsageError(
+                f'{listed(unfit)} cannot apply to the format "files", which gives each file\'s '
+                "bytes as they are.\nLeave it out."
+            )
+        tree = file_tree.list_files(roots, folders)
+        self.files, self._roots = tree.files, roots
+        self._rows = _Rows(tree.files, *_labelled(tree, options.classes))
+        stored = self._rows.schema
+        self.schema = merged_schema(sightings_in([("", stored)]), options, lambda _: False)
+        self._conformer = Conformer(self.schema, stored.names)
+        has_labels = LABEL in self.schema.names
+        self.meanings = {LABEL: features.of_classes(self._rows.classes)} if has_labels else {}
+        self.pieces = self._cut(sizes.PIECE_BYTES, _LEAST_BYTES_A_FILE)
+
+    def in_small_pieces(self) -> Self:
+        most_files = max(_SMALL_PIECE_FILES, len(self.files.sizes) // _ENOUGH_SMALL_PIECES)
+        source = copy(self)
+        source.pieces = self._cut(_SMALL_PIECE_BYTES, max(1, _SMALL_PIECE_BYTES // most_files))
+        return source
+
+    def digest_of_names(self) -> str:
+        rows, digest = self._rows, hashlib.blake2b(digest_size=16)
+        for part in (*self.files.paths.buffers()[1:], self.files.sizes.data, rows.labels.data):
+            digest.update(part)
+        return digest.hexdigest()
+
+    def identity(self) -> object:
+        files = self.files
+        # With no time to go by, a changed file of the same size would pass for the old one.
+        if NO_TIME in files.times and not files.is_fixed:
+            return None
+        return [
+            FORMAT.name,
+            files.storage.resolve(files.folder),
+            self.digest_of_names(),
+            hashlib.blake2b(files.times.data, digest_size=16).hexdigest(),
+            self._rows.classes,
+            self.schema.serialize().hex().decode(),
+        ]
+
+    def check_destination(self, path: str, name: str) -> None:
+        """`path` is as its storage resolves it."""
+        folder, files = posixpath.join(path, ""), self.files
+        rows = range(len(files.paths))
+        # A link may lead anywhere, so each file is resolved.
+        for start in rows[:: sizes.MOST_BATCH_ROWS]:
+            paths = files.paths[start : start + sizes.MOST_BATCH_ROWS].to_pylist()
+            places = files.storage.resolve_all([files.folder + each for each in paths])
+            for own, place in zip(paths, places, strict=True):
+                if place.startswith(folder):
+                    raise FeedmillError(
+                        f"{name} holds the input {files.name}{own}, and a write never replaces or "
+                        "joins its own input.\nWrite to another folder, and swap them afterwards."
+                    )
+        for root in self._roots:
+            if root.would_include(f"{folder}part-00000", file_tree.fits):
+                raise FeedmillError(
+                    f"{name} is inside the source {root.name or '.'}, so the next read would take "
+                    "the output for more input.\nChoose a destination outside it."
+                )
+
+    def _cut(self, most_bytes: int, least_a_file: int) -> "_Pieces":
+        own = self.files.sizes
+        starts = np.array(sizes.cuts(nested.offsets_of(own.clip(least_a_file)), most_bytes))
+        held = self._rows.running_bytes(BYTES in self.schema.names)
+        return _Pieces(self._rows, self._conformer, starts, np.diff(held[starts]))
+
+
+class _Rows:
+    def __init__(self, files: FileList, classes: list[str], labels: npt.NDArray[np.int32]) -> None:
+        self.files, self.classes, self.labels = files, classes, labels
+        self._names = pa.array(classes, pa.string())
+        columns = {PATH: pa.string(), BYTES: pa.large_binary()}
+        self.schema = pa.schema(
+            columns | ({FOLDER: pa.string(), LABEL: pa.int64()} if classes else {})
+        )
+
+    def running_bytes(self, with_contents: bool) -> nested.Offsets:
+        of_paths = np.frombuffer(self.files.paths.buffers()[1], np.int64, len(self.files.paths) + 1)
+        return of_paths + nested.offsets_of(self.files.sizes * with_contents + 32)
+
+    def read(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        ends = [0, stop - start]
+        if BYTES in columns:
+            ends = sizes.cuts(nested.offsets_of(self.files.sizes[start:stop]), sizes.BATCH_BYTES)
+        for first, end in pairwise(ends):
+            yield pa.record_batch({n: self._column(n, start + first, start + end) for n in columns})
+
+    def origin(self, row: int) -> tuple[str, int]:
+        return self.files.file(row).name, 0
+
+    def _column(self, name: str, start: int, stop: int) -> pa.Array:
+        if name == BYTES:
+            return self.files.contents(start, stop)
+        if name == PATH:
+            return pa.array(self.files.paths[start:stop].to_pylist(), pa.string())
+        labels = nested.array_of(self.labels[start:stop].astype(np.int64))
+        return labels if name == LABEL else self._names.take(labels)
+
+
+class _Pieces(FilePieces):
+    """It keeps none that it has made, since they may be a quarter as many as the files."""
+
+    def __init__(
+        self, rows: _Rows, conformer: Conformer, starts: nested.Offsets, nbytes: nested.Offsets
+    ) -> None:
+        count = len(nbytes)
+        found = Sizes([count], np.diff(starts).tolist(), nbytes.tolist(), [None] * count)
+        super().__init__(lambda _: (), [conformer], found)
+        self._rows, self._starts = rows, starts
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[number] for number in chosen]
+        rows, (start, stop) = self._rows, self._starts[chosen : chosen + 2].tolist()
+        name, read = rows.files.name.rstrip("/") or ".", partial(rows.read, start, stop)
+        piece = Piece(name, start, stop - start, self.nbytes[chosen], read, rows.origin)
+        return self._conformers[0].piece(piece)
+
+
+def _labelled(tree: Tree, given: Sequence[str] | None) -> tuple[list[str], npt.NDArray[np.int32]]:
+    """The classes, and each file's. Both are empty unless every file is in a subfolder."""
+    starts = nested.offsets_of(tree.counts)
+
+    def first_file_in(subfolder: str | None) -> str:
+        return tree.files.file(int(starts[tree.firsts.index(subfolder)])).name
+
+    if None in tree.firsts:
+        if given is None:
+            return [], np.zeros(0, np.int32)
+        raise FeedmillError(
+            f"{first_file_in(None)} is in no subfolder, so it has no class.\n"
+            "Move it, leave it out with a pattern such as 'train/*/*', or leave out classes."
+        )
+    classes = sorted(tree.subfolders) if given is None else list(given)
+    numbers = {name: number for number, name in enumerate(classes)}
+    if others := sorted({first for first in tree.firsts if first and first not in numbers}):
+        raise FeedmillError(
+            f"{first_file_in(others[0])} is in the folder {quoted(others[0])}, and classes lacks "
+            f"{listed(others)}: it has {listed(classes)}.\n"
+            "Add each to classes= or --classes, or name just the folders that it has."
+        )
+    for name in classes:
+        if not name.isascii() and name != name.encode(errors="replace").decode():
+            raise file_tree.not_utf8(tree.files.name + name)
+    labels = np.array([numbers[first] for first in tree.firsts if first], np.int32)
+    return classes, np.repeat(labels, tree.counts)
