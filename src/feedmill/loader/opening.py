@@ -114,6 +114,8 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
             if pipeline.has_filters and pipeline.known_rows() is None:
                 warn(_COUNTING.format("the filter"))
             pieces[name] = RowPieces(pipeline, packer, *how)
+    for name, plan in plans.items():
+        pieces[name].names = plan.source.digest_of_names()
     shuffled = {n for n in plans if any(step["step"] == "shuffle" for step in plans[n].records)}
     return Sources(pieces, layout, tokens, shuffled)
 
@@ -155,7 +157,7 @@ def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted,
                         "Name one of its own too, or leave it out of the mix."
                     )
                 dataset = dataset.select(needed)
-        plans[name] = dataset._plan
+        plans[name] = dataset._plan.in_small_pieces
     return plans, wanted, spelled
 
 

@@ -56,6 +56,8 @@ class Pieces(ABC):
     unit: ClassVar[str]
     together = 1
     """The rows that were balanced as one step, where the rows are packs."""
+    names = ""
+    """The source's `digest_of_names`."""
 
     def __init__(
         self,

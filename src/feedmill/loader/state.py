@@ -45,7 +45,7 @@ class Fingerprint:
     rows: int
     """Or a stream's tokens."""
     pieces: str
-    """Digests what the order rests on: each piece's row count, the filters, and packed ranks."""
+    """Digests what the order rests on: each piece's rows, filters, packed ranks, files' names."""
     samples: list[str | None]
     """Digests the first rows of a few pieces. None stands for one that could not be read."""
 
@@ -64,6 +64,7 @@ class Fingerprint:
         sampled = (source.pieces[piece] for piece in pieces.sampled())
         samples = list(parallel.ordered(partial(_sample, columns), sampled))
         basis = [counts, filters] + [pieces.together] * (pieces.together > 1)
+        basis += [pieces.names] * bool(pieces.names)
         return cls(sum(counts), _digest([repr(basis).encode()]), samples)
 
     def check(self, saved: "Fingerprint", unit: str = "rows", afresh: str = START_AFRESH) -> None:

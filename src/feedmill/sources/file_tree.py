@@ -1,10 +1,11 @@
-"""Lists every file of a source for the format `files`, in the order of torchvision's ImageFolder."""
+"""Lists a source for the format `files`, in the order of torchvision's ImageFolder."""
 
 import os
 import posixpath
 from array import array
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -86,8 +87,8 @@ def _folder_of(root: Root) -> str:
 
 def _shared_folder(roots: Sequence[Root]) -> tuple[str, str]:
     """Its path and its name, each with its last slash."""
-    shared = os.path.commonprefix([_folder_of(root) for root in roots])
-    shared = shared[: shared.rfind("/") + 1]
+    levels = zip(*(each.split("/")[:-1] for each in set(map(_folder_of, roots))), strict=False)
+    shared = "".join(f"{each[0]}/" for each in takewhile(lambda each: len(set(each)) == 1, levels))
     below, spelled = roots[0].path[len(shared) :], posixpath.join(roots[0].name, "")
     if not below:
         return shared, spelled
