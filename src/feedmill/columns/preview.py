@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import display, images, nested
+from feedmill.columns import display, nested
+from feedmill.columns.images import thumbnails
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
 
@@ -67,7 +68,7 @@ def _text(text: str) -> str:
 def _cell(value: Any, is_caption: bool) -> str:
     if value is None:
         return "<i>null</i>"
-    if isinstance(value, bytes) and (name := images.image_format(value)):
+    if isinstance(value, bytes) and (name := thumbnails.image_format(value)):
         text = f"{name}, {progress.in_bytes(len(value))}"
     else:
         text = _text(display.cell(value, _WIDEST_CELL))
@@ -78,7 +79,7 @@ def _thumbnails(value: Any, room: int) -> str:
     # Stops well short of nothing, or every further image would be decoded only not to fit.
     if room < _ALL_THUMBNAILS_BYTES // 10:
         return ""
-    addresses = filter(None, map(images.thumbnail, islice(_bytes_in(value), _IMAGES_A_CELL)))
+    addresses = filter(None, map(thumbnails.thumbnail, islice(_bytes_in(value), _IMAGES_A_CELL)))
     return "".join(f'<img alt="thumbnail" src="{address}">' for address in addresses)
 
 

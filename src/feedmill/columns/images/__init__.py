@@ -1,0 +1,1 @@
+"""Columns of encoded images, and their pixels."""

@@ -1,0 +1,86 @@
+"""Finds the images in a column: bytes, Hugging Face's structs, or lists of either."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.columns import nested
+from feedmill.columns.images.header import BadImage
+from feedmill.errors import RowError, UsageError, quoted
+from feedmill.runtime import parallel
+
+R = TypeVar("R")
+
+# Enough that handing them to a thread costs little beside their decoding.
+_IMAGES_A_JOB = 16
+
+
+def is_image(kind: pa.DataType) -> bool:
+    """Whether a value of this type may be one image."""
+    kind = nested.unwrapped_type(kind)
+    if pa.types.is_struct(kind) and sorted(kind.names) == ["bytes", "path"]:
+        kind = kind.field("bytes").type
+    return nested.is_binary(kind) or bool(pa.types.is_null(kind))
+
+
+def check_type(column: str, kind: pa.DataType, user: str) -> None:
+    """It may also be lists of images, to any depth."""
+    if not is_image(leaf := nested.leaf_type(kind)):
+        paths = f"If it holds paths, add their files with read_files({quoted(column)})."
+        raise UsageError(
+            f"column {quoted(column)} is {kind}, and {user} takes the bytes of encoded images.\n"
+            + (paths if nested.is_text(leaf) else "Name a column of bytes.")
+        )
+
+
+def as_bytes(images: pa.Array) -> pa.Array:
+    """Images that are not in lists, as large_binary."""
+    images = nested.unwrapped(images)
+    if pa.types.is_struct(images.type):
+        images = nested.fields_of(images)[images.type.get_field_index("bytes")]
+    return images.cast(pa.large_binary())
+
+
+def contents(images: pa.Array) -> list[memoryview | None]:
+    """Of images that are not in lists. Nothing is copied."""
+    if not len(images := as_bytes(images)):
+        return []
+    _, bounds, content = images.buffers()
+    ends = np.frombuffer(bounds, np.int64, len(images) + 1, 8 * images.offset).tolist()
+    whole = memoryview(content or b"").cast("B")
+    is_valid = images.is_valid().to_pylist() if images.null_count else [True] * len(images)
+    return [whole[ends[i] : ends[i + 1]] if held else None for i, held in enumerate(is_valid)]
+
+
+def each_image(
+    images: pa.Array, use: Callable[[memoryview], R], column: str, way_out: str
+) -> list[R | None]:
+    """`use` of each that is not null, on the pool. BadImage becomes a RowError.
+
+    For lists of images, call it from `nested.convert_leaves`, which finds the list's row.
+    """
+    every = contents(images)
+
+    def one(row: int) -> R | None:
+        try:
+            return None if (data := every[row]) is None else use(data)
+        except BadImage as error:
+            raise RowError(row, problem(column, error, way_out)) from None
+
+    return on_pool(one, len(every))
+
+
+def on_pool(work: Callable[[int], R], count: int) -> list[R]:
+    """`work` of each number below `count`, where each takes about as long as an image."""
+    if count <= _IMAGES_A_JOB:
+        return list(map(work, range(count)))
+    runs = (range(at, min(count, at + _IMAGES_A_JOB)) for at in range(0, count, _IMAGES_A_JOB))
+    with closing(parallel.ordered(lambda run: list(map(work, run)), runs)) as done:
+        return [result for results in done for result in results]
+
+
+def problem(column: str, error: object, way_out: str) -> str:
+    return f"the image in column {quoted(column)} {error}.\n{way_out}"
