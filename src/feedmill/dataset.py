@@ -28,6 +28,7 @@ from feedmill.sources.stream import StreamSource
 from feedmill.steps.bucketize import Bucketize
 from feedmill.steps.cast import Cast
 from feedmill.steps.clip import Clip
+from feedmill.steps.count_tiles import CountTiles
 from feedmill.steps.cross import Cross
 from feedmill.steps.dedup import Dedup
 from feedmill.steps.drop import Drop
@@ -40,6 +41,7 @@ from feedmill.steps.map import BatchFunction, Map
 from feedmill.steps.normalize import Normalize
 from feedmill.steps.read_files import ReadFiles
 from feedmill.steps.rename import Rename
+from feedmill.steps.resize_images import ResizeImages
 from feedmill.steps.sample import Sample
 from feedmill.steps.select import Select
 from feedmill.steps.shuffle import Shuffle
@@ -255,6 +257,31 @@ class Dataset:
         return self._then(
             ReadFiles(self.schema, col, into, None if root is None else os.fspath(root))
         )
+
+    def resize_images(
+        self, col: Names, shorter_side: int, *, quality: int = 90, on_error: str = "error"
+    ) -> "Dataset":
+        """Stores larger images as upright JPEGs with this shorter side. Others keep their bytes.
+
+        With `on_error="null"`, one that cannot be decoded becomes null, and a warning counts them.
+        """
+        columns = match([col], self.schema.names)
+        return self._then(ResizeImages(self.schema, columns, shorter_side, quality, on_error))
+
+    def count_tiles(
+        self,
+        col: str,
+        *,
+        tile: int = 448,
+        most: int = 6,
+        thumbnail: bool = True,
+        into: str = "tiles",
+    ) -> "Dataset":
+        """Adds how many tiles InternVL cuts a row's images into, for `pack`. No image gives 0.
+
+        In a list of n images, each gets up to `max(1, most // n)`, and any thumbnail besides.
+        """
+        return self._then(CountTiles(self.schema, col, into, tile, most, thumbnail))
 
     def to_chat(
         self,

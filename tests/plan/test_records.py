@@ -100,6 +100,14 @@ def calls(name, folder):
         + [(["word", "id"], {"into": "both", "buckets": 9})],
         "shuffle": [([], {}), ([], {"seed": 1})],
         "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
+        "resize_images": [
+            *((["blob", 8], own) for own in ({}, {"quality": 50}, {"on_error": "null"})),
+            (["blob", 9], {}),
+        ],
+        "count_tiles": [
+            (["blob"], own)
+            for own in ({}, {"tile": 9}, {"most": 9}, {"thumbnail": False}, {"into": "cost"})
+        ],
         "to_chat": [
             ([], {"user": "word", "assistant": None} | own)
             for own in (

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill.cli import options, tokenizing
+from feedmill.cli import images, options, step_flags, tokenizing
 from feedmill.cli.writing import Writing
 from feedmill.errors import counted, printable
 from feedmill.runtime import progress
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.argument("dest")
 @options.mapping("--capacity", "COL=N", "The most a pack holds: a list's length, an integer's sum.")
 @tokenizing.flags
+@images.flags
 @click.option("--ranks", default=1, metavar="N", help="Balance each N packs in a row [1].")
 @click.option("--seed", default=0, metavar="N", help="Another seed gives other packs [0].")
 @click.option(
@@ -38,17 +39,18 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     Examples:
       feedmill pack chats.jsonl packed/ --tokenize messages --model Qwen/Qwen3-8B \\
         --capacity input_ids=4096 --ranks 8
-      feedmill pack samples/ packed/ --capacity input_ids=4096,tiles=10 --ranks 32
+      feedmill pack samples/ packed/ --count-tiles images \\
+        --capacity input_ids=4096,tiles=10 --ranks 32
     """
     capacity = _numbers(flags.pop("capacity"))
-    tokens = tokenizing.Tokenizing(flags)
+    tokens, for_images = tokenizing.Tokenizing(flags), step_flags.take_images(flags)
     settings = {name: flags.pop(name) for name in ("ranks", "seed", "oversize")}
     writing = Writing(dest, flags)
 
     from feedmill.packing.usage import PackUsage
 
     with progress.shown():
-        dataset = tokens.apply(options.open_dataset(sources, flags))
+        dataset = images.apply(tokens.apply(options.open_dataset(sources, flags)), for_images)
         manifest = writing.write(dataset.pack(capacity, **settings))
         # Measured on the shards, so that it is also there when they were up to date.
         survey = PackUsage(manifest._steps[-1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from feedmill.cli import like, options, tokenizing
+from feedmill.cli import images, like, options, tokenizing
 from feedmill.cli.options import Flags, by_name, listing, mapping, spelled
 
 
@@ -95,6 +95,7 @@ _AFTER_TOKENS = options.together(
     click.option(
         "--root", metavar="DIR", help="The folder that those paths start from, and stay in."
     ),
+    images.flags,
     click.option("--shuffle", is_flag=True, default=None, help="Shuffle all rows uniformly."),
     click.option("--seed", type=int, metavar="N", help="For --split, --sample and --shuffle [0]."),
 )
@@ -112,6 +113,7 @@ _NEEDS = {
     **{name: ["sample"] for name in ("sample_per", "sample_weight")},
     **{name: ["vocab", "vocab_shared", "vocab_extend"] for name in ("min_count", "max_size")},
     "root": ["read_files"],
+    **images.NEEDS,
     "seed": ["shuffle", "split", "sample"],
 }
 # They choose rows or columns, and make no values.
@@ -123,14 +125,23 @@ _WITH_LIKE = {
 
 def take(given: Flags) -> Flags:
     """Removes all but those of `tokenizing` from `given`, and gives those that were set."""
-    own = click.Command(None)
-    options.together(like.flags, _BEFORE_TOKENS, _AFTER_TOKENS)(own)
-    names = (str(each.name) for each in own.params)
-    found = {name: value for name in names if (value := given.pop(name)) is not None}
+    found = _popped(given, like.flags, _BEFORE_TOKENS, _AFTER_TOKENS)
     _check(found, [name for name in ("to_chat", "tokenize") if given[name]])
     if "split" in found:
         found["split"] = {name: _share(name, each) for name, each in found["split"].items()}
     return found
+
+
+def take_images(given: Flags) -> Flags:
+    """As `take`, for a command that has only the flags of `images`."""
+    _check(found := _popped(given, images.flags), [])
+    return found
+
+
+def _popped(given: Flags, *groups: Any) -> Flags:
+    options.together(*groups)(own := click.Command(None))
+    names = (str(each.name) for each in own.params)
+    return {name: value for name in names if (value := given.pop(name)) is not None}
 
 
 def _check(given: Flags, tokens: list[str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from feedmill.cli import like
+from feedmill.cli import images, like
 from feedmill.cli.options import Flags, spelled
 from feedmill.cli.tokenizing import Tokenizing
 from feedmill.columns import names
@@ -65,6 +65,7 @@ class Steps:
             dataset = self._vocab(dataset)
         if "read_files" in given:
             dataset = dataset.read_files(given["read_files"], root=given.get("root"))
+        dataset = images.apply(dataset, given)
         return dataset.shuffle(given.get("seed", 0)) if "shuffle" in given else dataset
 
     def _match(self, patterns: list[str], columns: list[str]) -> list[str]:
