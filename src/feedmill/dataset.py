@@ -340,7 +340,7 @@ class Dataset:
         precision: str = "float32",
         trust_remote_code: bool = False,
     ) -> "Dataset":
-        """Adds each text's vector. `dtype` is how it is stored, and `precision` how it is made."""
+        """Adds each text's or image's vector, computed in `precision` and stored as `dtype`."""
         from feedmill.steps.embed import Embed
 
         step = Embed(
@@ -353,6 +353,7 @@ class Dataset:
             prefix=prefix,
             precision=precision,
             trust_remote_code=trust_remote_code,
+            before=self._plan,
         )
         return self._then(step)
 

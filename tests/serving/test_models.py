@@ -405,7 +405,7 @@ def test_a_copy_of_the_models_folder_serves_and_another_model_does_not(encoder, 
 def test_the_hubs_recorded_revision_is_loaded_and_not_its_newest(tmp_path, monkeypatch):
     import huggingface_hub
 
-    from feedmill.models import text
+    from feedmill.models.encoder import _cached_encoder
     from tests.encoders import save_encoder
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
@@ -417,7 +417,7 @@ def test_the_hubs_recorded_revision_is_loaded_and_not_its_newest(tmp_path, monke
         save_encoder(repository / "snapshots" / (commit := str(seed) * 40), seed=seed)
         (repository / "refs").mkdir(exist_ok=True)
         (repository / "refs/main").write_text(commit)
-        text._cached_encoder.cache_clear()
+        _cached_encoder.cache_clear()
         return fm.read(pa.table({"text": ["w1 w2"]})).embed("text", "tests/tiny")
 
     publish(1).write(tmp_path / "out")

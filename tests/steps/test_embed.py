@@ -10,7 +10,7 @@ import pytest
 import transformers
 
 import feedmill as fm
-from feedmill.models import text
+from feedmill.models import encoder
 from tests.encoders import (
     MINILM,
     SIZE,
@@ -123,7 +123,7 @@ def test_a_write_runs_the_model_once_between_filters(model, model_rows, tmp_path
 
 
 def test_cut_texts_are_counted_in_one_warning_over_all_tasks(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_MOST_ROWS", 64)
+    monkeypatch.setattr(encoder, "_MOST_ROWS", 64)
     given = texts(300, longest=90)
     cut = sum(len(each.split()) > 62 for each in given)
     with pytest.warns(fm.FeedmillWarning, match=f'cut {cut} .* "text" .* 64 tokens') as warned:
@@ -134,8 +134,8 @@ def test_cut_texts_are_counted_in_one_warning_over_all_tasks(model, tmp_path, mo
 KILLED = """
 import os, signal, sys, transformers
 import feedmill as fm
-from feedmill.models import text
-text._MOST_ROWS, rows, forward = 64, [], transformers.BertModel.forward
+from feedmill.models import encoder
+encoder._MOST_ROWS, rows, forward = 64, [], transformers.BertModel.forward
 
 def killing(self, **inputs):
     rows.append(len(inputs["input_ids"]))
@@ -155,7 +155,7 @@ def test_a_killed_write_runs_the_model_only_on_what_is_missing(
     given, source, dest = texts(640), tmp_path / "in.parquet", tmp_path / "out"
     pq.write_table(numbered(given), source)
     assert forked(KILLED, source, model, dest)[0] == {-signal.SIGKILL}
-    monkeypatch.setattr(text, "_MOST_ROWS", 64)
+    monkeypatch.setattr(encoder, "_MOST_ROWS", 64)
     fm.read(source).embed("text", str(model)).write(dest, shards=1)
     # Of the 400 rows done, only the task under way is lost, and one that was being saved.
     assert 240 <= sum(model_rows) <= 240 + 2 * 64
@@ -184,18 +184,18 @@ def test_a_pickled_step_holds_no_weights_and_loads_them_once(model, monkeypatch)
     pickled = pickle.dumps(step)
     assert len(pickled) < 4000
 
-    text._cached_encoder.cache_clear()
+    encoder._cached_encoder.cache_clear()
     copies = [pickle.loads(pickled) for _ in range(2)]
-    assert text._cached_encoder.cache_info().misses == 0
+    assert encoder._cached_encoder.cache_info().misses == 0
     assert all(copy.apply(batch, ["embedding"]) == expected for copy in copies)
-    assert text._cached_encoder.cache_info().misses == 1
+    assert encoder._cached_encoder.cache_info().misses == 1
 
 
 def test_a_worker_refuses_a_model_that_has_changed(tmp_path):
     batch = numbered(["w1"]).to_batches()[0]
     pickled = pickle.dumps(step_of(fm.read(batch).embed("text", save_encoder(tmp_path))))
     save_encoder(tmp_path, seed=1)
-    text._cached_encoder.cache_clear()
+    encoder._cached_encoder.cache_clear()
     with pytest.raises(fm.FeedmillError, match="has changed since it was named"):
         pickle.loads(pickled).apply(batch, ["embedding"])
 

@@ -16,7 +16,7 @@ device = click.option("--device", help="Such as cpu, cuda:1 or mps [CUDA, else M
 @click.command()
 @options.sources
 @click.argument("dest")
-@click.option("--column", required=True, metavar="COL", help="The column of text.")
+@click.option("--column", required=True, metavar="COL", help="The column of text, or of images.")
 @click.option("--model", required=True, metavar="NAME", help="A Hugging Face model, or a folder.")
 @click.option("--into", default="embedding", metavar="COL", help="The new column [embedding].")
 @click.option("--prefix", help="Goes before every text, such as 'passage: ' for E5.")
@@ -32,14 +32,15 @@ device = click.option("--device", help="Such as cpu, cuda:1 or mps [CUDA, else M
 @options.writing
 @options.reading
 def embed(sources: tuple[str, ...], dest: str, column: str, model: str, **flags: Any) -> None:
-    """Add each text's vector from a sentence-transformers or transformers encoder.
+    """Add each text's or image's vector from a sentence-transformers or transformers encoder.
 
     If a run is stopped, the same command resumes it, and runs the model only on what is missing.
 
     \b
-    Example:
+    Examples:
       feedmill embed reviews.parquet vectors/ --column text \\
         --model sentence-transformers/all-MiniLM-L6-v2
+      feedmill embed photos.parquet vectors/ --column image --model facebook/dinov2-small
     """
     writing = Writing(dest, flags)
     settings = {name: flags.pop(name) for name in _OPTIONS}

@@ -81,6 +81,21 @@ class ModelFiles:
                 "machine.\nKeep the folder as it is while the job runs, on every worker."
             )
 
+    def read(self, name: str) -> Any:
+        """One of its JSON files. None if it has none of that name."""
+        try:
+            if self.is_folder:
+                return json.loads(Path(self.location, name).read_bytes())
+            path = huggingface_hub.hf_hub_download(self.name, name, revision=self.revision)
+            return json.loads(Path(path).read_bytes())
+        except (FileNotFoundError, EntryNotFoundError):
+            return None
+        except (OSError, ValueError) as error:
+            raise FeedmillError(
+                f"the model {self.name} cannot be loaded: its {name} cannot be read: "
+                f"{reason(error)}.\nCheck that its files are whole, and can be reached."
+            ) from error
+
     def configurations(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each config*.json with its path in the model. From the hub, only those downloaded."""
         folder = Path(self.location) if self.is_folder else _snapshot(self.name, self.revision)

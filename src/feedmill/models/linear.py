@@ -10,6 +10,7 @@ from functools import cache
 import torch
 
 _LEAST_STEP, _SIGNIFICANT_BITS = 32, 5
+_USUAL_ROWS = 512
 
 
 class _OneDnnLinear(torch.nn.Linear):
@@ -27,6 +28,33 @@ class _OneDnnLinear(torch.nn.Linear):
         return product[:count].view(*input.shape[:-1], self.out_features)
 
 
+class Packed:
+    """A copy of a layer's weights in oneDNN's own layout, which it would else make at every call.
+
+    It is for inputs of only a few shapes, and only if `can_pack`.
+    """
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
+        self._bias = bias.clone()
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return _product(input, self._weight, self._bias)
+
+    def gelu(self, input: torch.Tensor) -> torch.Tensor:
+        return _product(input, self._weight, self._bias, "gelu", "none")
+
+    def added_to(self, other: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
+        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.binary(
+            input, other.contiguous(), self._weight, self._bias, "add"
+        )
+        return result
+
+
+def can_pack() -> bool:
+    return _is_usable() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+
+
 def speed_up(model: torch.nn.Module) -> None:
     """Changes the model in place, and copies no weights."""
     for layer in model.modules() if _is_usable() else ():
@@ -36,9 +64,15 @@ def speed_up(model: torch.nn.Module) -> None:
                 layer.__class__ = _OneDnnLinear
 
 
-def _product(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
-    return result
+def _product(
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    then: str = "none",
+    variant: str = "",
+) -> torch.Tensor:
+    made: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, then, [], variant)
+    return made
 
 
 @cache

@@ -1,10 +1,7 @@
 """A text encoder. sentence-transformers loads it and supplies its modules; the batches are ours."""
 
 import inspect
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,52 +10,24 @@ import sentence_transformers
 import torch
 from sentence_transformers.base.modules import Dense, Transformer
 
-from feedmill.errors import FeedmillError, RowError, listed, quoted
-from feedmill.models import devices, linear, tokens
-from feedmill.models.batching import Integers
-from feedmill.models.files import ModelFiles
-from feedmill.models.loading import Floats, as_finite, load_weights, loading
-from feedmill.models.runner import Runner
-from feedmill.runtime import parallel
+from feedmill.errors import FeedmillError, listed, quoted
+from feedmill.models import tokens
+from feedmill.models.encoder import Encoder, Settings
+from feedmill.models.loading import Floats, loading
 from feedmill.storage import reason
 
-# What one small core computes in a minute or two.
-_OPERATIONS_PER_CHECKPOINT = 1e13
 _LONG_TEXT_TOKENS = 2048
-_FEWEST_ROWS, _MOST_ROWS = 16, 16384
-
-_lock = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Settings:
-    files: ModelFiles
-    device: str | None
-    precision: str
-    trust_remote_code: bool
-
-
-def encoder_for(settings: Settings) -> "TextEncoder":
-    """Loaded once in a process, however many tasks ask."""
-    with _lock:
-        return _cached_encoder(settings)
-
-
-@lru_cache(maxsize=2)
-def _cached_encoder(settings: Settings) -> "TextEncoder":
-    return TextEncoder(settings)
-
-
-class TextEncoder:
-    """Stays off its device until it first runs: whoever plans a job may not have one.
-
-    The device may go by the caller's current GPU, so each one that is asked for gets its own model.
-    """
+class TextEncoder(Encoder):
+    _FAILURE = (
+        "on a batch of texts as long as this one: {reason}.\nCheck that it is a text encoder, and "
+        "that its tokenizer and maximum length fit it."
+    )
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._name = settings, settings.files.name
+        super().__init__(settings)
         with loading(settings.files):
-            self._model, self._missing = load_weights(partial(_load, settings), self._name)
             _check_nothing_ignored(settings)
             parts = [each for each in self._model.modules() if isinstance(each, Transformer)]
             for part in parts:
@@ -66,66 +35,34 @@ class TextEncoder:
             size = self._model.get_embedding_dimension()
         if not size:
             raise self._no_vectors()
-        self.size: int = size
+        self.size = size
         self.has_unused_code = not settings.trust_remote_code and any(
             "AutoModel" in (getattr(part.config, "auto_map", None) or {}) for part in parts
         )
         self.most_tokens = tokens.most_tokens(self._model)
         default_prompt = self._model.default_prompt_name or ""
         self.default_prefix: str = self._model.prompts.get(default_prompt) or ""
-        self._lock = threading.Lock()
-        self._placed: dict[torch.device, tuple[Runner, Callable[[tokens.Features], Floats]]] = {}
         self._tokenizers: dict[str, Callable[[list[str]], tokens.Tokens]] = {}
-
-    @property
-    def checkpoint_rows(self) -> int:
-        """Rows between saves: a power of two, for texts of half the maximum length."""
-        weights = sum(
-            weight.numel()
-            for module in self._model.modules()
-            if not isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
-            for weight in module.parameters(recurse=False)
-        )
-        operations_per_row = weights * min(self.most_tokens or _LONG_TEXT_TOKENS, _LONG_TEXT_TOKENS)
-        rows = int(_OPERATIONS_PER_CHECKPOINT / max(1, operations_per_row))
-        return 1 << min(max(rows, _FEWEST_ROWS), _MOST_ROWS).bit_length() - 1
 
     def encode(
         self, texts: list[str], prefix: str, dtype: str
     ) -> tuple[Floats, npt.NDArray[np.bool_]]:
         """Each text's vector, and whether it was cut. A RowError's row is in `texts`."""
-        runner, forward = self._on(devices.chosen(self._settings.device))
         found = self._tokenizer(prefix)(texts)
-        vectors = np.empty((len(texts), self.size), dtype)
+        return self._vectors(found.lengths, found.features, dtype), found.was_cut
 
-        def run(batch: Integers) -> None:
-            try:
-                parts = runner.run(batch, found.lengths, found.features, forward)
-            except (RuntimeError, ValueError, IndexError, TypeError) as error:
-                raise RowError(
-                    int(batch[0]),
-                    f"the model {self._name} raised {type(error).__name__} on a batch of texts as "
-                    f"long as this one: {reason(error)}.\nCheck that it is a text encoder, and "
-                    "that its tokenizer and maximum length fit it.",
-                ) from error
-            for rows, values in parts:
-                vectors[rows] = as_finite(values, dtype, rows, self._name, self._missing)
+    def _load(self, **options: Any) -> torch.nn.Module:
+        settings = self._settings
+        return sentence_transformers.SentenceTransformer(
+            settings.files.location,
+            device="cpu",
+            trust_remote_code=settings.trust_remote_code,
+            model_kwargs={"dtype": getattr(torch, settings.precision), **options},
+            **settings.files.arguments,
+        ).eval()
 
-        for _ in parallel.ordered(run, runner.batches(found.lengths)):
-            pass
-        return vectors, found.was_cut
-
-    def _on(self, device: torch.device) -> tuple[Runner, Callable[[tokens.Features], Floats]]:
-        with self._lock:
-            if device not in self._placed:
-                model = self._model
-                if self._placed:
-                    with loading(self._settings.files):
-                        model, _ = load_weights(partial(_load, self._settings), self._name)
-                devices.place(model, device, self._name)
-                linear.speed_up(model)
-                self._placed[device] = Runner(device), partial(self._forward, model, device)
-            return self._placed[device]
+    def _usual_tokens(self) -> float:
+        return min(self.most_tokens or _LONG_TEXT_TOKENS, _LONG_TEXT_TOKENS) / 2
 
     def _tokenizer(self, prefix: str) -> Callable[[list[str]], tokens.Tokens]:
         with self._lock:
@@ -154,16 +91,6 @@ class TextEncoder:
             f"the model {self._name} does not give one vector for a text.\n"
             "Use a text encoder, whose modules.json, if it has one, includes a Pooling."
         )
-
-
-def _load(settings: Settings, **options: Any) -> torch.nn.Module:
-    return sentence_transformers.SentenceTransformer(
-        settings.files.location,
-        device="cpu",
-        trust_remote_code=settings.trust_remote_code,
-        model_kwargs={"dtype": getattr(torch, settings.precision), **options},
-        **settings.files.arguments,
-    ).eval()
 
 
 def _check_tokenizer(tokenizer: Any, model: str) -> None:

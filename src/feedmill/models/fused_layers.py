@@ -1,0 +1,123 @@
+"""A vision transformer's layers in fewer operations, for float32 on a CPU.
+
+It is the same arithmetic in another order. Weights are laid out for oneDNN once, each product
+takes in the step that follows it, and the last layer works out only the token that is the vector.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers.activations import ACT2FN
+
+from feedmill.models import linear
+from feedmill.models.loading import Floats
+
+_MODEL_TYPES = (
+    "clip_vision_model",
+    "deit",
+    "dinov2",
+    "dinov2_with_registers",
+    "siglip_vision_model",
+    "vit",
+    "vit_mae",
+    "vit_msn",
+)
+_MOST_ERROR = 1e-3
+
+
+def fuse(model: Any, config: Any, only_first: bool, trial: Callable[[], Floats]) -> None:
+    """Replaces the layers in place, if `trial`, a run of the model, then gives what it gave.
+
+    transformers may change what a layer does, and how it is called, in any release.
+    """
+    is_stock = type(model).__module__.startswith("transformers.")
+    if not (is_stock and config.model_type in _MODEL_TYPES and linear.can_pack()):
+        return
+    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    layers = next(lists, torch.nn.ModuleList())
+    stock = list(layers)
+    try:
+        with torch.inference_mode():
+            fused = [_Layer(each, config) for each in stock[: len(stock) - only_first]]
+            fused += [_FirstTokenLayer(stock[-1], config)] * only_first
+            expected = trial()
+            _fill(layers, fused)
+            if np.linalg.norm(trial() - expected) <= _MOST_ERROR * np.linalg.norm(expected):
+                return
+    except (RuntimeError, ValueError, IndexError, TypeError, AttributeError):
+        pass  # If the stock layers fail too, the first batch says why.
+    _fill(layers, stock)
+
+
+def _fill(layers: torch.nn.ModuleList, wanted: list[Any]) -> None:
+    for number, layer in enumerate(wanted):
+        layers[number] = layer
+
+
+class _Layer(torch.nn.Module):
+    """Attention and an MLP, each after a LayerNorm, and each added to its input."""
+
+    def __init__(self, layer: torch.nn.Module, config: Any) -> None:
+        """Raises ValueError if `layer` has other parts."""
+        super().__init__()
+        norms = (each for each in layer.modules() if isinstance(each, torch.nn.LayerNorm))
+        self._attention_norm, self._mlp_norm = norms
+        named = {n: each for n, each in layer.named_modules() if isinstance(each, torch.nn.Linear)}
+        # Such as "q_proj" or "query". They come first, but not in one order.
+        query, key, value = (
+            _weights(each)
+            for letter in "qkv"
+            for name, each in named.items()
+            if name.rpartition(".")[2].startswith(letter)
+        )
+        output, up, down = list(named.values())[3:]
+        scales = [each for name, each in layer.named_parameters() if name.endswith("lambda1")]
+        attention_scale, mlp_scale = scales or (None, None)
+        self._heads = config.num_attention_heads
+        self._set_attention(query, key, value)
+        self._output = linear.Packed(*_weights(output, attention_scale))
+        self._up = linear.Packed(*_weights(up))
+        self._down = linear.Packed(*_weights(down, mlp_scale))
+        self._activation = None if config.hidden_act == "gelu" else ACT2FN[config.hidden_act]
+
+    def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        attended = self._attend(self._attention_norm(tokens))
+        tokens = self._output.added_to(tokens[:, : attended.shape[1]], attended)
+        normed = self._mlp_norm(tokens)
+        inner = self._activation(self._up(normed)) if self._activation else self._up.gelu(normed)
+        return self._down.added_to(tokens, inner)
+
+    def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
+        self._all_three = linear.Packed(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _attend(self, tokens: Tensor) -> Tensor:
+        parts = self._all_three(tokens).unflatten(-1, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
+        return functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2)
+
+
+class _FirstTokenLayer(_Layer):
+    """Gives only the first token. For one query, no token needs a key or a value: the keys'
+    weights go on the query, and the values' on the tokens' weighted mean."""
+
+    def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
+        # The keys' bias adds the same to every score, which softmax takes away.
+        query, (key, _), (value, self._value_bias) = parts
+        self._query = linear.Packed(*query)
+        self._key, self._value = (each.unflatten(0, (self._heads, -1)) for each in (key, value))
+
+    def _attend(self, tokens: Tensor) -> Tensor:
+        query = self._query(tokens[:, 0]).unflatten(-1, (self._heads, -1))
+        sought = torch.einsum("bhd,hdc->bhc", query * query.shape[-1] ** -0.5, self._key)
+        means = (sought @ tokens.mT).softmax(-1) @ tokens
+        values = torch.einsum("bhc,hdc->bhd", means, self._value)
+        return (values.flatten(1) + self._value_bias)[:, None]
+
+
+def _weights(layer: torch.nn.Linear, scale: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    weight = layer.weight.detach()
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+    return (weight, bias) if scale is None else (weight * scale[:, None], bias * scale)
