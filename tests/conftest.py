@@ -74,6 +74,14 @@ def _unsynced():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Scans of tars are kept, and not in the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEEDMILL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

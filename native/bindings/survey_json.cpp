@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/plaintext.h"
+#include "text/json_checker.h"
 #include "text/json_survey.h"
 
 namespace feedmill {
@@ -50,12 +51,29 @@ nb::bytes tidy(nb::handle data, nb::handle layout,
   return bytes_of(unlocked([&] { return tidy_json(text_of(buffer), rules, paths); }));
 }
 
+std::vector<int64_t> not_json(nb::handle data, nb::handle places) {
+  const Buffer buffer(data), offsets(places);
+  return unlocked([&] {
+    const JsonRules rules{false, false, {}};
+    JsonShape unused;
+    std::vector<int64_t> found;
+    const int64_t* const at = offsets.data<int64_t>();
+    for (size_t row = 0; row + 1 < offsets.size() / 8; ++row) {
+      const std::string_view text = text_of(buffer).substr(at[row], at[row + 1] - at[row]);
+      JsonChecker checker(rules, text.data() + text.size(), unused);
+      if (text.empty() || !checker.is_value(text.data())) found.push_back(row);
+    }
+    return found;
+  });
+}
+
 const Binding binding([](nb::module_& module) {
   module.attr("MOST_JSON_DEPTH") = kMostJsonDepth;
   module.attr("MOST_JSON_KEYS") = kMostJsonKeys;
   module.def("whole_json_rows", whole_rows);
   module.def("survey_json", survey);
   module.def("tidy_json", tidy);
+  module.def("not_json", not_json);
 });
 
 }  // namespace

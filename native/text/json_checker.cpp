@@ -58,6 +58,17 @@ const char* JsonChecker::check_row(const char* start) {
   return at_;
 }
 
+bool JsonChecker::is_value(const char* start) {
+  at_ = start;
+  try {
+    value(nullptr, 0);
+  } catch (const JsonFault&) {
+    return false;
+  }
+  peek();
+  return at_ == end_;
+}
+
 void JsonChecker::value(JsonShape* shape, int depth) {
   const char first = peek();
   JsonShape* const inner = shape && !shape->opaque ? shape : nullptr;

@@ -23,6 +23,9 @@ class JsonChecker {
   // Gives the object's end, or throws JsonFault.
   const char* check_row(const char* start);
 
+  // Whether all up to the end is one value, of any kind.
+  bool is_value(const char* start);
+
  private:
   void value(JsonShape* shape, int depth);
   void object(JsonShape* shape, int depth);

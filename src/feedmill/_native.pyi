@@ -58,6 +58,38 @@ def tidy_json(
     json_keys: list[str],
     /,
 ) -> bytes: ...
+def not_json(text: Buffer, offsets: Buffer, /) -> list[int]:
+    """The numbers of the values, between int64 offsets, that are not surely JSON."""
+
+MOST_TAR_FIELDS: int
+
+def is_tar_header(head: Buffer, /) -> bool: ...
+
+class SampleWalk:
+    """`content` is a file's descriptor, or the tar's bytes from `offset` on."""
+
+    next: int
+    rows: int
+    zeros: int
+    first_gap: int
+    last_name: bytes
+    last_start: int
+    def __init__(self, start: int, block_bytes: int, /) -> None: ...
+    def advance(
+        self, content: Buffer | int, offset: int, stop: int, /
+    ) -> tuple[str, int, bytes] | None:
+        """Any fault's kind, offset and member."""
+
+    def end_sample(self) -> None: ...
+    def column(
+        self, fields: list[int], content: Buffer | int, offset: int, /
+    ) -> tuple[pa.Buffer | None, pa.Buffer, pa.Buffer] | int:
+        """The buffers of large_binary, or a row that has two of `fields` or is cut short."""
+
+    def keys(self) -> tuple[bytes, bytes]: ...
+    def fields(self) -> list[tuple[bytes, int, int]]: ...
+    def blocks(self) -> list[tuple[int, int, int, int]]: ...
+    def skipped(self) -> list[tuple[int, bytes]]: ...
 
 class DecodeFault(Exception):
     """A feature is not as it was asked for. Its arguments: the feature's index, the row's."""

@@ -141,7 +141,7 @@ writing = together(
     click.option(
         "--to",
         metavar="FORMAT",
-        help="tfrecord, parquet, csv, jsonl, arrow, hdf5 or megatron. "
+        help="tfrecord, parquet, csv, jsonl, arrow, hdf5, megatron or webdataset. "
         "By default DEST's suffix, else parquet.",
     ),
     click.option("--shards", type=int, metavar="N", help="Write exactly N shards."),

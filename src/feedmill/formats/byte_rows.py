@@ -1,6 +1,6 @@
-"""Shards of the formats in which a row is a run of bytes: TFRecord, CSV and JSON Lines."""
+"""Shards of the formats in which a row is a run of bytes: TFRecord, CSV, JSON Lines and tar."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,10 +34,14 @@ class ByteRowWriter:
     settings: Mapping[str, str] = field(default_factory=dict)
     index_suffix: str | None = field(default=None, init=False)
     block_bytes: int = 4 << 20
+    footer: bytes = b""
 
     def __post_init__(self) -> None:
         self.suffix = self.extension + _SUFFIXES[self.options.compression]
-        self.header_bytes = len(self.header)
+        self.header_bytes = len(self.header) + len(self.footer)
+
+    def in_order(self, stream: Iterable[Rows], task: int, row: int) -> Iterable[Rows]:
+        return stream
 
     def seal(self, parts: Sequence[Rows]) -> _EncodedBlock:
         return self.block_of([part.encoded() for part in parts])
@@ -69,7 +73,9 @@ class _Shard(ShardFile):
         return block.stored
 
     def end(self) -> Sequence[Bytes]:
-        return [self._container.trailer()] if self._container else []
+        footer = self._writer.footer
+        last = self.append(self._writer.block_of([footer])) if footer else ()
+        return [*last, self._container.trailer()] if self._container else last
 
 
 class StoredBlock(NamedTuple):

@@ -177,6 +177,10 @@ class Writer(Protocol):
     def prepare(self, batch: pa.RecordBatch) -> Rows:
         """Raises RowError for a row that the format cannot store."""
 
+    def in_order(self, stream: Iterable[Rows], task: int, row: int) -> Iterable[Rows]:
+        """Sees a task's prepared rows in turn, from its row `row`. Their sizes must stay."""
+        return stream
+
     def seal(self, parts: Sequence[Rows]) -> object:
         """Makes one block. Its bytes depend on the rows, and not on how `parts` divides them."""
 

@@ -36,7 +36,7 @@ _MAGIC = {
     b"\xfd7zXZ\x00": "xz",
     b"\x04\x22\x4d\x18": "lz4",
 }
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, FAST_ERROR, lzma.LZMAError)
+DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, FAST_ERROR, lzma.LZMAError)
 
 
 def compression_of(head: bytes) -> str | None:
@@ -77,7 +77,7 @@ class Input:
         with ExitStack() as stack:
             try:
                 yield self._decompressed(stack.enter_context(self.file.open(span=span)), stack)
-            except _DAMAGE as error:
+            except DAMAGE as error:
                 raise self.damaged(error) from error
 
     def damaged(self, error: BaseException) -> FeedmillError:

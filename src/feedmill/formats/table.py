@@ -1,7 +1,18 @@
 """The table of formats, and finding a format by its name or a file's."""
 
 from feedmill.errors import UsageError, listed, nearest, shown
-from feedmill.formats import arrow, csv, files, hdf5, jsonl, megatron, parquet, text, tfrecord
+from feedmill.formats import (
+    arrow,
+    csv,
+    files,
+    hdf5,
+    jsonl,
+    megatron,
+    parquet,
+    text,
+    tfrecord,
+    webdataset,
+)
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import COMPRESSED_SUFFIXES
 from feedmill.formats.options import DEFAULT_SHARD_SIZE, WriteOptions
@@ -11,7 +22,7 @@ from feedmill.storage import public_name
 # In the order in which a file's content is tried, surest first.
 FORMATS = {
     module.FORMAT.name: module.FORMAT
-    for module in (tfrecord, parquet, arrow, hdf5, megatron, jsonl, csv, text, files)
+    for module in (webdataset, tfrecord, parquet, arrow, hdf5, megatron, jsonl, csv, text, files)
 }
 
 MOST_SHARDS = 1_000_000
@@ -65,7 +76,8 @@ def check_write_options(
         raise UsageError("give shards or shard_size, not both.")
 
     if compression == "auto":
-        asks_gzip = public_name(dest).lower().endswith(".gz") and "gzip" in chosen.compressions
+        suffixes = (".gz", ".tgz") if chosen is webdataset.FORMAT else (".gz",)
+        asks_gzip = public_name(dest).lower().endswith(suffixes) and "gzip" in chosen.compressions
         compression = "gzip" if asks_gzip else next(iter(chosen.compressions))
     compression = "none" if compression is None else str(compression).lower()
     one_of(

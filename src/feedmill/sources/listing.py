@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +15,7 @@ from feedmill.formats.contract import Format
 from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN
-from feedmill.sources import hf_folders, pairs
+from feedmill.sources import braces, hf_folders, pairs
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
 from feedmill.sources.table_formats import check_tables
@@ -22,6 +23,7 @@ from feedmill.sources.walk import Listed, Root, Walk
 from feedmill.storage import File, Storage, is_folder, locate_sources, public_name, reason
 from feedmill.storage.failures import Refused
 from feedmill.storage.store import Store
+from feedmill.storage.uri import parsed
 
 _SKIPPED = f'Names that start with "_" or "." are skipped, as are notes such as README. {AS_FILES}'
 
@@ -38,7 +40,7 @@ def open_roots(
 ) -> tuple[list[Root], Folders]:
     """With what a store holds below them, fetched at once."""
     folders = Folders()
-    roots = _find_roots(locations, filesystem, folders, given)
+    roots = _find_roots(spelled_out(locations, filesystem, given), filesystem, folders, given)
 
     def fetch(root: Root) -> None:
         if isinstance(root.storage, Store) and root.pattern is not None:
@@ -46,6 +48,39 @@ def open_roots(
 
     roots[0].storage.each(fetch, roots)
     return roots, folders
+
+
+def spelled_out(locations: Sequence[str], filesystem: object, given: Format | None) -> list[str]:
+    """With the names that braces spell, wherever the braces are not part of a real name."""
+    found = []
+    for location in locations:
+        uri = parsed(location) if "{" in location else None
+        start, path = (uri.scheme + uri.user, uri.place) if uri else ("", location)
+        end = uri.query if uri else ""
+        if "{" not in path or _finds_any(location, filesystem, given):
+            found.append(location)
+            continue
+        # The deepest folder that is really named so.
+        for folder in reversed([each.end() for each in re.finditer(r"\}[^/{}]*/", path)]):
+            if _finds_any(start + path[:folder] + end, filesystem, given, as_pattern=False):
+                start, path = start + path[:folder], path[folder:]
+                break
+        found += [start + each + end for each in braces.expanded(path, public_name(location))]
+    return found
+
+
+def _finds_any(
+    location: str, filesystem: object, given: Format | None, *, as_pattern: bool = True
+) -> bool:
+    """Where it cannot tell, the names that the braces spell will meet the same fault."""
+    try:
+        (root,) = _find_roots([location], filesystem, folders := Folders(), given)
+        if not root.pattern:
+            return True
+        walks = [Walk(each, False, [], folders) for each in (root, *pairs.as_prefixes(root))]
+        return as_pattern and any(next(each.files(), None) or each.problems for each in walks)
+    except (FeedmillError, OSError):
+        return False
 
 
 def _find_roots(

@@ -37,7 +37,7 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
         )
     findings = Findings()
     listings = []
-    for location in locations:
+    for location in listing.spelled_out(locations, None, given):
         try:
             listings.append(listing.list_leniently(location, findings.problems))
         except StoreError:

@@ -179,7 +179,9 @@ def run_task(
         has_tokens = per_token.counted_columns(pipeline.schema)
         prepare = partial(_with_tokens, writer) if has_tokens else writer.prepare
         rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows)
-        blocks = cutting.cut(rows, limits, writer.block_bytes)
+        blocks = cutting.cut(
+            writer.in_order(rows, task.number, written), limits, writer.block_bytes
+        )
         names = shard_names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
         with warning_counts.collected() as counted:

@@ -25,13 +25,29 @@ _QUOTE, _BACKSLASH, _SPACE = b'"\\ '
 
 def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
     for name, kind in zip(schema.names, schema.types, strict=True):
-        if not _is_storable(_written_type(kind), depth=1):
+        if not is_storable(kind):
             raise cannot_store("JSON Lines", (name,), kind, "Write Parquet or Arrow instead")
     return ByteRowWriter(".jsonl", options, _encode, _warning)
 
 
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     return values.stored_pieces(partial(_decode, stored.schema), shard, stored)
+
+
+def is_storable(kind: pa.DataType) -> bool:
+    return _is_storable(_written_type(kind), depth=1)
+
+
+def as_json(array: pa.Array, column: str) -> pa.Array:
+    """Each value's JSON, or null."""
+    return _json(array, column, set())
+
+
+def from_json(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Undoes `as_json`."""
+    lines = values.as_rows(_objects(["value"], [texts], len(texts), end="}\n")).data
+    schema = pa.schema({"value": kind})
+    return _decode(schema, lines, schema).column(0).combine_chunks()
 
 
 def _written_type(kind: pa.DataType) -> pa.DataType:

@@ -1,0 +1,86 @@
+"""Any column as members' contents and back, given its type, with nothing lost.
+
+Bytes and text are stored as they are, other single values as text, and the rest as JSON.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedmill.columns import casting, nested
+from feedmill.errors import RowError, how_to_drop, quoted
+from feedmill.formats.jsonl import shards as jsonl
+from feedmill.formats.plaintext import values
+
+_BYTES = pa.large_binary()
+
+
+def is_storable(kind: pa.DataType) -> bool:
+    return jsonl.is_storable(kind)
+
+
+def extensions(column: str, kind: pa.DataType) -> list[str]:
+    """Hugging Face's image or sound is its bytes, and beside those any path."""
+    return [column, f"{column}.path"] if _is_file(kind) else [column]
+
+
+def encoded(array: pa.Array, column: str) -> list[pa.Array]:
+    """One large_binary array for each of `extensions`. No bytes lie under a null."""
+    is_file, array = _is_file(array.type), nested.without_views(array)
+    if is_file:
+        fields = dict(zip(array.type.names, nested.fields_of(array), strict=True))
+        found = [*encoded(fields["bytes"], column), *encoded(fields["path"], column)]
+        is_lost = pc.and_(array.is_valid(), pc.and_(found[0].is_null(), found[1].is_null()))
+        if is_lost.true_count:
+            raise RowError(
+                is_lost.to_pylist().index(True),
+                f"column {quoted(column)} has neither bytes nor a path, and would come back as "
+                f"null.\nWrite Parquet, or leave it out with {how_to_drop(column)}.",
+            )
+        return found
+    if _is_nested(array.type):
+        plain = jsonl.as_json(array, column)
+    elif not values.is_string((plain := nested.unwrapped(array)).type):
+        plain = values.as_text(plain, column)
+    plain = plain.cast(_BYTES)
+    if plain.null_count:
+        hidden = np.diff(values.bytes_of(plain)[0])[np.from_dlpack(_as_bytes(plain.is_null())) > 0]
+        if hidden.any():
+            plain = plain.take(nested.array_of(np.arange(len(plain))))
+    return [plain]
+
+
+def decoded(members: Callable[[str], pa.Array], column: str, kind: pa.DataType) -> pa.Array:
+    """Undoes `encoded`. `members` takes an extension."""
+    if _is_file(kind):
+        places = dict(zip(("bytes", "path"), extensions(column, kind), strict=True))
+        fields = [decoded(members, places[field.name], field.type) for field in kind]
+        mask = pc.and_(fields[0].is_null(), fields[1].is_null())
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=mask)
+    array, plain = members(column), nested.unwrapped_type(kind)
+    if array.null_count == len(array):
+        return casting.cast(pa.nulls(len(array)), kind, column)
+    if _is_nested(kind):
+        return jsonl.from_json(array.cast(values.TEXT), kind)
+    if values.is_string(plain):
+        array = array.cast(plain)
+    else:
+        array = values.restored(array.cast(values.TEXT).cast(values.parsed_type(plain)), plain)
+    return casting.cast(array, kind, column)
+
+
+def _as_bytes(flags: pa.Array) -> pa.Array:
+    return flags.cast(pa.uint8())
+
+
+def _is_nested(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(nested.unwrapped_type(nested.without_views_type(kind))))
+
+
+def _is_file(kind: pa.DataType) -> bool:
+    if not pa.types.is_struct(kind) or sorted(kind.names) != ["bytes", "path"]:
+        return False
+    content, path = kind.field("bytes").type, kind.field("path").type
+    return nested.is_binary(content) and nested.may_be_text(path)
