@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from feedmill.packing.plan import pack
     from feedmill.packing.sampler import PackSampler
     from feedmill.serving.preprocessor import Preprocessor
+    from feedmill.tensors.image import Image
     from feedmill.tensors.pad import Pad
     from feedmill.tensors.ragged import Ragged
 
@@ -22,6 +23,7 @@ __all__ = [
     "Dataset",
     "FeedmillError",
     "FeedmillWarning",
+    "Image",
     "Loader",
     "Manifest",
     "PackSampler",
@@ -38,6 +40,7 @@ __all__ = [
 # Loaded on first use, so that `feedmill --help` does not wait for Arrow.
 _HOMES = {
     "Dataset": "feedmill.dataset",
+    "Image": "feedmill.tensors.image",
     "Loader": "feedmill.loader.loader",
     "Manifest": "feedmill.manifest.manifest",
     "PackSampler": "feedmill.packing.sampler",

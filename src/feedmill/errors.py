@@ -43,9 +43,10 @@ class RowError(FeedmillError):
     def __str__(self) -> str:
         return f"row {self.row + 1:,}: {self.problem}"
 
-    def at(self, source: str, row: int) -> FeedmillError:
+    def at(self, source: str, row: int, key: str | None = None) -> FeedmillError:
         """`row` counts from 0, and messages from 1."""
-        return FeedmillError(f"{source}, row {row + 1:,}: {self.problem}")
+        known_as = "" if key is None else f", key {printable(quoted(key[:300]))}"
+        return FeedmillError(f"{source}, row {row + 1:,}{known_as}: {self.problem}")
 
 
 def warn(message: str) -> None:

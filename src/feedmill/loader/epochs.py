@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from feedmill.errors import warn
 from feedmill.loader import settings, state
 from feedmill.loader.feed import Planned
+from feedmill.loader.images import Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.order import Order, Steps, shares
 from feedmill.loader.passes import epoch_of
@@ -107,8 +110,15 @@ class _Planner:
         for pickings, count in rows:
             yield self._pieces.packer.gather([picking.picks() for picking in pickings], count)
 
+    def origins(self, rows: tuple[list[Picking], int]) -> Iterator[Origin]:
+        for picks, window in rows[0]:
+            _, picked, first, step = picks()
+            slots, numbers = np.arange(len(picked)), window.row_numbers(picked, self._pieces.starts)
+            yield Origin(None, window.epoch, first + step * slots, numbers)
+
     def files(self, rows: tuple[list[Picking], int]) -> list[str]:
-        held = sorted(set().union(*(picking.pieces() for picking in rows[0])))
+        numbers = np.concatenate([each.rows for each in self.origins(rows)])
+        held = np.unique(np.searchsorted(self._pieces.starts, numbers, side="right")) - 1
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from feedmill.errors import listed
+from feedmill.loader import images
+from feedmill.loader.images import BatchDecoder, Fault, FaultWarnings, Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.settings import Delivery, Ordering
 from feedmill.loader.state import Place
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 # Batches are made several to a job, since passing one between threads costs as much as making it.
 _JOB_BYTES = 16 << 20
 _MOST_BATCHES_A_JOB = 32
+
+# Batches of images share the cores among their images, so fewer need be under way.
+_IMAGE_BYTES_AHEAD = 512 << 20
 
 # On an object store a piece mostly waits, and lends its core meanwhile. This many more may do so.
 _PIECES_WAITING = 28
@@ -58,6 +63,9 @@ class Planner(Protocol):
 
     def gathered(self, rows: list[Any]) -> Iterator[Any]:
         """A batch for each. It is for a worker, which waits for their windows."""
+
+    def origins(self, rows: Any) -> Iterable[Origin]:
+        """Of a batch's rows. Not for a stream, and for a worker too."""
 
     def files(self, rows: Any) -> Iterable[str]: ...
 
@@ -104,18 +112,24 @@ class Feed:
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         fitting = _JOB_BYTES // (how.batch_size * self.planner.row_bytes)
-        together = 1 if how.transform else max(1, min(_MOST_BATCHES_A_JOB, fitting))
+        decoded = how.batch_size * images.row_bytes(self.sources.images)
+        together = 1 if how.transform or decoded else max(1, min(_MOST_BATCHES_A_JOB, fitting))
+        ahead = max(2, _IMAGE_BYTES_AHEAD // decoded) if decoded else None
         planned = self.planner.planned(steps)
         # The first are short, since in a mix every batch more may wait for more sources.
         sizes = chain((min(together, 2**doubled) for doubled in range(5)), repeat(together))
         jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
         make = partial(self._make, self._converters(), check, transfer)
         workers = how.workers or ranks.default_workers()
-        with closing(parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING)) as made:
-            for batches in made:
+        made = parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING, ahead=ahead)
+        warnings = FaultWarnings(self.sources.pieces)
+        with closing(made):
+            for batches, faults in made:
                 if check:
                     check.warn_once()
+                warnings.add(faults)
                 yield from map(transfer.receive, batches) if transfer else batches
+        warnings.end()
 
     def _converters(self) -> list[Callable[[Any], Any]]:
         tokens = self.sources.tokens
@@ -134,10 +148,15 @@ class Feed:
         check: NarrowingCheck | None,
         transfer: "Transfer | None",
         job: list[Planned],
-    ) -> list[Any]:
-        batches = []
+    ) -> tuple[list[Any], list[Fault]]:
+        batches, faults = [], []
         gathered = self.planner.gathered([planned.rows for planned in job])
         for planned, batch in zip(job, gathered, strict=True):
+            if (sources := self.sources).images:
+                seed, origins = self.planner.ordering.seed, list(self.planner.origins(planned.rows))
+                decoder = BatchDecoder(sources.images, sources.pieces, seed, origins)
+                batch = decoder.decoded(batch)
+                faults += decoder.faults
             for convert in converters:
                 batch = convert(batch)
             transform = partial(self._transformed, planned) if self.delivery.transform else None
@@ -146,7 +165,7 @@ class Feed:
             elif transform:
                 batch = transform(batch)
             batches.append(transfer.send(batch) if transfer else batch)
-        return batches
+        return batches, faults
 
     def _transformed(self, planned: Planned, batch: Any) -> Any:
         transform, epoch = self.delivery.transform, self.planner.start.epoch

@@ -11,6 +11,7 @@ from feedmill.columns.meaning import Meanings
 from feedmill.columns.types import widen
 from feedmill.errors import RowError, UsageError, quoted
 from feedmill.formats.options import ReadOptions
+from feedmill.loader import images
 from feedmill.loader.tokens import TokenBatches
 from feedmill.packing import per_token
 from feedmill.packing.collate import INPUT_IDS, LABELS, SEQ_LENS
@@ -34,12 +35,14 @@ class Preparation:
     schema: pa.Schema
     """Of the batches that it gives."""
     tokens: TokenBatches | None
+    images: Sequence[str] = ()
     stand_ins: Sequence[str] = ()
     """Labels or `seq_lens` that it lacks and another source has. Its ids say what they are."""
     constant: tuple[str, int] | None = None
     conform: Conform | None = None
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = images.as_bytes(batch, self.images) if self.images else batch
         batch = self.added_to(self.tokens.prepare(batch) if self.tokens else batch)
         return self.conform.apply(batch, self.schema.names) if self.conform else batch
 

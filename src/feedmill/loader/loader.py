@@ -19,8 +19,9 @@ from feedmill.loader.state import Place
 from feedmill.loader.tokens import TokenOptions
 from feedmill.loader.transform import Transform
 from feedmill.packing.collate import check_size
-from feedmill.runtime.arguments import flag, whole_number
+from feedmill.runtime.arguments import by_column, flag, whole_number
 from feedmill.runtime.ranks import Ranks
+from feedmill.tensors.image import Image
 from feedmill.tensors.layout import Targets
 from feedmill.tensors.narrowing import NarrowingCheck
 
@@ -49,6 +50,7 @@ class Loader:
         weight: str | None = None,
         stack: Any = None,
         pad: Mapping[str, Any] | None = None,
+        decode: Mapping[str, Image] | None = None,
         packed: bool = False,
         padded: str | None = None,
         sequence_length: int | None = None,
@@ -98,9 +100,9 @@ class Loader:
         tokens = TokenOptions.of(packed, padded, sequence_length, pad_id, per_token)
         if tokens and tokens.length:
             check_size(tokens.length * self._delivery.batch_size)
-        wanted = Wanted(
-            None if columns is None else flatten([columns]), targets, tokens, stack, pad
-        )
+        named = None if columns is None else flatten([columns])
+        decoded = {} if decode is None else by_column("decode", decode)
+        wanted = Wanted(named, targets, tokens, stack, pad, decoded)
 
         self._sources = open_sources(source, wanted, self._ordering.lanes, flag("cache", cache))
         self._traversal = (

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedmill.columns import fields, meaning
+from feedmill.columns import fields, meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, listed, quoted, warn
-from feedmill.loader import lining_up
+from feedmill.loader import images, lining_up
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.mix import Mix
 from feedmill.loader.pieces import Pieces, RowPieces
@@ -23,6 +23,7 @@ from feedmill.packing.per_token import boundary_columns
 from feedmill.plan.plan import Plan
 from feedmill.storage import StoreError
 from feedmill.tensors.blocks import BlockPacker
+from feedmill.tensors.image import Image
 from feedmill.tensors.layout import BatchLayout, Targets, lay_out
 
 _COUNTING = (
@@ -42,6 +43,7 @@ class Wanted:
     tokens: TokenOptions | None
     stack: Any
     pad: Any
+    decode: dict[str, Image]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Sources:
     """By name. A source that is not in a mix has None."""
     layout: BatchLayout
     tokens: TokenBatches | None
+    images: dict[str, Image]
+    """The columns to decode."""
     shuffled: set[str | None]
     """Those that were written shuffled."""
 
@@ -73,7 +77,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
             f"{options} has a use of its own for {quoted(str(into))}. Choose another into."
         )
     plans, wanted, spelled = _plans(source, wanted)
-    named, pipelines = wanted.columns or (), {}
+    named, decoded, pipelines = wanted.columns or (), list(wanted.decode), {}
     meanings: dict[Any, Meanings] = {}
     preparations: dict[Any, Preparation] = {}
     # Only the whole mix is padded, so a source need not know its own pad token.
@@ -82,13 +86,17 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
         with naming(name):
             pipelines[name] = (prepared := plan.prepare()).pipeline
             meanings[name], schema = plan.meanings(prepared), prepared.pipeline.schema
+            schema = images.as_bytes(nested.empty_batch(schema), decoded).schema
             tokens = TokenBatches(own, schema, named, meanings[name]) if own else None
-            preparations[name] = Preparation(schema := tokens.schema if tokens else schema, tokens)
+            schema = tokens.schema if tokens else schema
+            preparations[name] = Preparation(schema, tokens, decoded)
     if isinstance(source, Mix):
         common = lining_up.common_meanings(meanings)
         schema, preparations = lining_up.lined_up(preparations, into, spelled)
         tokens = TokenBatches(options, schema, named, common) if options else None
-    layout = lay_out(schema, targets=wanted.targets, stack=wanted.stack, pad=wanted.pad)
+    layout = lay_out(
+        schema, targets=wanted.targets, stack=wanted.stack, pad=wanted.pad, images=decoded
+    )
     if into and layout.keys is None and spelled and into not in [*spelled, *layout.targets.columns]:
         raise UsageError(
             f"stack would make each row's source, {quoted(into)}, one of the features.\nTo get it "
@@ -117,7 +125,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
     for name, plan in plans.items():
         pieces[name].names = plan.source.digest_of_names()
     shuffled = {n for n in plans if any(step["step"] == "shuffle" for step in plans[n].records)}
-    return Sources(pieces, layout, tokens, shuffled)
+    return Sources(pieces, layout, tokens, wanted.decode, shuffled)
 
 
 @contextmanager
@@ -132,7 +140,7 @@ def naming(source: str | None) -> Iterator[None]:
 
 
 def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted, list[str]]:
-    """It spells out the targets' and the columns' patterns.
+    """It spells out the patterns of the targets, the columns and `decode`.
 
     In a mix, a name need only be in one source.
     """
@@ -143,7 +151,8 @@ def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted,
             datasets[name] = _dataset(each, wanted)
     schemas, columns = [each.schema for each in datasets.values()], wanted.columns
     every = lining_up.union(schemas, source.into) if isinstance(source, Mix) else schemas[0]
-    wanted = replace(wanted, targets=wanted.targets.among(every))
+    decode = images.by_column(wanted.decode, every)
+    wanted = replace(wanted, targets=wanted.targets.among(every), decode=decode)
     spelled = fields.match([columns], fields.columns_of(every)) if columns else []
     plans = {}
     for name, dataset in datasets.items():
@@ -151,7 +160,7 @@ def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted,
         if columns is not None or (wanted.tokens and INPUT_IDS in schema.names):
             own = [each for each in spelled if fields.find(each, schema)]
             with naming(name):
-                if not (needed := _needed(schema, own, wanted.targets, wanted.tokens)) and spelled:
+                if not (needed := _needed(schema, own, wanted)) and spelled:
                     raise UsageError(
                         f"it has none of the columns {listed(spelled)}.\n"
                         "Name one of its own too, or leave it out of the mix."
@@ -164,7 +173,7 @@ def _plans(source: Any, wanted: Wanted) -> tuple[dict[str | None, Plan], Wanted,
 def _dataset(source: Any, wanted: Wanted) -> Dataset:
     tokens = wanted.tokens
     of_tokens = (*USED, SEQ_LENGTHS, POSITION_IDS, *tokens.per_token) if tokens else ()
-    implied = [*wanted.targets.columns, *of_tokens]
+    implied = [*wanted.targets.columns, *of_tokens, *wanted.decode]
     dataset = source if isinstance(source, Dataset) else _read(source, wanted.columns, implied)
     for step in dataset._plan.steps:
         if step.needs_scratch:
@@ -180,15 +189,14 @@ def _dataset(source: Any, wanted: Wanted) -> Dataset:
     return _with_schema(dataset)
 
 
-def _needed(
-    schema: pa.Schema, columns: list[str], targets: Targets, tokens: TokenOptions | None
-) -> list[str]:
-    implied = {*targets.columns, *((*USED, *boundary_columns(schema)) if tokens else ())}
+def _needed(schema: pa.Schema, columns: list[str], wanted: Wanted) -> list[str]:
+    tokens, named = wanted.tokens, [*wanted.targets.columns, *wanted.decode]
+    implied = {*named, *((*USED, *boundary_columns(schema)) if tokens else ())}
     own = [name for name in schema.names if name in implied]
-    inner = [name for name in targets.columns if name not in own and fields.find(name, schema)]
-    wanted = [columns, own, inner, tokens.per_token if tokens else ()]
+    inner = [name for name in named if name not in own and fields.find(name, schema)]
+    every = [columns, own, inner, tokens.per_token if tokens else ()]
     paths = [
-        fields.path_of(name, schema) for name in fields.match(wanted, fields.columns_of(schema))
+        fields.path_of(name, schema) for name in fields.match(every, fields.columns_of(schema))
     ]
     # A struct brings all its fields into a batch.
     return list(map(fields.dotted, fields.outermost(paths)))

@@ -46,6 +46,16 @@ class Window(NamedTuple):
     """Whether it goes on where the window before it stopped, as one that is not shuffled may."""
     rest: int | None = None
     """How many more rows of its last part's piece the lane goes on with, where that is known."""
+    epoch: int = 0
+
+    def row_numbers(
+        self, rows: npt.NDArray[np.int64], starts: npt.NDArray[np.int64]
+    ) -> npt.NDArray[np.int64]:
+        """In the source, whose pieces begin at `starts`, of these among the parts' rows."""
+        pieces, firsts, stops = np.array(self.parts, np.int64).T
+        ends = np.cumsum(stops - firsts)
+        shifts: npt.NDArray[np.int64] = starts[pieces] + stops - ends
+        return rows + shifts[np.searchsorted(ends, rows, side="right")]
 
     def permutation(self) -> npt.NDArray[np.uint32] | None:
         if self.key is None:
@@ -94,7 +104,9 @@ class Epoch:
                 taken[-1].stop,
             )
             follows, rest = key is None and start > 0, parts[0].rows if goes_on else 0
-            yield Window(start, start + rows, taken, key, follows=follows, rest=rest)
+            yield Window(
+                start, start + rows, taken, key, follows=follows, rest=rest, epoch=self._number
+            )
             start += rows
 
 

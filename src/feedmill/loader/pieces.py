@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import meaning
+from feedmill.columns import meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.loader.dealing import Part
@@ -83,6 +83,11 @@ class Pieces(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cache": None if self._cache is None else {}}
+
+    @cached_property
+    def starts(self) -> npt.NDArray[np.int64]:
+        """The number of each piece's first row or token, and last, the total."""
+        return nested.offsets_of(np.array(self.counts, np.int64))
 
     def sampled(self) -> list[int]:
         """A few pieces with rows, from the first to the last."""

@@ -7,14 +7,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate, groupby
+from itertools import groupby
 from math import gcd
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedmill.columns.nested import Offsets, offsets_of
 from feedmill.loader.feed import Planned
+from feedmill.loader.images import Origin
 from feedmill.loader.mixing import Phase
 from feedmill.loader.order import Epoch, Order
 from feedmill.loader.passes import Passes
@@ -118,16 +120,18 @@ class RunPlanner:
                     else batch
                 )
 
+    def origins(self, rows: tuple[_Fetched, int]) -> Iterator[Origin]:
+        for source, held, slots, picked in _by_window(*rows):
+            if (order := held.filled()[1]) is not None:
+                picked = order[picked].astype(np.int64)
+            numbers = held.window.row_numbers(picked, self._readings[source].pieces.starts)
+            yield Origin(self.ordering.members[source].name, held.window.epoch, slots, numbers)
+
     def files(self, rows: tuple[_Fetched, int]) -> Iterator[str]:
         """Those of the windows in which the batch's rows start."""
-        stretch, held, at = rows[0].stretch, rows[0].held, rows[1]
-        windows = [(s.source, h) for s, own in zip(stretch.spans, held, strict=True) for h in own]
-        ends = list(accumulate(each.stop - each.start for _, each in windows))
-        starts = stretch.starts[at][stretch.lengths[at] > 0]
-        for window in np.unique(np.searchsorted(ends, starts, side="right")):
-            source, each = windows[window]
+        for source, held, _, _ in _by_window(*rows):
             pieces = self._readings[source].pieces.pipeline.source.pieces
-            yield from (pieces[part.piece].name for part in each.parts)
+            yield from (pieces[part.piece].name for part in held.window.parts)
 
     def _order_of(self, reading: Reading) -> Callable[[int, int], Any]:
         """What gives a lane's windows, from the one that holds a row."""
@@ -160,3 +164,16 @@ class RunPlanner:
 
     def _joined(self, held: list[list[Held]]) -> Gather:
         return self._any.joined([(h.filled(), h.start, h.stop) for each in held for h in each])
+
+
+def _by_window(fetched: _Fetched, at: int) -> Iterator[tuple[int, Held, Offsets, Offsets]]:
+    """A source and its window, with the batch's rows that start in it, and where."""
+    stretch = fetched.stretch
+    spans = zip(stretch.spans, fetched.held, strict=True)
+    windows = [(span.source, each) for span, held in spans for each in held]
+    firsts = offsets_of([each.stop - each.start for _, each in windows])
+    starts = stretch.starts[at]
+    found = np.where(stretch.lengths[at] > 0, np.searchsorted(firsts, starts, side="right") - 1, -1)
+    for index in np.unique(found[found >= 0]):
+        (source, held), slots = windows[index], np.flatnonzero(found == index)
+        yield source, held, slots, starts[slots] - firsts[index] + held.start

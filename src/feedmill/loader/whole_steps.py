@@ -16,7 +16,7 @@ class EpochOfSteps:
     """
 
     def __init__(self, counts: Sequence[int], order: Order, number: int, size: int) -> None:
-        self._size = size
+        self._size, self._number = size, number
         self._starts = [0, *accumulate(counts)]
         self._whole = self._starts[-1] // size
         self._first_steps = [min(self._whole, -(-start // size)) for start in self._starts]
@@ -30,10 +30,11 @@ class EpochOfSteps:
             for piece, start, stop in window.parts:
                 before = self._first_steps[piece]
                 parts += self._parts((before + start) * size, (before + stop) * size)
-            yield Window(window.start * size, window.stop * size, parts, window.key, size)
+            bounds = window.start * size, window.stop * size
+            yield Window(*bounds, parts, window.key, size, epoch=self._number)
         start, stop = self._whole * size, self._starts[-1]
         if max(start, first) < stop:
-            yield Window(start, stop, list(self._parts(start, stop)), None)
+            yield Window(start, stop, list(self._parts(start, stop)), None, epoch=self._number)
 
     def _parts(self, start: int, stop: int) -> Iterator[Part]:
         """Where these rows of the dataset are."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedmill.loader.dealing import Part
 from feedmill.loader.order import Order, Share, Window
 from feedmill.loader.pieces import Decoding, Defer, Filled, LaneDecoder, Pieces
 from feedmill.runtime import parallel
@@ -44,14 +43,7 @@ class Picking(NamedTuple):
 
     picks: Callable[[], Picks]
     """For a worker to call, which then waits for the window."""
-    parts: list[Part]
-    """All of the window's."""
-
-    def pieces(self) -> set[int]:
-        """Those that the rows came from."""
-        stops = np.cumsum([part.rows for part in self.parts])
-        held = np.unique(np.searchsorted(stops, self.picks().rows, side="right"))
-        return {self.parts[index].piece for index in held}
+    window: Window
 
 
 class Held(NamedTuple):
@@ -61,7 +53,7 @@ class Held(NamedTuple):
     """For a worker to call, which then waits for the window."""
     start: int
     stop: int
-    parts: list[Part]
+    window: Window
 
 
 class Lane:
@@ -92,7 +84,7 @@ class Lane:
             window, filled = self._window_of(rows[0])
             count = len(range(rows.start, min(rows.stop, window.stop), rows.step))
             inside = slice(rows.start - window.start, rows[count - 1] + 1 - window.start, rows.step)
-            found.append(Picking(partial(_picks, filled, inside, slots), window.parts))
+            found.append(Picking(partial(_picks, filled, inside, slots), window))
             rows, slots = rows[count:], slots[count:]
         self._read_ahead(window, share.rows.start)
         return found
@@ -103,7 +95,7 @@ class Lane:
         while start < stop:
             window, filled = self._window_of(start)
             end, shift = min(stop, window.stop), window.skip - window.start
-            found.append(Held(filled, start + shift, end + shift, window.parts))
+            found.append(Held(filled, start + shift, end + shift, window))
             start = end
         # The next call is likely to want as many.
         self._read_ahead(window, first if window.key is None else 2 * stop - first)

@@ -14,9 +14,9 @@ import pyarrow as pa
 from feedmill.columns import nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import THREADS, Engine
-from feedmill.errors import FeedmillError
+from feedmill.errors import FeedmillError, RowError
 from feedmill.plan.kept_rows import Kept, KeptRows
-from feedmill.plan.route import Chunk, Route
+from feedmill.plan.route import Chunk, Route, key_column
 from feedmill.plan.step import Step
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.progress import Advance
@@ -112,7 +112,7 @@ class Pipeline:
     ) -> Generator[R, None, None]:
         """As `stream`, where `finish` must know where its rows came from."""
         wanted = self.schema.names if columns is None else list(columns)
-        early, late = Route(self.steps, wanted).at_last_filter()
+        early, late = Route(self.steps, wanted, key=self._key).at_last_filter()
         chosen = range(len(self.source.pieces)) if pieces is None else pieces
         while skip and chosen and skip >= (held := self._rows_of(chosen[0])) >= 0:
             chosen, skip = chosen[1:], skip - held
@@ -157,10 +157,16 @@ class Pipeline:
 
     def locate(self, row: int) -> tuple[str, int]:
         """The file and row that the output's row number `row` came from."""
+        return self._chunk_of(row).locate(0)
+
+    def fault(self, row: int, problem: str) -> FeedmillError:
+        return self._chunk_of(row).fault(RowError(0, problem))
+
+    def _chunk_of(self, row: int) -> Chunk:
         for piece, held in enumerate(self.counts()):
             if row < held:
                 chunks = self._kept(self._filter_route, range(piece, piece + 1))
-                return next(_within(chunks, row, 1)).locate(0)
+                return next(_within(chunks, row, 1))
             row -= held
         raise IndexError(row)
 
@@ -178,7 +184,8 @@ class Pipeline:
         if sample is None and self.has_filters and self._is_uncounted_stream():
             self.source.count_rows()
         schema = sample.schema if sample and not self.steps else self.schema
-        early, late = Route(self.steps, schema.names).at_last_filter()
+        key = key_column((sample or self.source).schema)
+        early, late = Route(self.steps, schema.names, key=key).at_last_filter()
         pieces = (sample or self.source).pieces if rows else ()
         kept = (early.apply(chunk) for piece in pieces for chunk in early.chunks(piece))
         with closing(kept):
@@ -187,14 +194,19 @@ class Pipeline:
         return pa.Table.from_batches(batches or [nested.empty_batch(schema)], schema)
 
     @cached_property
+    def _key(self) -> str | None:
+        return key_column(self.source.schema)
+
+    @cached_property
     def _narrow_route(self) -> Route:
         is_as_read = all(step.changes == "columns" for step in self.steps)
         signed = (each.name for each in self.source.schema if pa.types.is_signed_integer(each.type))
-        return Route(self.steps, self.schema.names, frozenset(signed if is_as_read else ()))
+        narrow = frozenset(signed if is_as_read else ())
+        return Route(self.steps, self.schema.names, narrow, self._key)
 
     @property
     def _filter_route(self) -> Route:
-        return Route(Route(self.steps, []).at_last_filter()[0].steps, [])
+        return Route(Route(self.steps, []).at_last_filter()[0].steps, [], key=self._key)
 
     @property
     def _counted(self) -> list[int]:

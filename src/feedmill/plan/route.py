@@ -1,6 +1,7 @@
 """A batch's way through the steps, and the way back from its rows to the file's."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -8,14 +9,22 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import invalid, picking
+from feedmill.columns import invalid, nested, picking
 from feedmill.columns.nested import Offsets
-from feedmill.errors import RowError
+from feedmill.errors import FeedmillError, RowError
 from feedmill.formats.contract import AnyWidth, Piece
 from feedmill.plan.step import Step
 from feedmill.runtime import warning_counts
+from feedmill.sources.source import UNCOUNTED
 
 R = TypeVar("R")
+
+
+def key_column(schema: pa.Schema) -> str | None:
+    """A WebDataset's key, or the path of a file whose bytes are beside it."""
+    names = ["__key__", *["path"] * any(map(nested.is_binary, schema.types))]
+    texts = {each.name for each in schema if nested.is_text(each.type)}
+    return next((name for name in names if name in texts), None)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Chunk:
     cuts: tuple[pa.Array | int, ...] = ()
     """Each cut since it was read: a mask, or how many rows were taken off the front."""
     warnings: warning_counts.WarningCounts = field(default_factory=dict)
+    key: str | None = None
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -37,16 +47,37 @@ class Chunk:
             with warning_counts.collected() as found, invalid.named(self.batch):
                 result = work(self.batch)
         except RowError as error:
-            raise error.at(*self.locate(error.row)) from error.__cause__
+            raise self.fault(error) from error.__cause__
         warning_counts.merge(self.warnings, found)
         return result
 
     def locate(self, row: int) -> tuple[str, int]:
+        row = self._as_read(row)
+        return self.piece.origin(row) if self.piece.origin else (self.piece.name, row)
+
+    def fault(self, error: RowError) -> FeedmillError:
+        """It names the file and the row, and the row's key where that says more."""
+        (name, row), key = self.locate(error.row), self._key_of(error.row)
+        return error.at(name, row, None if not key or name.endswith(f"/{key}") else key)
+
+    def _as_read(self, row: int) -> int:
         rows: Offsets = np.array([row])
         for cut in reversed(self.cuts):
             rows = rows + cut if isinstance(cut, int) else np.flatnonzero(cut)[rows]
-        row = self.first_row + int(rows[0])
-        return self.piece.origin(row) if self.piece.origin else (self.piece.name, row)
+        return self.first_row + int(rows[0])
+
+    def _key_of(self, row: int) -> str | None:
+        """It is read only now, since the job may have no use for it."""
+        if self.key is None or self.piece.rows == UNCOUNTED:
+            return None
+        row = self._as_read(row) - self.piece.first_row
+        with suppress(FeedmillError):
+            for batch in self.piece.read([self.key]):
+                if row < len(batch):
+                    found: str | None = batch[self.key][row].as_py()
+                    return found
+                row -= len(batch)
+        return None
 
     def rows_kept_by(self, filters: int) -> Offsets:
         """The numbers of the rows that the first `filters` filters kept. It must not be cut."""
@@ -71,6 +102,8 @@ class Route:
     wanted: list[str]
     narrow: frozenset[str] = frozenset()
     """The source's signed integers that may be read in a narrower type."""
+    key: str | None = None
+    """The source's column by which errors name a row."""
 
     @cached_property
     def needed(self) -> list[list[str]]:
@@ -84,7 +117,8 @@ class Route:
         """The steps that decide which rows there are, and the rest."""
         ends = [i + 1 for i, step in enumerate(self.steps) if step.changes == "rows"]
         end = max(ends, default=0)
-        return Route(self.steps[:end], self.needed[end]), Route(self.steps[end:], self.wanted)
+        early = Route(self.steps[:end], self.needed[end], key=self.key)
+        return early, Route(self.steps[end:], self.wanted)
 
     def chunks(self, piece: Piece) -> Generator[Chunk, None, None]:
         columns = AnyWidth(self.needed[0], self.narrow) if self.narrow else self.needed[0]
@@ -94,7 +128,7 @@ class Route:
             with warning_counts.collected() as found:
                 if (batch := next(batches, None)) is None:
                     return
-            yield Chunk(batch, piece, row, warnings=found)
+            yield Chunk(batch, piece, row, warnings=found, key=self.key)
             row += len(batch)
 
     def apply(self, chunk: Chunk) -> Chunk:

@@ -116,9 +116,14 @@ def later(work: Callable[[], R]) -> Callable[[], R]:
 
 
 def ordered(
-    work: Callable[[T], R], items: Iterable[T], *, workers: int | None = None, spare: int = 0
+    work: Callable[[T], R],
+    items: Iterable[T],
+    *,
+    workers: int | None = None,
+    spare: int = 0,
+    ahead: int | None = None,
 ) -> Generator[R, None, None]:
-    """`map(work, items)` on the pool, a bounded way ahead of the consumer.
+    """`map(work, items)` on the pool, a bounded way ahead of the consumer: `ahead` at most.
 
     `spare` threads more may start, to use the cores of jobs that are `waiting`.
     """
@@ -127,7 +132,7 @@ def ordered(
     with _pool(workers, spare) as pool:
         try:
             while True:
-                _top_up(pool, jobs, (partial(work, item) for item in pending))
+                _top_up(pool, jobs, (partial(work, item) for item in pending), ahead)
                 if not jobs:
                     return
                 yield pool.result(jobs.popleft(), jobs)
@@ -196,12 +201,15 @@ def on_disk_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return list(chain(*on_io_threads(lambda run: list(map(work, run)), runs, _DISK_THREADS)))
 
 
-def _top_up(pool: Pool, jobs: deque[Job[R]], work: Iterator[Callable[[], R]]) -> None:
+def _top_up(
+    pool: Pool, jobs: deque[Job[R]], work: Iterator[Callable[[], R]], ahead: int | None = None
+) -> None:
     if jobs and jobs[-1].error is not None:
         return
+    most = min(pool.look_ahead, ahead or pool.look_ahead)
     with pool.current():
         try:
-            for each in islice(work, max(0, pool.look_ahead - len(jobs))):
+            for each in islice(work, max(0, most - len(jobs))):
                 jobs.append(pool.submit(each))
         except Exception as error:
             # It is raised after the results before it, so that the earliest fault is reported.

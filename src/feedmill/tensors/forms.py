@@ -7,7 +7,7 @@ one run. Fetching rows is then the same copy of runs for every type, and `join` 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,19 @@ from feedmill.tensors.ragged import Ragged
 Form: TypeAlias = "_Number | _Bytes | _Fixed | _List"
 RaggedBuffer = tuple[Array, Offsets]
 """A flat array, and where each row's run starts in its bytes."""
+
+
+class EncodedImages(NamedTuple):
+    """Stands in a batch for the tensor that they are yet to be decoded to."""
+
+    column: str
+    array: pa.Array
+
+
+def form_of_images(column: str, kind: pa.DataType) -> Form:
+    if nested.is_list(kind := nested.unwrapped_type(kind)):
+        return _List(column, form_of_images(column, kind.value_type), None)
+    return _Bytes(column, pa.large_binary(), is_images=True)
 
 
 def form_of(column: str, kind: pa.DataType, pad: Pad | None = None) -> Form:
@@ -134,11 +147,16 @@ class _Bytes:
 
     column: str
     kind: pa.DataType
+    is_images: bool = False
     buffer_count = 2
+
+    @property
+    def _takes_nulls(self) -> bool:
+        return self.is_images or numbers.is_field(self.column)
 
     def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array).cast(self.kind)
-        if not numbers.is_field(self.column):
+        if not self._takes_nulls:
             numbers.refuse_nulls(array, self.column)
         nulls = nested.null_mask(array)
         if nulls is not None:
@@ -156,11 +174,12 @@ class _Bytes:
 
     def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
         lengths, validity = np.frombuffer(next(buffers), np.int64), None
-        if numbers.is_field(self.column):
+        if self._takes_nulls:
             validity = pa.py_buffer(np.packbits(lengths >= 0, bitorder="little"))
             lengths = lengths.clip(min=0)
         parts = [validity, pa.py_buffer(nested.offsets_of(lengths)), next(buffers)]
-        return pa.Array.from_buffers(self.kind, count, parts).to_pylist()
+        array = pa.Array.from_buffers(self.kind, count, parts)
+        return EncodedImages(self.column, array) if self.is_images else array.to_pylist()
 
 
 @dataclass(frozen=True)

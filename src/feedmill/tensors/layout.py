@@ -1,6 +1,6 @@
 """Which columns make up a batch, and in what shape: `label`, `weight`, `stack` and `pad`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from feedmill.columns.names import per_column
 from feedmill.errors import UsageError, how_to_drop, listed, quoted, shown
 from feedmill.runtime.arguments import by_column
 from feedmill.tensors import numbers
-from feedmill.tensors.forms import Form, form_of
+from feedmill.tensors.forms import Form, form_of, form_of_images
 from feedmill.tensors.numbers import DType
 from feedmill.tensors.pad import Pad
 
@@ -94,7 +94,12 @@ class BatchLayout:
 
 
 def lay_out(
-    schema: pa.Schema, *, targets: Targets = _NO_TARGETS, stack: Any = None, pad: Any = None
+    schema: pa.Schema,
+    *,
+    targets: Targets = _NO_TARGETS,
+    stack: Any = None,
+    pad: Any = None,
+    images: Collection[str] = (),
 ) -> BatchLayout:
     given, schema = schema, pa.schema(_flat_fields(list(schema)))
     if len(given) and not len(schema):
@@ -120,7 +125,9 @@ def lay_out(
     for name in loose + apart:
         kind = schema.field(name).type
         dtype = numbers.dtype_of(kind)
-        if dtype is None or dtype == np.float16 or name in pads:
+        if name in images and name not in pads:
+            forms[name] = form_of_images(name, kind)
+        elif dtype is None or dtype == np.float16 or name in pads:
             forms[name] = form_of(name, kind, pads.get(name))
         else:
             by_dtype.setdefault(dtype, []).append(name)

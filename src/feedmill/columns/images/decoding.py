@@ -97,9 +97,9 @@ def _open(data: Encoded) -> _Stored:
 
 
 def _read_jpeg(data: Encoded, jpeg: header.Jpeg, most: int) -> tuple[Pixels, int]:
+    # The last block's padding counts as a part of the image, so a narrow one is not shrunk far.
+    most = min(most, jpeg.width // 32, jpeg.height // 32)
     factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
-    # simplejpeg takes the smallest scale that gives as many pixels, which for a few may be another.
-    factor = factor if min(jpeg.width, jpeg.height) >= 64 else 1
     least = (-(-jpeg.height // factor), -(-jpeg.width // factor)) if factor > 1 else ()
     try:
         pixels = library("simplejpeg").decode_jpeg(data, "RGBX", False, False, *least)
@@ -125,18 +125,13 @@ def _by_pillow(data: Encoded) -> tuple[Pixels, int]:
         header.check_pixels(*image.size)
         # Pillow skips a PNG's checksums, and fills in a cut file if the program has told it to.
         image.verify()
-        if image.format in ("JPEG", "MPO") and not _is_ended(bytes(data)):
+        if image.format in ("JPEG", "MPO") and not header.is_jpeg_ended(bytes(data)):
             raise BadImage("is cut short or damaged (it has no end marker)")
     with header.opened(data) as image:
         image.load()
         packed = _as_rgb(image).tobytes("raw", "RGBX")
         pixels = np.frombuffer(packed, np.uint8).reshape(image.height, image.width, 4)
         return pixels, header.orientation(image)
-
-
-def _is_ended(jpeg: bytes) -> bool:
-    """Whether an end marker follows a scan's start. A thumbnail's comes before the main scan."""
-    return jpeg.rfind(b"\xff\xd9") > jpeg.rfind(b"\xff\xda")
 
 
 def _as_rgb(image: Any) -> Any:

@@ -59,13 +59,28 @@ def of_jpeg(data: Encoded) -> Jpeg | None:
 
 def jpeg_orientation(data: Encoded) -> int:
     """Pillow is asked only if there is a segment for EXIF, since it holds the GIL."""
-    at = 2
-    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] not in (_APP1, 0xFF):
-        if data[at + 1] == _START_OF_SCAN:
-            return 1
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    if all(data[at + 1] != _APP1 for at in _jpeg_segments(data)):
+        return 1
     with opened(data) as image:
         return orientation(image)
+
+
+def is_jpeg_ended(data: bytes) -> bool:
+    """Whether an end marker follows the headers, within which a thumbnail may have its own."""
+    return data.find(b"\xff\xd9", max(_jpeg_segments(data), default=0)) >= 0
+
+
+def _jpeg_segments(data: Encoded) -> Iterator[int]:
+    """Where each starts, up to the first scan. Stray bytes between them are passed over."""
+    at = 2
+    while at + 4 <= len(data):
+        if data[at] != 0xFF or data[at + 1] in (0, 0xFF):
+            at += 1
+            continue
+        yield at
+        if data[at + 1] == _START_OF_SCAN:
+            return
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
 
 
 def orientation(image: Any) -> int:

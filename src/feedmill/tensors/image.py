@@ -1,0 +1,146 @@
+"""How a column of encoded images becomes a tensor."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from feedmill.columns.images import crops, decoding
+from feedmill.columns.images.header import Encoded
+from feedmill.errors import UsageError, shown
+from feedmill.runtime.arguments import flag, one_of, whole_number
+from feedmill.tensors.numbers import Array
+
+DRAWS = crops.DRAWS + 1
+"""For each image: the crop's, and last, the flip's."""
+
+_LONGEST_SIDE = 16_384
+_DTYPES = ("uint8", "float16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Image:
+    """Decodes images to upright RGB, `size` pixels each way, or (height, width).
+
+    `crop="center"` brings the shorter side to `resize`, or else `size`, and takes the middle.
+    `"random"` is torchvision's RandomResizedCrop, with `scale`. A float `dtype` is scaled to 0-1
+    before `mean` and `std`. With `on_error="zeros"`, a bad image is black, with a warning.
+    """
+
+    size: int | Sequence[int]
+    _: KW_ONLY
+    crop: str = "center"
+    resize: int | None = None
+    flip: bool = False
+    scale: Sequence[float] = (0.08, 1.0)
+    dtype: Any = "uint8"
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    channels: str = "first"
+    on_error: str = "error"
+
+    def __post_init__(self) -> None:
+        settle = partial(object.__setattr__, self)
+        one_of("Image's crop", self.crop, ["center", "random"])
+        one_of("Image's channels", self.channels, ["first", "last"])
+        one_of("Image's on_error", self.on_error, ["error", "zeros"])
+        settle("flip", flag("Image's flip", self.flip))
+        side = partial(whole_number, "Image's size", most=_LONGEST_SIDE)
+        is_pair = isinstance(self.size, tuple | list) and len(self.size) == 2
+        settle(
+            "size", tuple(map(side, np.array(self.size, object))) if is_pair else side(self.size)
+        )
+        if self.resize is not None:
+            if self.crop == "random":
+                raise UsageError(
+                    'Image\'s resize is for crop="center": a random crop is taken from the whole '
+                    "image.\nLeave it out, and set how much is taken with scale."
+                )
+            least = min(self._sides)
+            settle("resize", whole_number("Image's resize", self.resize, least, _LONGEST_SIDE))
+        scale = _numbers(self.scale)
+        if len(scale) != 2 or not (0 <= scale[0] <= scale[1] <= 1 and scale[1]):
+            raise UsageError(
+                "Image's scale must be the least and the most of the area to take, from 0 to 1, "
+                f"such as (0.08, 1.0), not {shown(self.scale)}."
+            )
+        settle("scale", scale)
+        # A name, or one of numpy's or torch's types.
+        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        one_of("Image's dtype", name, _DTYPES)
+        settle("dtype", name)
+        for option in "mean", "std":
+            if (given := getattr(self, option)) is not None:
+                settle(option, self._by_channel(option, given))
+
+    def _by_channel(self, option: str, given: object) -> tuple[float, ...]:
+        if self.dtype == "uint8":
+            raise UsageError(
+                f'Image\'s {option} needs a float dtype. Add dtype="float32", or leave it out.'
+            )
+        values = _numbers(given)
+        if len(values) not in (1, 3) or (option == "std" and min(values) <= 0):
+            what = "positive number" if option == "std" else "number"
+            raise UsageError(
+                f"Image's {option} must be a {what}, or one for each of R, G and B, "
+                f"not {shown(given)}."
+            )
+        return values * (3 // len(values))
+
+    @cached_property
+    def _sides(self) -> tuple[int, int]:
+        size = self.size
+        return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+    @cached_property
+    def _levels(self) -> Array:
+        """By channel, what each of the 256 levels becomes."""
+        levels = np.tile(np.arange(256), (3, 1))
+        if self.dtype == "uint8":
+            return levels.astype(np.uint8)
+        # In float32 unless more is asked for, so that the bits are those of torchvision.
+        kind = np.promote_types(self.dtype, np.float32)
+        mean, std = (
+            np.array(each, kind).reshape(-1, 1) for each in (self.mean or 0, self.std or 1)
+        )
+        scaled: Array = (levels.astype(kind) / 255 - mean) / std
+        return scaled.astype(self.dtype)
+
+
+def shape_of(how: Image) -> tuple[int, ...]:
+    return (3, *how._sides) if how.channels == "first" else (*how._sides, 3)
+
+
+def fill(out: Array, how: Image, data: Encoded, draws: Sequence[float]) -> None:
+    """Raises BadImage."""
+    if how.crop == "random":
+        choose = partial(crops.random, how._sides, (how.scale[0], how.scale[1]), draws)
+    else:
+        choose = partial(crops.centre, how._sides, how.resize or min(how._sides))
+    pixels = decoding.cropped(data, choose)
+    _put(out, how, pixels[:, ::-1] if how.flip and draws[-1] < 0.5 else pixels)
+
+
+def blacken(out: Array, how: Image) -> None:
+    _put(out, how, np.zeros((*how._sides, 4), np.uint8)[..., :3])
+
+
+def _put(out: Array, how: Image, pixels: decoding.Pixels) -> None:
+    out = out.transpose(1, 2, 0) if how.channels == "first" else out
+    if how.dtype == "uint8":
+        np.copyto(out, pixels)
+    else:
+        for channel, levels in enumerate(how._levels):
+            out[..., channel] = levels[pixels[..., channel]]
+
+
+def _numbers(given: Any) -> tuple[float, ...]:
+    """Empty unless it is one finite number, or a list or a tensor of them."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    values = given if isinstance(given, tuple | list) else [given]
+    is_fine = all(isinstance(each, Real) and isfinite(each) for each in values)
+    return tuple(map(float, values)) if is_fine else ()

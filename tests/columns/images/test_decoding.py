@@ -1,0 +1,192 @@
+"""Pillow is the oracle."""
+
+import io
+import struct
+import zlib
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+
+from feedmill.columns.images import crops, header
+from feedmill.columns.images.decoding import cropped, decoded
+from feedmill.columns.images.header import BadImage
+from tests import images
+from tests.images import by_pillow, centre_crop, distance, drawing, encode, photograph
+
+KINDS = images.odd_kinds(drawing(131, 77))
+
+
+def centre(data, size, resize=None):
+    return cropped(data, partial(crops.centre, (size, size), resize or size))
+
+
+def noise(width, height):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_gives_the_right_rgb(kind):
+    data, expected = KINDS[kind]
+    assert np.array_equal(decoded(memoryview(data)), np.asarray(expected))
+    assert distance(centre(data, 32), centre_crop(expected, 32)) < 0.3
+    assert header.stored_size(data) == (131, 77)
+
+
+def test_a_png_of_16_bit_colours_keeps_their_high_bytes():
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    expected = np.asarray(drawing(9, 5))
+    rows = b"".join(b"\0" + (row.astype(int) * 256 + 7).astype(">u2").tobytes() for row in expected)
+    parts = b"IHDR" + struct.pack(">IIBBBBB", 9, 5, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows)
+    data = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (*parts, b"IEND")))
+    assert np.array_equal(decoded(data), expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_images_come_upright(format, orientation):
+    data = encode(drawing(397, 291), format, orientation)
+    assert np.array_equal(decoded(data), np.asarray(by_pillow(data)))
+    for size, resize in (14, 16), (100, 117):  # The first decodes a JPEG at a quarter.
+        assert (
+            distance(centre(data, size, resize), centre_crop(by_pillow(data), size, resize)) < 0.6
+        )
+
+
+def test_the_stored_size_ignores_exif():
+    assert header.stored_size(encode(drawing(40, 30), orientation=6)) == (40, 30)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("exif", [b"Exif\0\0", b"Exif\0\0II*\0\xff\xff\xff\x7f", b"Exif\0\0junk"])
+def test_broken_exif_leaves_an_image_as_stored(exif):
+    assert np.array_equal(decoded(encode(drawing(), exif=exif)), decoded(encode(drawing())))
+
+
+@pytest.mark.parametrize("name", images.PHOTOGRAPHS)
+def test_a_centre_crop_of_a_photograph_is_within_a_level_of_pillows(name):
+    for subsampling in 0, 2:
+        data = encode(photograph(name), quality=92, subsampling=subsampling)
+        for size, resize in (224, 256), (224, None), (37, None), (16, 18), (9, None), (700, None):
+            expected = centre_crop(by_pillow(data), size, resize)
+            assert distance(centre(data, size, resize), expected) < 0.6
+
+
+def test_noise_stays_within_a_level_at_every_scale_of_decoding():
+    data = encode(noise(811, 643), quality=95)
+    for size in 20, 40, 80, 81, 160, 321:
+        assert distance(centre(data, size), centre_crop(by_pillow(data), size)) < 1
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 1), (2, 3), (5000, 9), (65, 4000)])
+def test_images_of_any_shape_are_cropped(shape):
+    data = encode(drawing(*shape), subsampling=0)
+    for size in 1, 2, 24:
+        assert distance(centre(data, size), centre_crop(by_pillow(data), size)) <= 1
+
+
+def test_a_random_crop_is_cut_out_and_then_resized():
+    rng, data = np.random.default_rng(1), encode(noise(150, 110), "PNG", orientation=7)
+    upright = by_pillow(data)
+    for draws in rng.random((20, crops.DRAWS)).tolist():
+        choose = partial(crops.random, (48, 64), (0.08, 1.0), draws)
+        rows, columns, _ = choose(*upright.size)
+        part = upright.crop((columns.start, rows.start, columns.stop, rows.stop))
+        assert distance(cropped(data, choose), part.resize((64, 48), Image.BILINEAR)) < 0.3
+
+
+@pytest.mark.parametrize("is_lenient", [False, True])
+@pytest.mark.parametrize("kind", ["grey", "cmyk", "progressive", "png", "palette", "WEBP"])
+def test_a_cut_image_is_refused_even_where_pillow_is_told_to_fill_it_in(
+    kind, is_lenient, monkeypatch
+):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", is_lenient)
+    data = KINDS[kind][0]
+    for length in [*range(0, len(data) - 12, len(data) // 40), len(data) - 12]:
+        with pytest.raises(BadImage):
+            centre(data[:length], 8)
+
+
+@pytest.mark.parametrize("kind", ["GIF", "BMP", "TIFF", "PPM", "AVIF"])
+def test_other_cut_images_are_refused(kind):
+    data = KINDS[kind][0]
+    with pytest.raises(BadImage):
+        decoded(data[: len(data) * 2 // 3])
+
+
+def test_any_changed_byte_of_a_png_is_refused():
+    data = encode(drawing(12, 9), "PNG")
+    for at in range(len(data) - 12):
+        with pytest.raises(BadImage):
+            decoded(data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_with_a_hole_is_refused_whatever_is_cropped(options):
+    data = encode(noise(200, 400), **options)
+    for at in range(len(data) // 4, len(data) - 1000, len(data) // 9):
+        with pytest.raises(BadImage, match="cut short or damaged"):
+            centre(data[:at] + data[at + 700 :], 8)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damaged_bytes_raise_nothing_but_bad_image():
+    rng, refused = np.random.default_rng(2), 0
+    for data, _ in KINDS.values():
+        for _ in range(12):
+            changed = np.frombuffer(data, np.uint8).copy()
+            changed[rng.integers(0, min(len(data), 700), 3)] = rng.integers(0, 256, 3)
+            try:
+                assert centre(changed.tobytes(), 8).shape == (8, 8, 3)
+            except BadImage:
+                refused += 1
+    assert refused > 60
+
+
+def test_the_oddities_of_cameras_read_like_a_clean_jpeg():
+    data = encode(drawing())
+    tables, scan = data.index(b"\xff\xdb"), data.index(b"\xff\xda")
+    odd = [
+        data + b"a video, or a maker's notes \xff\xda",
+        data[:-2] + bytes(300) + data[-2:],
+        data[:tables] + b"\0\0\0" + data[tables:],
+        data[:tables] + b"\xff\xff" + data[tables:],
+        data.replace(b"JFIF\0\x01", b"JFIF\0\x02"),
+        data[: scan + 11] + b"\0\0\0" + data[scan + 14 :],  # Samsung's phones write this.
+    ]
+    for each in odd:
+        assert np.array_equal(decoded(each), decoded(data))
+        assert np.array_equal(decoded(each + b"\xff\xda"), decoded(data))
+        with pytest.raises(BadImage):
+            decoded(each[: len(data) - 200])
+
+
+def test_several_frames_give_the_first():
+    for format in "MPO", "GIF", "TIFF", "PNG":
+        first, second = drawing(seed=1), drawing(seed=2)
+        data = encode(first, format, save_all=True, append_images=[second])
+        assert distance(decoded(data), first) < 10 < distance(first, second)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_too_many_pixels_are_refused_from_the_header():
+    jpeg = encode(drawing())
+    frame = jpeg.index(b"\xff\xc0") + 5
+    with pytest.raises(BadImage, match="12,000 x 12,000 pixels, and the limit is 134,217,728"):
+        decoded(jpeg[:frame] + struct.pack(">HH", 12000, 12000) + jpeg[frame + 4 :])
+    for side in 12000, 90000:
+        with pytest.raises(BadImage, match="limit is 134,217,728"):
+            decoded(b"P6 %d %d 255 " % (side, side))
+
+
+def test_what_is_no_image_is_refused_with_its_first_bytes():
+    with pytest.raises(BadImage, match="starts with b'<html>"):
+        decoded(b"<html>404</html>")
+    drawing().save(out := io.BytesIO(), "EPS")
+    with pytest.raises(BadImage, match="no format that is read here"):
+        decoded(out.getvalue())
+    with pytest.raises(BadImage, match="floats"):
+        decoded(encode(drawing().convert("F"), "TIFF"))
