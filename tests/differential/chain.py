@@ -1,5 +1,6 @@
 """A Dataset beside the rows that it should have. Each method takes one step with both."""
 
+import io
 import math
 import statistics
 from bisect import bisect_right
@@ -12,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from PIL import Image
 from pyarrow import types
 
 import feedmill as fm
+from tests import images
 from tests.differential import columns, model
 from tests.differential.columns import comparable, is_bytes, is_list, is_text, item_of, unwrapped
 from tests.rebuilding import rebuilt
@@ -38,6 +41,7 @@ STEPS = [
     "fill_null",
     "fill_lists",
     "read_files",
+    "images",
     "to_chat",
     "hash",
     "vocab",
@@ -193,6 +197,28 @@ class Chain:
         rows = self.dataset.map(with_paths).read_files(path, root=self.folder, into=into)
         self.dataset = rows.drop(path)
         self.rows = [row | {into: contents[row["id"] % 3]} for row in self.rows]
+
+    def images(self):
+        """Resizes them and counts their tiles, in any of their forms."""
+        rng, name, into = self.rng, next(self.names), next(self.names)
+        small, large = (images.encode(images.drawing(2 * n, n), "PNG") for n in (8, 48))
+        kind, before, after = pa.binary(), [None, small, large], [None, small, Resized(large, 24)]
+        tiles = [0, 3, 3]
+        if rng.random() < 0.5:
+            kind = pa.struct({"bytes": kind, "path": pa.string()})
+            before, after = ([e and {"bytes": e, "path": "a"} for e in v] for v in (before, after))
+        if rng.random() < 0.5:
+            kind, tiles = rng.choice([pa.list_, pa.large_list])(kind), [0, 0, 3, 6, 4]
+            before, after = ([None, [], v[:2], v[::-1], v[1:] * 2] for v in (before, after))
+        values = columns.build(rng, kind, before)
+
+        def with_images(batch):
+            return batch.append_column(name, values.take(batch["id"].to_numpy() % len(values)))
+
+        rows = self.dataset.map(with_images).resize_images(name, 24)
+        self.dataset = rows.count_tiles(name, into=into)
+        for row in self.rows:
+            row[name], row[into] = (each[row["id"] % len(each)] for each in (after, tiles))
 
     def to_chat(self):
         """Of the id, after any column of text."""
@@ -471,6 +497,19 @@ class Chain:
             twins = {"a": self.dataset.select(names), "b": self.dataset.select(names[::-1])}
             run = fm.Loader(fm.mix(twins), len(order), steps=2, shuffle=shuffle, framework="numpy")
             assert sorted(served(run)) == sorted(order * 2)
+
+
+@dataclass
+class Resized(model.Near):
+    """A JPEG of a smaller image that is twice as wide as it is high."""
+
+    original: bytes
+    height: int
+
+    def holds(self, found):
+        image = Image.open(io.BytesIO(found), formats=["JPEG"])
+        smaller = images.by_pillow(self.original).resize(image.size, Image.BILINEAR)
+        return image.size == (2 * self.height, self.height) and images.distance(image, smaller) < 5
 
 
 def ids_of(dataset):

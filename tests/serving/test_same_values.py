@@ -111,7 +111,7 @@ def test_requests_and_other_data_get_the_values_of_the_shards(seed, tmp_path, mo
 
 @pytest.mark.slow
 def test_a_saved_file_gives_the_same_in_a_new_process_with_the_data_gone(tmp_path, monkeypatch, tf):
-    steps = [s for s in chains.STEPS if s not in ("map", "read_files", "to_chat")]
+    steps = [s for s in chains.STEPS if s not in ("map", "read_files", "images", "to_chat")]
     for seed in range(1000, 1030):
         (data := tmp_path / "data").mkdir()
         raw, shards, maps = drawn(seed, data, monkeypatch, tf, steps)

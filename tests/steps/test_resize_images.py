@@ -1,0 +1,184 @@
+import io
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import feedmill as fm
+from feedmill.plan import plan
+from tests.images import PHOTOGRAPHS, by_pillow, distance, drawing, encode, odd_kinds, photograph
+
+LARGE, SMALL = encode(drawing(192, 128), "PNG"), encode(drawing(90, 20), "PNG")
+
+
+def resized(values, side=64, **options):
+    rows = fm.read(pa.table({"image": values})).resize_images("image", side, **options)
+    (table := rows.to_arrow()).validate(full=True)
+    return table["image"].to_pylist()
+
+
+def check(data, original, size, within=3.5):
+    image = Image.open(io.BytesIO(data))
+    assert (image.format, image.mode, image.size) == ("JPEG", "RGB", size)
+    assert distance(by_pillow(data), original.resize(size, Image.BILINEAR)) < within
+
+
+@pytest.mark.parametrize("side", [30, 256])
+def test_photographs_lose_no_more_than_by_pillows_resize_and_jpeg(side):
+    images = [encode(photograph(name), quality=95) for name in PHOTOGRAPHS]
+    for before, after in zip(images, resized(images, side), strict=True):
+        original = by_pillow(before)
+        size = tuple(int(side * each / min(original.size)) for each in original.size)
+        exact = original.resize(size, Image.BILINEAR)
+        check(after, original, size, distance(by_pillow(encode(exact, quality=90)), exact) + 0.3)
+
+
+def test_every_kind_of_image_becomes_an_rgb_jpeg():
+    images, originals = zip(*odd_kinds(drawing(192, 128)).values(), strict=True)
+    for data, original in zip(resized(images), originals, strict=True):
+        check(data, original, (96, 64))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_an_image_is_turned_upright_once(format):
+    images = [encode(drawing(192, 128), format, orientation) for orientation in range(1, 9)]
+    sizes = [(96, 64)] * 4 + [(64, 96)] * 4
+    for before, after, size in zip(images, resized(images), sizes, strict=True):
+        check(after, by_pillow(before), size)
+
+
+def test_an_image_that_is_not_larger_keeps_its_bytes():
+    images = [data for data, _ in odd_kinds(drawing(200, 64)).values()]
+    images += [SMALL, encode(drawing(1, 1)), encode(drawing(64, 300), orientation=6)]
+    assert resized(images) == images
+    assert resized(once := resized([LARGE])) == once
+    check(resized([encode(drawing(65, 65), "PNG")])[0], drawing(65, 65), (64, 64))
+
+
+def test_quality_means_what_it_does_to_pillow():
+    for quality in 10, 90, 100:
+        ours, pillows = resized([LARGE], quality=quality)[0], encode(drawing(), quality=quality)
+        found, expected = (Image.open(io.BytesIO(each)).quantization for each in (ours, pillows))
+        assert found == expected
+
+
+def test_one_that_would_be_too_long_for_a_jpeg_is_left_alone_with_a_warning():
+    fits, too_long = (encode(Image.new("L", (length, 2)), "PNG") for length in (131_001, 131_002))
+    with pytest.warns(fm.FeedmillWarning, match="left 1 of the larger images.*65,500"):
+        found = resized([fits, too_long], 1)
+    assert by_pillow(found[0]).size == (65_500, 1)
+    assert found[1] == too_long
+
+
+@pytest.mark.parametrize("form", [lambda k: k, pa.list_, pa.large_list, lambda k: pa.list_(k, 1)])
+@pytest.mark.parametrize("is_struct", [False, True])
+@pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary()])
+def test_a_column_keeps_its_type_its_nulls_and_its_paths(form, is_struct, kind):
+    leaf = pa.struct({"path": pa.string(), "bytes": kind}) if is_struct else kind
+
+    def column(*images):
+        values = [{"path": "a.png", "bytes": e} if e and is_struct else e for e in images]
+        return pa.array([*(values if form(leaf) == leaf else zip(values)), None], form(leaf))
+
+    rows = fm.read(pa.table({"image": column(b"sliced off", LARGE, None, SMALL)[1:]}))
+    expected = column(*resized([LARGE]), None, SMALL)
+    assert rows.resize_images("image", 64).to_arrow()["image"].combine_chunks().equals(expected)
+
+
+def test_rarer_types_and_patterns_are_taken():
+    (expected,) = resized([LARGE])
+    for kind in pa.binary(len(LARGE)), pa.binary_view(), pa.dictionary("int8", "binary"):
+        assert resized(pa.array([LARGE, None], kind)) == [expected, None]
+    assert resized([None]) == [None]
+    assert resized([[[LARGE], []], [None]]) == [[[expected], []], [None]]
+    pairs = fm.read(pa.table({"left.png": [LARGE], "right.png": [LARGE], "mask": [LARGE]}))
+    (row,) = pairs.resize_images("*.png", 64).to_arrow().to_pylist()
+    assert row == {"left.png": expected, "right.png": expected, "mask": LARGE}
+
+
+@pytest.mark.slow
+def test_hugging_face_still_decodes_the_images(tmp_path):
+    import datasets
+
+    features = datasets.Features(one=datasets.Image(), many=datasets.List(datasets.Image()))
+    image = {"bytes": LARGE, "path": "a.png"}
+    before = datasets.Dataset.from_dict({"one": [image], "many": [[image] * 2]}, features)
+    fm.read(before).resize_images(["one", "many"], 64).write(tmp_path)
+    after = fm.read(tmp_path).to_hf()
+    assert after.features == features
+    assert [each.size for each in (after[0]["one"], *after[0]["many"])] == [(96, 64)] * 3
+
+
+def test_the_shards_are_the_same_for_any_workers_and_a_request_gets_their_bytes(tmp_path):
+    images = [encode(drawing(50 + n, 140 - n, n)) for n in range(100)]
+    rows = fm.read(pa.table({"image": images})).resize_images("image", 64).count_tiles("image")
+    for workers in 1, 4:
+        rows.write(tmp_path / str(workers), workers=workers)
+    one, four = ([path.read_bytes() for path in tmp_path.glob(f"{n}/*.parquet")] for n in "14")
+    assert one == four != []
+    written = fm.read(tmp_path / "4").to_arrow().to_pylist()
+    preprocessor = fm.Preprocessor.load(tmp_path / "4")
+    assert [preprocessor.row({"image": image}) for image in images] == written
+
+
+@pytest.mark.parametrize("library", ["simplejpeg", "cykooz-resizer", "pillow"])
+def test_another_version_of_a_library_makes_another_write(library, tmp_path, monkeypatch):
+    def write():
+        fm.read(pa.table({"image": [LARGE]})).resize_images("image", 64).write(tmp_path)
+
+    write()
+    write()
+    version = plan.version
+    monkeypatch.setattr(plan, "version", lambda name: "0" if name == library else version(name))
+    with pytest.raises(fm.FeedmillError, match="already holds another dataset"):
+        write()
+
+
+BAD = {
+    "cut": encode(drawing(192, 128))[:-400],
+    "cut and small": encode(drawing(60, 60))[:-100],
+    "cut PNG": LARGE[:-400],
+    "a page": b"<html>",
+    "empty": b"",
+}
+
+
+@pytest.mark.parametrize("bad", BAD)
+def test_a_bad_image_is_named_and_can_be_filtered_out(bad, tmp_path):
+    images = [[SMALL, LARGE]] * 30 + [[LARGE, BAD[bad]]]
+    table = pa.table({"__key__": [f"key{n}" for n in range(31)], "images": images})
+    pq.write_table(table, tmp_path / "in.parquet")
+    rows = fm.read(tmp_path / "in.parquet")
+    with pytest.raises(fm.FeedmillError, match=r'in.parquet, row 31.*key30.*column "images"'):
+        rows.resize_images("images", 64).write(tmp_path / "out")
+    kept = rows.filter(pc.field("__key__") != "key30").resize_images("images", 64)
+    assert kept.write(tmp_path / "out").rows == 30
+
+
+@pytest.mark.parametrize("is_struct", [False, True])
+def test_bad_images_can_become_nulls_which_are_counted_and_can_be_left_out(is_struct, tmp_path):
+    images = [LARGE, *BAD.values(), SMALL] * 10 + [LARGE] * 30
+    values = [{"bytes": each, "path": "a"} for each in images] if is_struct else images
+    rows = fm.read(pa.table({"n": range(101), "image": [*values, None]}))
+    kept = rows.resize_images("image", 64, on_error="null").filter(pc.field("image").is_valid())
+    with pytest.warns(fm.FeedmillWarning, match=r'made 50 of the images in "image" null \(50%\)'):
+        kept.write(tmp_path)
+    good = [n for n, each in enumerate(images) if each in (LARGE, SMALL)]
+    assert fm.read(tmp_path).to_arrow()["n"].to_pylist() == good
+
+
+@pytest.mark.parametrize(
+    ("column", "side", "options", "message"),
+    [
+        ("path", 8, {}, r"resize_images takes the bytes.*\n.*read_files"),
+        ("image", 0, {}, "shorter_side must be"),
+        ("image", (8, 8), {}, "shorter_side must be"),
+        ("image", 8, {"quality": 101}, "quality must be .* from 1 to 100"),
+        ("image", 8, {"on_error": "zeros"}, "on_error cannot be"),
+    ],
+)
+def test_wrong_arguments_fail_at_once(column, side, options, message):
+    with pytest.raises(fm.FeedmillError, match=message):
+        fm.read(pa.table({"image": [b""], "path": ["a"]})).resize_images(column, side, **options)
