@@ -36,9 +36,9 @@ lint: build $(VENV)/.test
 
 BENCHMARKS := write_overheads direct_io read_csv load load_scaling load_from_store vocab serving shuffle \
 	movielens pack omnibal tokenize_and_pack pack_memory embed webrpg on_ray planning \
-	inspect_speed checksums dedup pretraining resume
+	inspect_speed checksums dedup pretraining resume images
 
-bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready
+bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready .venv-dali/.ready
 	$(BIN)/python -m benchmarks.write_tfrecord --peer-python .venv-peer/bin/python
 	$(BIN)/python -m benchmarks.read_tfrecord --peer-python .venv-peer/bin/python
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
@@ -70,7 +70,7 @@ $(FUZZERS:%=build/fuzz/%): build/fuzz/%: $(NATIVE)
 	clang++ -fsanitize=fuzzer $(FUZZ_BUILD) || $(CXX) native/fuzz/mutate.cpp $(FUZZ_BUILD)
 
 clean:
-	rm -rf build $(VENV) .venv-peer .venv-mixtures
+	rm -rf build $(VENV) .venv-peer .venv-mixtures .venv-dali
 
 $(VENV)/.tools: pyproject.toml
 	@echo "Setting up $(VENV) with the build tools"
@@ -112,4 +112,10 @@ $(VENV)/.bench: $(VENV)/.test
 	$(PYTHON) -m venv .venv-mixtures
 	.venv-mixtures/bin/python -m pip install --quiet torch==2.13.0 mosaicml-streaming filelock==3.16.1 \
 		grain pyarrow
+	touch $@
+
+# DALI brings its own CUDA libraries. Its CPU operators run without a GPU.
+.venv-dali/.ready:
+	$(PYTHON) -m venv .venv-dali
+	.venv-dali/bin/python -m pip install --quiet nvidia-dali-cuda120 numpy
 	touch $@
