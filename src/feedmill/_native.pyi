@@ -10,6 +10,11 @@ class EncodeFault(Exception):
 def limit_instructions(level: int, /) -> None:
     """0 is the portable path; 1 adds the CRC instruction, 2 AVX2 and 3 AVX-512."""
 
+def read_whole_files(
+    folder: bytes, names: Buffer, starts: Buffer, sizes: Buffer, times: Buffer, out: Buffer, /
+) -> tuple[int, int]:
+    """How many were read; and for the next, errno, or 0 if it is not as it was listed."""
+
 def crc32c(data: Buffer, crc: int = 0) -> int: ...
 def crc32c_joined(first: int, second: int, second_size: int, /) -> int: ...
 def xxh3_128(data: object, offsets: object, out: object, /) -> None:

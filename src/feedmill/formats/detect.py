@@ -9,6 +9,7 @@ from collections.abc import Container
 from feedmill.errors import FeedmillError, listed
 from feedmill.formats import notes, placeholders, table
 from feedmill.formats.contract import Format
+from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input, compression_of
 from feedmill.formats.megatron.index import CACHE
 from feedmill.formats.tfrecord.walk import deflated_records
@@ -100,9 +101,10 @@ def _by_name(name: str, head: bytes) -> Format | None:
     stem, _, suffix = name.rpartition(".")
     pair = f"If it is Megatron's, {stem}.idx is missing or damaged: copy that again. "
     raise FeedmillError(
-        f"{name} is in no format that Feedmill knows: {listed(table.FORMATS)}.\n"
+        f"{name} is in no format that Feedmill knows: {listed(table.FORMATS, None)}.\n"
         f"{pair if suffix == 'bin' else ''}"
-        "Name the data with a pattern such as '*.parquet', or the format with format= or --from."
+        "Name the data with a pattern such as '*.parquet', or the format with format= or --from. "
+        + AS_FILES
     )
 
 

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from feedmill.columns import nested
 from feedmill.dataset import Dataset
+from feedmill.formats import files
 from feedmill.packing import per_token
 from feedmill.report import findings, leaves, origins, statistics
 from feedmill.report.sketch import Leaf, Sketch, new_profiler, sketches
 from feedmill.report.statistics import Entry
 from feedmill.runtime import progress
+from feedmill.sources.file_rows import FileRowSource
 from feedmill.sources.files import FileSource
 
 _FIRST_ROWS = 8
@@ -33,6 +35,8 @@ def survey(dataset: Dataset) -> Report:
     if isinstance(source, FileSource):
         facts["format"], facts["bytes"] = source.format.name, origins.stored_bytes(source)
         facts["shards"], facts["steps"] = origins.shards(source), origins.steps(source)
+    elif isinstance(source, FileRowSource):
+        facts["format"], facts["bytes"] = files.FORMAT.name, int(source.files.sizes.sum())
     capacities = origins.capacities(facts["steps"], schema)
     split_columns = leaves.splitter(schema)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from feedmill.errors import FeedmillError, UsageError, warn
 from feedmill.formats import detect, table
 from feedmill.formats.contract import Format
+from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input
 from feedmill.manifest.manifest import Manifest, Shard
 from feedmill.runtime import parallel
@@ -117,12 +118,12 @@ def _one_format(entries: Sequence[Entry]) -> Format:
     if not examples:
         raise FeedmillError(
             f"{entries[0].input.name} is empty, and its name does not tell its format.\n"
-            "Name the format with format= or --from."
+            "Name the format with format= or --from. " + AS_FILES
         )
     if len(examples) > 1:
         each = ", ".join(f"{examples[name].input.name} is {name}" for name in sorted(examples))
         raise FeedmillError(
             f"the source has mixed formats: {each}.\n"
-            "Read one at a time, with a pattern such as '*.parquet'."
+            "Read one at a time, with a pattern such as '*.parquet'. " + AS_FILES
         )
     return table.named(next(iter(examples)))

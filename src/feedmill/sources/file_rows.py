@@ -29,11 +29,11 @@ PATH, BYTES, FOLDER, LABEL = "path", "bytes", "folder", "label"
 
 # Opening a file takes as long as reading about this much.
 _LEAST_BYTES_A_FILE = 4 << 10
-# The files lie class by class, so a shuffle's window holds no more classes than pieces. A Loader's
-# saved state rests on these three.
-_SMALL_PIECE_BYTES = 512 << 10
-_SMALL_PIECE_FILES = 4
-_ENOUGH_SMALL_PIECES = 1 << 18
+# The files lie class by class, so a shuffle's window holds about as many classes as pieces. Each
+# piece costs the Loader some 0.3 ms. Its saved states rest on these three.
+_SMALL_PIECE_BYTES = 1 << 20
+_SMALL_PIECE_FILES = 8
+_SMALL_PIECES = range(256, 1 << 18)
 
 
 class FileRowSource(BaseSource):
@@ -54,7 +54,9 @@ class FileRowSource(BaseSource):
         self.pieces = self._cut(sizes.PIECE_BYTES, _LEAST_BYTES_A_FILE)
 
     def in_small_pieces(self) -> Self:
-        most_files = max(_SMALL_PIECE_FILES, len(self.files.sizes) // _ENOUGH_SMALL_PIECES)
+        count = len(self.files.sizes)
+        usual = min(_SMALL_PIECE_FILES, 1 + count // _SMALL_PIECES.start)
+        most_files = max(usual, count // _SMALL_PIECES.stop)
         source = copy(self)
         source.pieces = self._cut(_SMALL_PIECE_BYTES, max(1, _SMALL_PIECE_BYTES // most_files))
         return source
@@ -110,20 +112,18 @@ class FileRowSource(BaseSource):
 class _Rows:
     def __init__(self, files: FileList, classes: list[str], labels: npt.NDArray[np.int32]) -> None:
         self.files, self.classes, self.labels = files, classes, labels
-        self._names = pa.array(classes, pa.string())
         columns = {PATH: pa.string(), BYTES: pa.large_binary()}
         self.schema = pa.schema(
             columns | ({FOLDER: pa.string(), LABEL: pa.int64()} if classes else {})
         )
 
     def running_bytes(self, with_contents: bool) -> nested.Offsets:
-        of_paths = np.frombuffer(self.files.paths.buffers()[1], np.int64, len(self.files.paths) + 1)
-        return of_paths + nested.offsets_of(self.files.sizes * with_contents + 32)
+        return self.files.path_starts + nested.offsets_of(self.files.sizes * with_contents + 32)
 
     def read(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        ends = [0, stop - start]
-        if BYTES in columns:
-            ends = sizes.cuts(nested.offsets_of(self.files.sizes[start:stop]), sizes.BATCH_BYTES)
+        ends, most = [0, stop - start], sizes.BATCH_BYTES
+        if BYTES in columns and self.files.sizes[start:stop].sum() > most:
+            ends = sizes.cuts(nested.offsets_of(self.files.sizes[start:stop]), most)
         for first, end in pairwise(ends):
             yield pa.record_batch({n: self._column(n, start + first, start + end) for n in columns})
 
@@ -133,14 +133,20 @@ class _Rows:
     def _column(self, name: str, start: int, stop: int) -> pa.Array:
         if name == BYTES:
             return self.files.contents(start, stop)
-        if name == PATH:
-            return pa.array(self.files.paths[start:stop].to_pylist(), pa.string())
-        labels = nested.array_of(self.labels[start:stop].astype(np.int64))
-        return labels if name == LABEL else self._names.take(labels)
+        if name == LABEL:
+            return nested.array_of(self.labels[start:stop].astype(np.int64))
+        # Without a kernel of Arrow's, each of which would hand the GIL to another thread.
+        if name == FOLDER:
+            names = [self.classes[label] for label in self.labels[start:stop].tolist()]
+            return pa.array(names, pa.string())
+        ends = self.files.path_starts[start : stop + 1]
+        text = self.files.paths.buffers()[2][int(ends[0]) : int(ends[-1])]
+        offsets = pa.py_buffer((ends - ends[0]).astype(np.int32))
+        return pa.StringArray.from_buffers(stop - start, offsets, text)
 
 
 class _Pieces(FilePieces):
-    """It keeps none that it has made, since they may be a quarter as many as the files."""
+    """It keeps none that it has made, since they may be hundreds of thousands."""
 
     def __init__(
         self, rows: _Rows, conformer: Conformer, starts: nested.Offsets, nbytes: nested.Offsets

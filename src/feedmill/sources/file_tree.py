@@ -2,17 +2,17 @@
 
 import os
 import posixpath
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedmill.columns import nested
 from feedmill.errors import FeedmillError, UsageError
 from feedmill.formats import placeholders
 from feedmill.formats.files import NO_TIME, FileList
@@ -24,15 +24,18 @@ from feedmill.storage import is_folder, reason
 fits = partial(patterns.fits, is_hidden=lambda name: name.startswith("."))
 
 
+Listed = tuple[str, int, int]
+"""A file's name, size and time."""
+
+
 class Run(NamedTuple):
     """Files that come together, and lie in one folder."""
 
-    root: Root
     parts: tuple[str, ...]
     """That folder, from the root's."""
-    names: Sequence[str]
-    sizes: Sequence[int]
-    times: Sequence[int]
+    paths: bytes
+    numbers: npt.NDArray[np.int64]
+    """For each file: its path's length, its size and its time."""
 
 
 class Tree(NamedTuple):
@@ -53,27 +56,25 @@ def list_files(roots: Sequence[Root], folders: Folders) -> Tree:
             '"files" start from one folder.\nRead them apart.'
         )
     folder, name = _shared_folder(roots)
-    paths, sizes, times = [], array("q"), array("q")
-    counts, below_shared, below_root = [], [], []
+    runs: list[Run] = []
+    below_shared = []
     for root in roots:
-        files_before, above = len(sizes), _folder_of(root)[len(folder) :].split("/")[:-1]
-        for run in _runs(root, folders):
-            start = "".join(f"{part}/" for part in (*above, *run.parts))
-            paths += [start + each for each in run.names]
-            sizes.extend(run.sizes)
-            times.extend(run.times)
-            counts.append(len(run.names))
-            below_shared.append(start.partition("/")[0] or None)
-            below_root.append(run.parts[0] if run.parts else None)
-        if len(sizes) == files_before:
+        above = _folder_of(root)[len(folder) :]
+        own = [_run(parts, above, files, name) for parts, files in _walk(root, folders)]
+        if not any(run.paths for run in own):
             raise listing.nothing_found(root, 'Names that start with "." are skipped.')
+        runs += (own := sorted(own, key=lambda run: (run.parts[:1], "/".join(run.parts))))
+        below_shared += [above.partition("/")[0] or _first(run) for run in own]
 
     # Of train/ and val/, the classes are their subfolders. Of train/cat/ and train/dog/, they are
     # those two themselves.
-    holds_classes = all(first or not count for first, count in zip(below_root, counts, strict=True))
-    firsts = below_root if holds_classes else below_shared
-    numbers = np.array(sizes, np.int64), np.array(times, np.int64)
-    files = FileList(storage, folder, name, _as_array(paths, name), *numbers)
+    holds_classes = all(run.parts or not run.paths for run in runs)
+    firsts = list(map(_first, runs)) if holds_classes else below_shared
+    counts = [len(run.numbers) for run in runs]
+    lengths, sizes, times = np.concatenate([run.numbers for run in runs]).T
+    buffers = [nested.offsets_of(lengths), b"".join(run.paths for run in runs)]
+    paths = pa.LargeStringArray.from_buffers(len(sizes), *map(pa.py_buffer, buffers))
+    files = FileList(storage, folder, name, paths, sizes.copy(), times.copy())
     if len(roots) > 1:
         _check_each_once(files)
     held = [at for at, count in enumerate(counts) if count]
@@ -96,12 +97,31 @@ def _shared_folder(roots: Sequence[Root]) -> tuple[str, str]:
     return shared, spelled[: -len(below) - 1] if is_alike else shared
 
 
-def _runs(root: Root, folders: Folders) -> Iterator[Run]:
+def _first(run: Run) -> str | None:
+    return run.parts[0] if run.parts else None
+
+
+def _run(parts: tuple[str, ...], above: str, files: list[Listed], name: str) -> Run:
+    """`above` leads to the root's folder from the shared one, which is called `name`."""
+    start = above + "".join(f"{part}/" for part in parts)
+    files.sort()
+    try:
+        paths = [(start + each[0]).encode() for each in files]
+    except UnicodeEncodeError as error:
+        raise not_utf8(name + error.object) from None
+    numbers = np.empty((len(files), 3), np.int64)
+    numbers[:, 0], numbers[:, 1] = list(map(len, paths)), [each[1] for each in files]
+    # A time may lie outside the 584 years that 64 bits span.
+    numbers.view(np.uint64)[:, 2] = [each[2] % 2**64 for each in files]
+    return Run(parts, b"".join(paths), numbers)
+
+
+def _walk(root: Root, folders: Folders) -> Iterator[tuple[tuple[str, ...], list[Listed]]]:
+    """Each folder, from the root's, with its files. Neither is in any order."""
     if file := root.file:
         time = NO_TIME if file.modified_ns is None else file.modified_ns
-        yield Run(root, (), [posixpath.basename(root.path)], [file.size], [time])
+        yield (), [(posixpath.basename(root.path), file.size, time)]
         return
-    runs = []
     pending: list[tuple[tuple[str, ...], frozenset[str]]] = [((), frozenset())]
     while pending:
         parts, above = pending.pop()
@@ -109,17 +129,18 @@ def _runs(root: Root, folders: Folders) -> Iterator[Run]:
         if (real := root.storage.resolve(path)) in above:
             raise FeedmillError(f"{name} is a link to a folder above it.\nRemove the link.")
         try:
-            run, below = _children(root, parts, folders)
+            files, below = _children(root, parts, folders)
         except OSError as error:
             raise FeedmillError(
                 f"{name} cannot be listed: {reason(error)}.\nCheck that you may read it."
             ) from error
-        runs.append(run)
+        yield parts, files
         pending += [((*parts, each), above | {real}) for each in below]
-    yield from sorted(runs, key=lambda run: (run.parts[:1], "/".join(run.parts)))
 
 
-def _children(root: Root, parts: tuple[str, ...], folders: Folders) -> tuple[Run, list[str]]:
+def _children(
+    root: Root, parts: tuple[str, ...], folders: Folders
+) -> tuple[list[Listed], list[str]]:
     """A folder's files that the root means, and the subfolders that may hold more."""
     storage, pattern = root.storage, root.pattern or ()
     path, name = posixpath.join(root.path, *parts), posixpath.join(root.name, *parts, "")
@@ -129,14 +150,14 @@ def _children(root: Root, parts: tuple[str, ...], folders: Folders) -> tuple[Run
         return fits((*parts, base), pattern, partly=partly) if pattern else base[0] != "."
 
     if storage.is_local:
-        # Not `children`, whose objects for each file would take twice the time.
+        # Not `children`, which makes an object for each file, and hides more odd names.
         with os.scandir(path) as entries:
             for entry in entries:
-                if _is(entry, "is_dir"):
+                if _is(entry.is_dir):
                     below += [entry.name] * is_meant(entry.name, partly=True)
                 elif not is_meant(entry.name):
                     continue
-                elif _is(entry, "is_file"):
+                elif _is(entry.is_file):
                     status = entry.stat()
                     files.append((entry.name, status.st_size, status.st_mtime_ns))
                 else:
@@ -151,24 +172,15 @@ def _children(root: Root, parts: tuple[str, ...], folders: Folders) -> tuple[Run
                 below += [base] * is_meant(base, partly=True)
             elif is_meant(base):
                 files.append((base, info.size, NO_TIME if info.mtime_ns is None else info.mtime_ns))
-    files.sort()
-    sizes, times = (array("q", map(itemgetter(at), files)) for at in (1, 2))
-    return Run(root, parts, list(map(itemgetter(0), files)), sizes, times), below
+    return files, below
 
 
-def _is(entry: os.DirEntry[str], test: str) -> bool:
+def _is(test: Callable[[], bool]) -> bool:
     """A link to itself is neither a file nor a folder."""
     try:
-        return bool(getattr(entry, test)())
+        return test()
     except OSError:
         return False
-
-
-def _as_array(paths: Sequence[str], folder: str) -> pa.Array:
-    try:
-        return pa.array(paths, pa.large_string())
-    except UnicodeEncodeError as error:
-        raise not_utf8(folder + error.object) from None
 
 
 def not_utf8(name: str) -> FeedmillError:
@@ -179,7 +191,7 @@ def not_utf8(name: str) -> FeedmillError:
 def _check_each_once(files: FileList) -> None:
     found = pc.value_counts(files.paths)
     if len(found) < len(files.paths):
-        path = found.field("values")[int(np.argmax(found.field("counts")))].as_py()
+        path = found.field("values")[int(np.argmax(found.field("counts").to_numpy()))].as_py()
         raise UsageError(
             f"{files.name}{path} is in the source twice, so its row would repeat.\nName it once."
         )

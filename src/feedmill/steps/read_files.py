@@ -11,15 +11,17 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedmill.columns import nested, sizes
+from feedmill.columns import fields, nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted
+from feedmill.formats.files import MOST_FILE_BYTES
 from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
-from feedmill.plan.step import AddingStep
+from feedmill.plan.step import AddingStep, check_new_column
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, randomness
 from feedmill.runtime.progress import Advance
@@ -28,7 +30,6 @@ from feedmill.storage import reason
 
 R = TypeVar("R")
 
-MOST_FILE_BYTES = 2**31 - 2**20
 _TITLE = "finding files"
 
 
@@ -39,8 +40,15 @@ class ReadFiles(AddingStep):
     root: str | None = None
 
     def __post_init__(self) -> None:
-        self.check("paths")
-        self.schema = self.input_schema.append(pa.field(self.into, pa.large_binary()))
+        schema = self.input_schema
+        self._holder, *self._field = fields.path_of(self.column, schema)
+        kind = fields.pick(self._field, nested.empty_array(schema.field(self._holder).type)).type
+        if not _names_files(nested.leaf_type(kind)):
+            raise UsageError(
+                f"column {quoted(self.column)} is {kind}. Name a column of paths, or lists of them."
+            )
+        check_new_column(self.into, schema)
+        self.schema = schema.append(pa.field(self.into, _in_same_lists(kind, pa.large_binary())))
         self._folder = os.path.realpath(os.path.expanduser(self.root or os.curdir))
         # A saved root stays as recorded, though on this machine it may be a link.
         if self.root is not None and not self.fitted_in:
@@ -79,39 +87,67 @@ class ReadFiles(AddingStep):
         sums = engine.run(runner, partial(self._sum, rows), planned, _TITLE, rows.known_rows())
         return f"{self._folder}:{sum(sums) % 2**64}"
 
+    def inputs_for(self, wanted: list[str]) -> list[str]:
+        return list(dict.fromkeys(self._holder if name == self.into else name for name in wanted))
+
+    def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        if self.into not in wanted:
+            return batch
+        made = self._converted(batch, self.make)
+        return batch.select(self.inputs_for(wanted)).append_column(self.into, made)
+
     def make(self, texts: pa.Array) -> pa.Array:
-        return pa.array(self._each_file(texts, _content), pa.large_binary())
+        paths, held = _paths_and_held(texts)
+        found = pa.array(self._each_file(paths, _content), pa.large_binary())
+        return found if held is None else pc.coalesce(held, found)
+
+    def _converted(self, batch: pa.RecordBatch, convert: nested.Convert) -> pa.Array:
+        """`convert` takes the paths out of any lists, and its results are put back in them."""
+        return nested.convert_leaves(fields.pick(self._field, batch[self._holder]), convert)
 
     def _cut(
         self, rows: Pipeline, task: tasks.Task, advance: Advance, note: dict[str, Any]
     ) -> Iterator[pa.RecordBatch]:
         note["bytes"] = []
-        for batch, stamps in rows.stream(lambda each: (each, self._stamps(each)), task.pieces):
-            running = sizes.row_offsets(batch) + nested.offsets_of(stamps[0])
+
+        def measured(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, nested.Offsets]:
+            added = _running_sums(self._converted(batch, self._sizes))
+            return batch, sizes.row_offsets(batch) + added
+
+        for batch, running in rows.stream(measured, task.pieces):
             for start, stop in pairwise(sizes.cuts(running, sizes.PIECE_BYTES)):
                 note["bytes"].append(int(running[stop] - running[start]))
                 yield batch[start:stop]
             advance(len(batch))
 
     def _sum(self, rows: Pipeline, task: tasks.Task, advance: Advance) -> int:
-        def mixed(batch: pa.RecordBatch) -> npt.NDArray[np.uint64]:
-            paths = hash_values(ALL_BUCKETS, batch.column(self.column))
-            digests: npt.NDArray[np.uint64] = paths.fill_null(0).to_numpy().view(np.uint64)
-            for numbers in self._stamps(batch).view(np.uint64):
-                digests = randomness.draws(0, digests + numbers)
-            return digests
+        def summed(batch: pa.RecordBatch) -> tuple[int, int]:
+            (digests,) = nested.leaves(self._converted(batch, self._digests))
+            return int(digests.to_numpy().sum()), len(batch)
 
         total = 0
-        for digests in rows.stream(mixed, task.pieces, columns=[self.column]):
-            total += int(digests.sum())
-            advance(len(digests))
+        for own, count in rows.stream(summed, task.pieces, columns=[self._holder]):
+            total += own
+            advance(count)
         return total
 
-    def _stamps(self, batch: pa.RecordBatch) -> npt.NDArray[np.int64]:
+    def _sizes(self, texts: pa.Array) -> pa.Array:
+        paths, held = _paths_and_held(texts)
+        found = self._stamps(paths)[0]
+        if held is not None:
+            found = found + pc.binary_length(held).fill_null(0).to_numpy()
+        return nested.array_of(found)
+
+    def _digests(self, texts: pa.Array) -> pa.Array:
+        paths = _paths_and_held(texts)[0]
+        digests = hash_values(ALL_BUCKETS, paths).fill_null(0).to_numpy().view(np.uint64)
+        for numbers in self._stamps(paths).view(np.uint64):
+            digests = randomness.draws(0, digests + numbers)
+        return nested.array_of(digests)
+
+    def _stamps(self, paths: pa.Array) -> npt.NDArray[np.int64]:
         """The files' sizes, and their times."""
-        found = self._each_file(
-            batch[self.column], lambda _, status: (status.st_size, status.st_mtime_ns)
-        )
+        found = self._each_file(paths, lambda _, status: (status.st_size, status.st_mtime_ns))
         return np.array([each or (0, 0) for each in found], np.int64).reshape(-1, 2).T
 
     def _each_file(
@@ -153,6 +189,37 @@ class ReadFiles(AddingStep):
                 f"it has {status.st_size:,} bytes, and the limit is {MOST_FILE_BYTES:,}"
             )
         return path, status
+
+
+def _names_files(kind: pa.DataType) -> bool:
+    """Paths, or Hugging Face's struct of a file's bytes and path."""
+    if pa.types.is_struct(kind) and sorted(kind.names) == ["bytes", "path"]:
+        return all(nested.may_be_text(field.type) for field in kind)
+    return nested.may_be_text(kind)
+
+
+def _in_same_lists(kind: pa.DataType, leaf: pa.DataType) -> pa.DataType:
+    if not nested.is_list(kind := nested.unwrapped_type(kind)):
+        return leaf
+    return nested.list_type(kind, _in_same_lists(kind.value_type, leaf))
+
+
+def _paths_and_held(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+    """A struct that holds its bytes has no file to read, whatever its path says."""
+    if not pa.types.is_struct(nested.unwrapped_type(texts.type)):
+        return texts, None
+    texts = nested.unwrapped(texts)
+    own = dict(zip(texts.type.names, nested.fields_of(texts), strict=True))
+    held, paths = (nested.unwrapped(own[n]).cast(pa.large_binary()) for n in ("bytes", "path"))
+    return pc.if_else(held.is_null(), paths, None), held
+
+
+def _running_sums(numbers: pa.Array) -> nested.Offsets:
+    """From 0 and after each row, through any lists."""
+    if not nested.is_list(numbers.type):
+        return nested.offsets_of(numbers.to_numpy())
+    offsets, items = nested.list_parts(numbers)
+    return _running_sums(items)[offsets]
 
 
 def _content(path: str, status: os.stat_result) -> bytes:
