@@ -46,7 +46,9 @@ def test_the_text_marks_estimates(feedmill, tmp_path):
     assert "~ marks an estimate." in out
 
 
-@pytest.mark.parametrize("format", ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5"])
+@pytest.mark.parametrize(
+    "format", ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5", "webdataset"]
+)
 def test_json_agrees_with_the_manifest_in_every_format(feedmill, tmp_path, format):
     manifest = fm.read(numbered(100, 2**60)).write(tmp_path / "out", format=format, shards=3)
     report = strict(feedmill("inspect", tmp_path / "out", "--json")[1])

@@ -29,6 +29,7 @@ COMPRESSIONS = {
     "csv": [None, "gzip"],
     "jsonl": [None, "gzip"],
     "hdf5": ["gzip", None],
+    "webdataset": [None, "gzip"],
 }
 STEPS = [
     "filter",

@@ -140,10 +140,11 @@ def stored(form, value, kind, in_list=False):
     if value is None:
         require(form != "hdf5" and not (form == "tfrecord" and in_list))
         return None
+    inner = "jsonl" if form == "webdataset" else form
     if is_list(kind):
-        return [stored(form, item, item_of(kind), in_list=True) for item in value]
+        return [stored(inner, item, item_of(kind), in_list=True) for item in value]
     if types.is_struct(kind):
-        fields = {each.name: stored(form, value[each.name], each.type) for each in kind}
+        fields = {each.name: stored(inner, value[each.name], each.type) for each in kind}
         is_absent = form == "tfrecord" and all(each is None for each in fields.values())
         return None if is_absent else fields
     return _LEAVES.get(form, lambda value, _: value)(value, kind)
@@ -221,4 +222,5 @@ _LEAVES = {
     "csv": _in_text,
     "jsonl": _in_text,
     "hdf5": _in_hdf5,
+    "webdataset": lambda value, kind: value if is_bytes(kind) else _in_text(value, kind),
 }

@@ -24,17 +24,19 @@ from tests.writing.test_write import crc32c
 TABLE = numbered(600)
 STORED = Path(__file__).parents[1] / "stored"
 MISMATCH = "cannot be read at rows .* not match the manifest's checksum.*\n.*overwrite=True"
-FORMATS = ["csv", "jsonl", "arrow", "hdf5", "parquet", "tfrecord"]
+FORMATS = ["csv", "jsonl", "arrow", "hdf5", "parquet", "tfrecord", "webdataset"]
 COMPRESSED = [("csv", "gzip"), ("arrow", "zstd"), ("hdf5", "gzip"), ("tfrecord", "gzip")]
+COMPRESSED += [("webdataset", "gzip")]
 every_format = pytest.mark.parametrize(
     ("format", "compression"), [(each, None) for each in FORMATS] + COMPRESSED
 )
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    cut = cutting.cut
-    monkeypatch.setattr(cutting, "cut", lambda rows, limits, _: cut(rows, limits, 3000))
+def small_pieces(monkeypatch, request):
+    # In a tar, each value takes a kilobyte.
+    cut, size = cutting.cut, 200_000 if "webdataset" in request.node.name else 3000
+    monkeypatch.setattr(cutting, "cut", lambda rows, limits, _: cut(rows, limits, size))
     monkeypatch.setattr(sizes, "PIECE_BYTES", 3000)
     monkeypatch.setattr(writer, "_CHUNK_BYTES", 1024)
     monkeypatch.setattr(writer, "_METADATA_BYTES", 2048)
@@ -165,7 +167,7 @@ def test_an_older_shard_is_checked_by_the_read_that_completes_it(tmp_path, forma
         flip(path, at)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [each for each in FORMATS if (STORED / "v1" / each).exists()])
 def test_a_shard_that_was_released_is_checked_before_its_first_row(tmp_path, format):
     path = min(shutil.copytree(STORED / "v1" / format, tmp_path / "copy").glob("part-*"))
     for at in range(0, path.stat().st_size, path.stat().st_size // 6):

@@ -7,7 +7,7 @@ import pytest
 
 import feedmill as fm
 
-EVERY = "parquet arrow tfrecord csv jsonl hdf5"
+EVERY = "parquet arrow tfrecord csv jsonl webdataset hdf5"
 REQUIRED = pa.struct([pa.field("a", pa.int8(), nullable=False)])
 UNSTORABLE = {
     "not UTF-8": (pa.array([b"a", b"\xff"]).view(pa.string()), EVERY.replace("parquet", "")),
@@ -17,10 +17,13 @@ UNSTORABLE = {
         EVERY,
     ),
     "past float32": (pa.array([Decimal(1), Decimal(10**44)], pa.decimal256(50, 5)), "tfrecord"),
-    "part of a day": (pa.array([0, 1], pa.date64()), "parquet arrow csv jsonl"),
-    "far date": (pa.array([0, 86_400_000 << 33], pa.date64()), "parquet csv jsonl"),
-    "past midnight": (pa.array([0, 2**31 - 1], pa.time32("s")), "parquet arrow csv jsonl"),
-    "far second": (pa.array([0, 10**17], pa.timestamp("s")), "parquet csv jsonl"),
+    "part of a day": (pa.array([0, 1], pa.date64()), "parquet arrow csv jsonl webdataset"),
+    "far date": (pa.array([0, 86_400_000 << 33], pa.date64()), "parquet csv jsonl webdataset"),
+    "past midnight": (
+        pa.array([0, 2**31 - 1], pa.time32("s")),
+        "parquet arrow csv jsonl webdataset",
+    ),
+    "far second": (pa.array([0, 10**17], pa.timestamp("s")), "parquet csv jsonl webdataset"),
     "required null": (
         pa.StructArray.from_arrays([pa.array([1, None], pa.int8())], fields=list(REQUIRED)),
         "parquet",

@@ -31,7 +31,7 @@ def sizes_agree(dataset):
     ("format", "compression", "table"),
     [
         *((each, None, LISTS) for each in ("parquet", "arrow", "jsonl", "tfrecord", "megatron")),
-        *((each, "gzip", FLAT) for each in ("parquet", "csv", "tfrecord")),
+        *((each, "gzip", FLAT) for each in ("parquet", "csv", "tfrecord", "webdataset")),
         ("parquet", None, FLAT.select(["flag"]).take(np.arange(90_000) % 400)),
     ],
 )

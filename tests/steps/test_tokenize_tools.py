@@ -119,7 +119,9 @@ def test_tools_with_more_parameters_than_a_struct_may_have_become_json(tmp_path)
     assert fm.read(save_lines(tmp_path / "c.jsonl", rows)).schema.types == [pa.json_()]
 
 
-@pytest.mark.parametrize("format", ["parquet", "arrow", "csv", "jsonl", "tfrecord", "hdf5"])
+@pytest.mark.parametrize(
+    "format", ["parquet", "arrow", "csv", "jsonl", "tfrecord", "hdf5", "webdataset"]
+)
 def test_a_write_as_json_keeps_the_calls(chats, model, tmp_path, format):
     fm.read(chats, types={"messages": "json", "tools": "json"}).write(tmp_path / "o", format=format)
     assert shown(fm.read(tmp_path / "o").tokenize("messages", model)) == EXPECTED

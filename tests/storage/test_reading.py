@@ -19,7 +19,7 @@ from feedmill.columns import sizes
 from feedmill.formats.parquet import footers, reader
 from tests.tables import every_type, numbered, storable
 
-FORMATS = ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5", "megatron"]
+FORMATS = ["parquet", "arrow", "tfrecord", "csv", "jsonl", "hdf5", "megatron", "webdataset"]
 WIDE = pa.table(
     {name: np.random.default_rng(0).random(200_000) + i for i, name in enumerate("abcd")}
 )

@@ -61,7 +61,7 @@ def test_the_manifest_describes_each_shard(source, tmp_path, instructions):
         assert shard["starts"] == [[0, 0]]
 
 
-@pytest.mark.parametrize("format", [*FORMATS, "megatron"])
+@pytest.mark.parametrize("format", [*FORMATS, "megatron", "webdataset"])
 @pytest.mark.parametrize("rows", [0, 2])
 def test_shards_are_empty_only_when_rows_run_out(tmp_path, format, rows):
     table = storable(numbered(rows), format)

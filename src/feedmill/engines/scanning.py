@@ -32,11 +32,19 @@ def on(connect: Callable[[], Engine] | None) -> Iterator[None]:
 
 
 def each(
-    work: Callable[[T, Advance], R], jobs: Iterable[T], advance: Advance, *, together: int = 1
+    work: Callable[[T, Advance], R],
+    jobs: Iterable[T],
+    advance: Advance,
+    *,
+    together: int = 1,
+    spare: int = 0,
 ) -> Generator[R, None, None]:
-    """`work` of each job, in order. A cluster gets them pickled, in tasks of `together` jobs."""
+    """`work` of each job, in order. A cluster gets them pickled, in tasks of `together` jobs.
+
+    `spare` is for `parallel.ordered`.
+    """
     if (connect := _connect.get()) is None:
-        yield from parallel.ordered(lambda job: work(job, advance), jobs)
+        yield from parallel.ordered(lambda job: work(job, advance), jobs, spare=spare)
         return
     cluster, pending = connect(), iter(jobs)
     tasks = iter(lambda: list(islice(pending, together)), [])

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from feedmill import _native
 from feedmill.formats.byte_rows import LEVELS
 from feedmill.formats.contract import Format
 from feedmill.formats.plaintext import blocks, values
@@ -15,7 +14,7 @@ FORMAT = Format(
     open_shard=shards.open_shard,
     piece_bytes=values.piece_bytes,
     writer=shards.TarWriter,
-    recognises=_native.is_tar_header,
+    recognises=reader.recognises,
     sample=partial(blocks.sample, reader.scan),
     warn_of_guess=reader.warn_of_tables,
     compressions={None: range(0), "gzip": LEVELS},

@@ -38,9 +38,13 @@ def shared_index(source: Input, advance: Advance, *, waits: bool) -> TarIndex | 
         entry = _Entry(source)
     except (OSError, FeedmillError, _NotKept):
         return index_of(source, advance)
-    if (found := entry.load()) is None:
+    if waits:
         patience = _LEAST_PATIENCE_SECONDS + source.file.size / _SLOWEST_BYTES_A_SECOND
-        with entry.claimed(patience if waits else 0) as is_ours:
+        # Let go at once: if the other process kept nothing, the rest must not walk in turn.
+        with entry.claimed(patience):
+            pass
+    if (found := entry.load()) is None:
+        with entry.claimed(0) as is_ours:
             if not is_ours and not waits:
                 return None
             if (found := entry.load()) is None:

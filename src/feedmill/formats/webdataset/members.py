@@ -2,6 +2,7 @@
 bytes. Unlike ustar it has room for any name and size, and unlike pax, every reader takes it."""
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,10 +27,10 @@ def lengths(array: pa.Array) -> Offsets:
 def stored_bytes(name_lengths: Offsets, contents: pa.Array) -> Offsets:
     """What each member takes, with its headers. A null makes none."""
     long_name = np.where(name_lengths > _NAME_BYTES, BLOCK + _padded(name_lengths + 1), 0)
-    return (long_name + BLOCK + _padded(lengths(contents))) * is_present(contents)
+    return np.where(is_present(contents), long_name + BLOCK + _padded(lengths(contents)), 0)
 
 
-def is_present(contents: pa.Array) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+def is_present(contents: pa.Array) -> npt.NDArray[np.bool_]:
     if not contents.null_count:
         return np.ones(len(contents), bool)
     return np.from_dlpack(contents.is_valid().cast(pa.uint8())).view(bool)
@@ -58,9 +59,7 @@ def binary(offsets: Offsets, data: object) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def _headers(
-    names: pa.Array, sizes: Offsets, kind: str, wanted: np.ndarray[tuple[int], np.dtype[np.bool_]]
-) -> pa.Array:
+def _headers(names: pa.Array, sizes: Offsets, kind: str, wanted: npt.NDArray[np.bool_]) -> pa.Array:
     offsets, data = values.bytes_of(names)
     starts, name_lengths, sizes = offsets[:-1][wanted], np.diff(offsets)[wanted], sizes[wanted]
     headers = np.tile(np.frombuffer(_BLANK, np.uint8), (len(sizes), 1))

@@ -26,6 +26,8 @@ _BLOCKS_A_PIECE = sizes.PIECE_BYTES // sizes.BATCH_BYTES
 _LARGE_SAMPLE_BYTES = 16 << 10
 # Tar pads its end to a record, which is 10 kB unless it is told otherwise.
 _MOST_PADDING_BYTES = 4 << 20
+# Threads that may walk while others wait for a disk or a store.
+_SPARE = 8
 _REASONS = (
     "folders",
     "links",
@@ -35,6 +37,10 @@ _REASONS = (
     "names such as __meta__",
 )
 _TABLES = (b"csv", b"tsv", b"jsonl", b"parquet", b"arrow", b"tfrecord", b"tfrecords")
+
+
+def recognises(head: bytes) -> bool:
+    return _native.is_tar_header(head)
 
 
 def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = None) -> list[Scan]:
@@ -85,7 +91,7 @@ def _indexes(inputs: Sequence[Input]) -> list[TarIndex]:
         for waits in (False, True):
             if left := [each for each in inputs if each not in found]:
                 work = partial(index_cache.shared_index, waits=waits)
-                indexes = zip(left, scanning.each(work, left, advance), strict=True)
+                indexes = zip(left, scanning.each(work, left, advance, spare=_SPARE), strict=True)
                 found |= {source: index for source, index in indexes if index}
     return [found[each] for each in inputs]
 

@@ -1,5 +1,7 @@
 """The samples in one block of a tar, and their members as columns."""
 
+from typing import TypeAlias
+
 import pyarrow as pa
 
 from feedmill import _native
@@ -9,7 +11,7 @@ from feedmill.formats.webdataset import walk
 from feedmill.formats.webdataset.contents import KEY
 from feedmill.storage import Bytes
 
-Content = int | Bytes | pa.Buffer
+Content: TypeAlias = int | Bytes | pa.Buffer
 """A block's bytes, or the descriptor of the file that holds it."""
 
 

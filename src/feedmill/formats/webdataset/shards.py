@@ -13,6 +13,7 @@ from feedmill.errors import FeedmillError, RowError, UsageError, how_to_drop, li
 from feedmill.formats.byte_rows import ByteRowWriter
 from feedmill.formats.contract import Notices, Piece, Rows, ShardFile, Stored, Writer, cannot_store
 from feedmill.formats.inputs import Input
+from feedmill.formats.jsonl.shards import is_storable
 from feedmill.formats.options import WriteOptions
 from feedmill.formats.plaintext import values
 from feedmill.formats.webdataset import contents, members, stored_values
@@ -67,7 +68,7 @@ class TarWriter(Writer):
         return Rows(pa.record_batch(found), nested.offsets_of(sizes), frozenset(notices))
 
     def in_order(self, stream: Iterable[Rows], task: int, row: int) -> Iterator[Rows]:
-        last = None
+        last = b""
         for rows in filter(len, stream):
             if not self._has_keys:
                 keys = _new_keys(task, row, len(rows))
@@ -115,7 +116,7 @@ def _decode(shard: Input, data: pa.Buffer, schema: pa.Schema) -> pa.Table:
 def _check_columns(schema: pa.Schema) -> None:
     owners = {NULL_ROW: NULL_ROW}
     for name, kind in zip(schema.names, schema.types, strict=True):
-        if not stored_values.is_storable(kind):
+        if not is_storable(kind):
             raise cannot_store("webdataset", (name,), kind, "Write Parquet or Arrow instead")
         if name == KEY and nested.unwrapped_type(kind).num_fields:
             raise UsageError(f"column {quoted(KEY)} is {kind}, and a key is text.\n{_OTHER_KEYS}")

@@ -13,12 +13,9 @@ from feedmill.columns import casting, nested
 from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.formats.jsonl import shards as jsonl
 from feedmill.formats.plaintext import values
+from feedmill.formats.webdataset import members
 
 _BYTES = pa.large_binary()
-
-
-def is_storable(kind: pa.DataType) -> bool:
-    return jsonl.is_storable(kind)
 
 
 def extensions(column: str, kind: pa.DataType) -> list[str]:
@@ -42,24 +39,22 @@ def encoded(array: pa.Array, column: str) -> list[pa.Array]:
         return found
     if _is_nested(array.type):
         plain = jsonl.as_json(array, column)
-    elif not values.is_string((plain := nested.unwrapped(array)).type):
+    elif not nested.is_binary((plain := nested.unwrapped(array)).type):
         plain = values.as_text(plain, column)
     plain = plain.cast(_BYTES)
-    if plain.null_count:
-        hidden = np.diff(values.bytes_of(plain)[0])[np.from_dlpack(_as_bytes(plain.is_null())) > 0]
-        if hidden.any():
-            plain = plain.take(nested.array_of(np.arange(len(plain))))
+    if plain.null_count and members.lengths(plain)[~members.is_present(plain)].any():
+        plain = plain.take(nested.array_of(np.arange(len(plain))))
     return [plain]
 
 
-def decoded(members: Callable[[str], pa.Array], column: str, kind: pa.DataType) -> pa.Array:
-    """Undoes `encoded`. `members` takes an extension."""
+def decoded(members_of: Callable[[str], pa.Array], column: str, kind: pa.DataType) -> pa.Array:
+    """Undoes `encoded`. `members_of` takes an extension."""
     if _is_file(kind):
         places = dict(zip(("bytes", "path"), extensions(column, kind), strict=True))
-        fields = [decoded(members, places[field.name], field.type) for field in kind]
+        fields = [decoded(members_of, places[field.name], field.type) for field in kind]
         mask = pc.and_(fields[0].is_null(), fields[1].is_null())
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=mask)
-    array, plain = members(column), nested.unwrapped_type(kind)
+    array, plain = members_of(column), nested.unwrapped_type(kind)
     if array.null_count == len(array):
         return casting.cast(pa.nulls(len(array)), kind, column)
     if _is_nested(kind):
@@ -69,10 +64,6 @@ def decoded(members: Callable[[str], pa.Array], column: str, kind: pa.DataType) 
     else:
         array = values.restored(array.cast(values.TEXT).cast(values.parsed_type(plain)), plain)
     return casting.cast(array, kind, column)
-
-
-def _as_bytes(flags: pa.Array) -> pa.Array:
-    return flags.cast(pa.uint8())
 
 
 def _is_nested(kind: pa.DataType) -> bool:

@@ -1,6 +1,6 @@
 """Walks one tar from end to end, to find its columns and where its samples lie."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -36,6 +36,9 @@ _FAULTS = {
     "fields": f"{{}} brings the extensions to over {_native.MOST_TAR_FIELDS:,}. A key ends at the "
     "first dot of a file's name.\nMake the tar again with no dots in the keys.",
 }
+
+_Steps = Generator[int, None, None]
+"""Walks a little further each time, and gives how far it has come."""
 
 
 class Block(NamedTuple):
@@ -105,7 +108,7 @@ def check(source: Input, fault: tuple[str, int, bytes] | None) -> None:
     raise FeedmillError(f"{_place(source, offset)}: {_FAULTS[kind].format(member_name(name))}")
 
 
-def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> Iterator[int]:
+def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> _Steps:
     file = source.file
     if not file.storage.is_local:
         yield from _through_store(source, walk)
@@ -113,9 +116,11 @@ def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> Iterato
         with file.open() as opened:
             while (before := walk.next) < file.size:
                 try:
-                    check(source, walk.advance(opened.fileno(), 0, min(before + step, file.size)))
+                    with parallel.waiting():
+                        fault = walk.advance(opened.fileno(), 0, min(before + step, file.size))
                 except OSError as error:
                     raise source.damaged(error) from error
+                check(source, fault)
                 if walk.next == before:
                     break
                 yield min(walk.next, file.size)
@@ -123,7 +128,7 @@ def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> Iterato
     _check_end(source, walk, file.size)
 
 
-def _through_store(source: Input, walk: _native.SampleWalk) -> Iterator[int]:
+def _through_store(source: Input, walk: _native.SampleWalk) -> _Steps:
     file, length = source.file, _HEADER_FETCH_BYTES
     while (start := walk.next) < file.size:
         content = file.read(start, length)
@@ -136,7 +141,7 @@ def _through_store(source: Input, walk: _native.SampleWalk) -> Iterator[int]:
         length = _HEADER_FETCH_BYTES if is_large and not walk.zeros else min(8 * length, most)
 
 
-def _through_stream(source: Input, walk: _native.SampleWalk, step: int) -> Iterator[int]:
+def _through_stream(source: Input, walk: _native.SampleWalk, step: int) -> _Steps:
     end, held = 0, b""
     with source.open() as stream:
         while True:
