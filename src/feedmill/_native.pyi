@@ -122,6 +122,9 @@ class ExampleSurvey:
 
     def saw_unknown_field(self) -> bool: ...
 
+def write_channels(pixels: Any, as_planes: bool, levels: Buffer, out: Buffer, /) -> None:
+    """Of a view by row, column and four channels: `levels[channel][level]` for the first three."""
+
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""
 

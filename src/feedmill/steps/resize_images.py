@@ -75,11 +75,9 @@ class ResizeImages(ColumnStep):
         size = header.stored_size(data)
         is_larger = min(size) > self.shorter_side
         if is_larger and max(self._new_size(*size)) <= _LONGEST_JPEG_SIDE:
-            # Copying a channel at a time is several times as quick as a pixel at a time.
-            channels = np.moveaxis(decoding.cropped(data, self._whole), 2, 0)
-            pixels = np.stack(list(channels), 2, np.empty((*channels.shape[1:], 3), np.uint8))
+            pixels = np.ascontiguousarray(decoding.cropped(data, self._whole))
             encode = header.library("simplejpeg").encode_jpeg
-            return encode(pixels, self.quality, "RGB", "444", fastdct=False), False
+            return encode(pixels, self.quality, "RGBX", "444", fastdct=False), False
         # So that a damaged one is found now, and not in training.
         decoding.decoded(data)
         return bytes(data), is_larger

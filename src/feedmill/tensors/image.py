@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedmill import _native
 from feedmill.columns.images import crops, decoding
 from feedmill.columns.images.header import Encoded
 from feedmill.errors import UsageError, shown
@@ -126,16 +127,11 @@ def fill(out: Array, how: Image, data: Encoded, draws: Sequence[float]) -> None:
 
 
 def blacken(out: Array, how: Image) -> None:
-    _put(out, how, np.zeros((*how._sides, 4), np.uint8)[..., :3])
+    _put(out, how, np.zeros((*how._sides, 4), np.uint8))
 
 
 def _put(out: Array, how: Image, pixels: decoding.Pixels) -> None:
-    out = out.transpose(1, 2, 0) if how.channels == "first" else out
-    if how.dtype == "uint8":
-        np.copyto(out, pixels)
-    else:
-        for channel, levels in enumerate(how._levels):
-            out[..., channel] = levels[pixels[..., channel]]
+    _native.write_channels(pixels, how.channels == "first", how._levels.data, out.data)
 
 
 def _numbers(given: Any) -> tuple[float, ...]:

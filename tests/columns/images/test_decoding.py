@@ -19,7 +19,7 @@ KINDS = images.odd_kinds(drawing(131, 77))
 
 
 def centre(data, size, resize=None):
-    return cropped(data, partial(crops.centre, (size, size), resize or size))
+    return cropped(data, partial(crops.centre, (size, size), resize or size))[..., :3]
 
 
 def noise(width, height):
@@ -95,7 +95,7 @@ def test_a_random_crop_is_cut_out_and_then_resized():
         choose = partial(crops.random, (48, 64), (0.08, 1.0), draws)
         rows, columns, _ = choose(*upright.size)
         part = upright.crop((columns.start, rows.start, columns.stop, rows.stop))
-        assert distance(cropped(data, choose), part.resize((64, 48), Image.BILINEAR)) < 0.3
+        assert distance(cropped(data, choose)[..., :3], part.resize((64, 48), Image.BILINEAR)) < 0.3
 
 
 @pytest.mark.parametrize("is_lenient", [False, True])

@@ -1,6 +1,7 @@
 """Encoded bytes to upright RGB: by simplejpeg, and by Pillow for whatever that does not take."""
 
 import re
+import threading
 from collections.abc import Callable
 from functools import partial
 from math import ceil, floor
@@ -24,6 +25,7 @@ _DAMAGE = re.compile(
 # A JPEG is decoded at a half, a quarter or an eighth only if that leaves this many times the
 # pixels that are wanted each way. With fewer, fine textures stray by over a grey level.
 _LEAST_LEFT = 4
+_BYTES_KEPT = 16 << 20
 # For each EXIF orientation: whether stored rows and columns are reversed, and then swapped.
 _TURNS = {
     1: (False, False, False),
@@ -56,20 +58,36 @@ class _Stored(NamedTuple):
     width: int
     height: int
     orientation: int
-    read: Callable[[int], tuple[Pixels, int]]
-    """Given by how much it may be shrunk: RGB and a spare channel, and by how much it was."""
+    read: Callable[[int, Pixels | None], tuple[Pixels, int]]
+    """Given by how much it may be shrunk: RGB and a spare channel, and by how much it was.
+
+    It may decode into the memory that it is given.
+    """
+
+
+class _Thread(threading.local):
+    """What is kept from image to image. The heap may give freed pages back to the system, and to
+    get them again for each image takes a third more time.
+    """
+
+    def __init__(self) -> None:
+        self.memory = np.empty(_BYTES_KEPT, np.uint8)
+        self.resizer: Any = None
+
+
+_this = _Thread()
 
 
 def decoded(data: Encoded) -> Pixels:
     """The whole image, as a view that need not be contiguous. Raises BadImage."""
     stored = _open(data)
-    return _upright(stored.read(1)[0], stored.orientation)[..., :3]
+    return _upright(stored.read(1, None)[0], stored.orientation)[..., :3]
 
 
 def cropped(data: Encoded, choose: Callable[[int, int], Crop]) -> Pixels:
     """As `decoded`, for what `choose` picks given the upright width and height.
 
-    It is resized as by Pillow's bilinear filter, which is antialiased.
+    It is resized as by Pillow's bilinear filter, which is antialiased, and has a spare channel.
     """
     stored = _open(data)
     up_down, left_right, is_swapped = _TURNS[stored.orientation]
@@ -82,9 +100,9 @@ def cropped(data: Encoded, choose: Callable[[int, int], Crop]) -> Pixels:
     if left_right:
         columns = Span(stored.width - columns.stop, stored.width - columns.start, columns.size)
     spare = min((rows.stop - rows.start) / rows.size, (columns.stop - columns.start) / columns.size)
-    pixels, factor = stored.read(int(spare / _LEAST_LEFT))
+    pixels, factor = stored.read(int(spare / _LEAST_LEFT), _this.memory)
     resized = _resized(pixels, Crop(rows, columns, is_cut_first), factor)
-    return _upright(resized, stored.orientation)[..., :3]
+    return _upright(resized, stored.orientation)
 
 
 def _open(data: Encoded) -> _Stored:
@@ -93,16 +111,22 @@ def _open(data: Encoded) -> _Stored:
         read = partial(_read_jpeg, data, jpeg)
         return _Stored(jpeg.width, jpeg.height, header.jpeg_orientation(data), read)
     pixels, orientation = _by_pillow(data)
-    return _Stored(pixels.shape[1], pixels.shape[0], orientation, lambda _: (pixels, 1))
+    return _Stored(pixels.shape[1], pixels.shape[0], orientation, lambda *_: (pixels, 1))
 
 
-def _read_jpeg(data: Encoded, jpeg: header.Jpeg, most: int) -> tuple[Pixels, int]:
+def _read_jpeg(
+    data: Encoded, jpeg: header.Jpeg, most: int, memory: Pixels | None
+) -> tuple[Pixels, int]:
     # The last block's padding counts as a part of the image, so a narrow one is not shrunk far.
     most = min(most, jpeg.width // 32, jpeg.height // 32)
     factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
-    least = (-(-jpeg.height // factor), -(-jpeg.width // factor)) if factor > 1 else ()
+    height, width = -(-jpeg.height // factor), -(-jpeg.width // factor)
+    least = (height, width) if factor > 1 else (0, 0)
+    memory = memory if 4 * height * width <= _BYTES_KEPT else None
     try:
-        pixels = library("simplejpeg").decode_jpeg(data, "RGBX", False, False, *least)
+        pixels = library("simplejpeg").decode_jpeg(
+            data, "RGBX", min_height=least[0], min_width=least[1], buffer=memory
+        )
         # Of CMYK it is only the check, since its colours are a level off Pillow's.
         if not jpeg.is_cmyk:
             return pixels, factor
@@ -162,7 +186,8 @@ def _resized(pixels: Pixels, crop: Crop, factor: int) -> Pixels:
         crop_box=resizer.CropBox(box_left, box_top, box_width, box_height),
     )
     source = resizer.ImageData(right - left, bottom - top, kind, part)
-    resizer.Resizer().resize(source, result, options)
+    _this.resizer = _this.resizer or resizer.Resizer()
+    _this.resizer.resize(source, result, options)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(crop.rows.size, -1, 4)
 
 
