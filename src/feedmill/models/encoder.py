@@ -14,7 +14,7 @@ from feedmill.models import devices, linear
 from feedmill.models.batching import Integers
 from feedmill.models.files import ModelFiles
 from feedmill.models.loading import Floats, as_finite, load_weights, loading
-from feedmill.models.runner import Runner
+from feedmill.models.runner import CPU_TOKENS, Runner
 from feedmill.runtime import parallel
 from feedmill.storage import reason
 
@@ -54,6 +54,7 @@ class Encoder:
 
     _FAILURE: ClassVar[str]
     """Goes on from "the model raised an error", and has a place for the `reason`."""
+    _CPU_TOKENS: ClassVar[int] = CPU_TOKENS
     size: int
     has_unused_code: bool
 
@@ -118,5 +119,6 @@ class Encoder:
                         model, _ = load_weights(self._load, self._name)
                 devices.place(model, device, self._name)
                 self._speed_up(model, device)
-                self._placed[device] = Runner(device), partial(self._forward, model, device)
+                runner = Runner(device, self._CPU_TOKENS)
+                self._placed[device] = runner, partial(self._forward, model, device)
             return self._placed[device]

@@ -22,6 +22,8 @@ _LEAST_PATCH = 14
 
 class ImageEncoder(Encoder):
     _FAILURE = "on this image: {reason}.\nCheck that its preprocessor_config.json fits it."
+    # Nothing is padded, and four images at once take a twentieth less time each than one.
+    _CPU_TOKENS = 1024
 
     def __init__(self, settings: Settings) -> None:
         self._vector = image_models.vector_of(settings.files)

@@ -21,16 +21,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # More is no faster on one core, and takes more memory on each.
-_CPU_TOKENS = 512
+CPU_TOKENS = 512
 _GPU_TOKENS = 32768
 
 _thread_count_lock = threading.Lock()
 
 
 class Runner:
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, cpu_tokens: int = CPU_TOKENS) -> None:
         self._device = device
-        self._tokens = _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS
+        self._tokens = cpu_tokens if device.type == "cpu" else _GPU_TOKENS
         self._device_lock = threading.Lock()
 
     def batches(self, lengths: Integers, most_rows: int | None = None) -> list[Integers]:
