@@ -195,7 +195,7 @@ def test_a_packed_batch_carries_its_samples_images_in_order(tmp_path, form, rank
     samples = pa.table(
         {
             "input_ids": [[row] * (2 + row % 5) for row in range(ROWS)],
-            "jpg": images if form == "lists" else [each[0] for each in images],
+            "jpg": [each or None if form == "lists" else each[0] for each in images],
         }
     )
     samples = fm.read(samples).count_tiles("jpg", tile=16)
@@ -238,6 +238,12 @@ def test_a_bad_image_is_named_by_file_row_and_key(tmp_path, bad, what, route):
     message = f'^{named}.*1.parquet, row 9, key "s/33": the image in column "jpg" {what}'
     with pytest.raises(fm.FeedmillError, match=message):
         list(loader(source, **options))
+
+
+def test_a_struct_that_only_names_a_file_is_never_taken_for_black():
+    images = [[{"bytes": JPEGS[0], "path": "a.jpg"}] * 2, [{"bytes": None, "path": "b.jpg"}]]
+    with pytest.raises(fm.FeedmillError, match='row 2, key "s/1": .* only the path "b.jpg"'):
+        list(loader(table(images), how=fm.Image(8, on_error="zeros")))
 
 
 def test_the_ways_out_of_a_bad_image_work(tmp_path, data):

@@ -1,6 +1,7 @@
 """`decode`: a window holds images as they are stored, and each batch decodes its own."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
-from feedmill.columns.images import encoded, header
+from feedmill.columns.images import encoded, header, structs
 from feedmill.columns.images.header import BadImage
 from feedmill.columns.names import per_column
 from feedmill.columns.nested import Offsets
@@ -24,7 +25,10 @@ from feedmill.tensors.ragged import Ragged
 
 # Each costs a read of its piece.
 _MOST_NAMED = 10
-_OR_ZEROS = 'or pass on_error="zeros" to Image for a black one: a saved state then still loads.'
+_WAY_OUT = (
+    'Mend it, or filter its row out. Or pass on_error="zeros" to Image for a black one in its '
+    "place, with which a saved state still loads."
+)
 
 
 class Origin(NamedTuple):
@@ -73,16 +77,18 @@ def as_bytes(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
     """With those columns' images as plain bytes, so that sources may store them in either way."""
     for index, name in enumerate(batch.schema.names):
         if name in columns:
-            batch = batch.set_column(index, name, _as_bytes(batch.column(index)))
+            batch = batch.set_column(index, name, _as_bytes(name, batch.column(index)))
     return batch
 
 
-def _as_bytes(array: pa.Array) -> pa.Array:
+def _as_bytes(column: str, array: pa.Array) -> pa.Array:
     """A null list is one of no images, as a sample of text alone has."""
     if not nested.is_list(nested.unwrapped_type(array.type)):
+        structs.check_has_bytes(array, column)
         return encoded.as_bytes(array)
-    offsets, items = nested.list_parts(nested.unwrapped(array))
-    return pa.LargeListArray.from_arrays(nested.array_of(offsets), _as_bytes(items))
+    lists = nested.convert_items(nested.unwrapped(array), partial(_as_bytes, column))
+    offsets, items = nested.list_parts(lists)
+    return pa.LargeListArray.from_arrays(nested.array_of(offsets), items)
 
 
 def row_bytes(columns: Mapping[str, Image]) -> int:
@@ -137,7 +143,7 @@ class BatchDecoder:
                 return None
             except BadImage as error:
                 image.blacken(tensor[index], how)
-                return self._fault(column, int(slots[index]), error, data is None)
+                return self._fault(column, int(slots[index]), error)
 
         faults = [each for each in encoded.on_pool(fill, count) if each]
         if faults and how.on_error == "error":
@@ -155,14 +161,12 @@ class BatchDecoder:
         words = randomness.draws(0, (keys[slots, None] + numbers.view(np.uint64)).ravel())
         return (words >> np.uint64(11)).reshape(-1, image.DRAWS) / 2**53
 
-    def _fault(self, column: str, slot: int, error: BadImage, is_null: bool) -> Fault:
+    def _fault(self, column: str, slot: int, error: BadImage) -> Fault:
         origin = next(each for each in self._origins if slot in each.slots)
         if self._columns[column].on_error == "zeros":
             way_out = "A black one took its place."
-        elif is_null:
-            way_out = f"Filter out such rows, add their files with read_files, {_OR_ZEROS}"
         else:
-            way_out = f"Replace it, filter its row out, {_OR_ZEROS}"
+            way_out = _WAY_OUT
         row = int(origin.rows[origin.slots == slot][0])
         return Fault(origin.source, row, encoded.problem(column, error, way_out))
 
