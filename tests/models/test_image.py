@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from PIL import Image
 from transformers.models.dinov2.modeling_dinov2 import Dinov2Layer
 
 import feedmill as fm
@@ -124,7 +125,7 @@ def test_the_models_own_preprocessing_applies_to_every_shape(tmp_path, monkeypat
     shapes = [(1, 1), (3, 3), (3, 50), (50, 3), (1, 200), (7, 301), (302, 5), (900, 40), (32, 32)]
     random = np.random.default_rng(0)
     noise = (random.integers(0, 256, (*shape, 3), np.uint8) for shape in shapes)
-    images = [encode(image_processor.Image.fromarray(each), "PNG") for each in noise]
+    images = [encode(Image.fromarray(each), "PNG") for each in noise]
     save_image_encoder(tmp_path, processor=PROCESSORS[name]())
     found, expected = embedded(images, tmp_path), by_transformers(images, tmp_path)
     np.testing.assert_allclose(found, expected, atol=5e-3)
@@ -160,6 +161,7 @@ def with_processor(folder, **changes):
     ("save", "message"),
     [
         (lambda at: save_image_encoder(at, "ijepa"), 'model_type is "ijepa".\nUse .*"vit"'),
+        (lambda at: (at / "config.json").write_text('{"pretrained_cfg": {}}'), "cannot run the"),
         (lambda at: save_image_encoder(at, num_channels=1), "has num_channels=1"),
         (lambda at: (save_image_encoder(at) / "modules.json").write_text("[]"), "only on text"),
         (lambda at: (save_image_encoder(at) / "config.json").write_text("{"), "config.json cannot"),

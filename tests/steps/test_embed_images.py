@@ -92,6 +92,11 @@ def test_a_bad_image_is_named_by_its_file_row_and_key(model, tmp_path, bad):
         dataset.write(tmp_path / "out")
 
 
+def test_a_struct_with_only_a_path_does_not_pass_for_null(model):
+    with pytest.raises(fm.FeedmillError, match='row 2: .* only the path "b.jpg"'):
+        embedded([{"bytes": IMAGES[0], "path": None}, {"bytes": None, "path": "b.jpg"}], model)
+
+
 def test_a_failed_write_resumes_without_the_images_that_it_saved(
     model, expected, tmp_path, monkeypatch, decodings
 ):
@@ -161,6 +166,12 @@ def test_for_a_model_of_both_the_first_value_tells_images_from_text(clip, nulls)
         vectors([IMAGES[0], b"w1"])
     with pytest.raises(fm.FeedmillError, match="an image here, but its first value is text"):
         vectors([b"w1", IMAGES[0]])
+
+
+def test_a_stream_loses_no_row_to_the_look_at_its_first_value(clip):
+    table = keyed(IMAGES[:40])
+    found = fm.read(table.to_reader(max_chunksize=3)).embed("image", clip).to_arrow()
+    assert found.drop_columns("embedding") == table
 
 
 def test_a_text_model_refuses_images_and_its_record_names_none(tmp_path):

@@ -38,9 +38,12 @@ def takes_only_images(files: ModelFiles) -> bool:
 
 
 def may_take_images(files: ModelFiles) -> bool:
-    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
-
-    return _model_type(files) in {*_VECTORS, *IMAGE_PROCESSOR_MAPPING_NAMES}
+    """Whether or not embed can run it on them. "pretrained_cfg" marks timm's models."""
+    return (
+        _model_type(files) in _VECTORS
+        or not _config(files).keys().isdisjoint(["vision_config", "pretrained_cfg"])
+        or files.read("preprocessor_config.json") is not None
+    )
 
 
 def vector_of(files: ModelFiles) -> Vector:
