@@ -192,12 +192,21 @@ class Chain:
         for number, content in enumerate(contents):
             (self.folder / str(number)).write_bytes(content)
 
+        numbers, kind = [0, 1, 2], pa.string()
+        if len(self.rows) % 2:
+            numbers, kind = [[2, None, 1], None, [], [0], [1, 1]], pa.list_(kind)
+
+        def of_id(number, convert):
+            own = numbers[number % len(numbers)]
+            return model.each_leaf(own, kind, lambda n, _: None if n is None else convert(n))
+
         def with_paths(batch):
-            return batch.append_column(path, pa.array(batch["id"].to_numpy() % 3).cast("string"))
+            paths = [of_id(each, str) for each in batch["id"].to_pylist()]
+            return batch.append_column(path, pa.array(paths, kind))
 
         rows = self.dataset.map(with_paths).read_files(path, root=self.folder, into=into)
         self.dataset = rows.drop(path)
-        self.rows = [row | {into: contents[row["id"] % 3]} for row in self.rows]
+        self.rows = [row | {into: of_id(row["id"], contents.__getitem__)} for row in self.rows]
 
     def images(self):
         """Resizes them and counts their tiles, in any of their forms."""

@@ -35,6 +35,14 @@ def draw_table(rng, rows, width):
     ]
 
 
+def hasher(tf):
+    def fingerprint(texts, buckets):
+        texts = tf.constant(texts, tf.string)
+        return tf.strings.to_hash_bucket_fast(texts, buckets).numpy().tolist()
+
+    return fingerprint
+
+
 def opened(rng, table, folder):
     source = rng.choice(["table", "table", "stream", "file"])
     if source == "file":
@@ -62,13 +70,7 @@ def test_steps_and_formats_agree_with_plain_python(seed, tmp_path, monkeypatch, 
         monkeypatch.setattr(sizes, "PIECE_BYTES", rng.choice([4000, 20_000, sizes.PIECE_BYTES]))
         table, rows = draw_table(rng, rng.choice([0, 1, 9, *[150, 300] * 5]), width=5)
     print(table.schema)
-
-    def fingerprint(texts, buckets):
-        return (
-            tf.strings.to_hash_bucket_fast(tf.constant(texts, tf.string), buckets).numpy().tolist()
-        )
-
-    chain = Chain(rng, opened(rng, table, tmp_path), rows, tmp_path, fingerprint)
+    chain = Chain(rng, opened(rng, table, tmp_path), rows, tmp_path, hasher(tf))
     chain.check()
     for step in rng.choices(STEPS, k=2 if is_large else rng.randint(2, 6)):
         print(step, chain.dataset.schema.types)

@@ -101,3 +101,66 @@ def test_a_changed_file_makes_another_dataset(root, tmp_path):
     (root / "empty").write_bytes(b"new")
     dataset.write(tmp_path / "out", overwrite=True)
     assert fm.read(tmp_path / "out").to_arrow()["bytes"].to_pylist() == [b"new"]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pa.list_(pa.string()),
+        pa.large_list(pa.binary()),
+        pa.list_(pa.dictionary(pa.int32(), pa.string())),
+    ],
+)
+def test_a_list_of_paths_gives_a_list_of_bytes(root, kind):
+    given = pa.array([["gone"], ["inside", None, "empty"], None, [], ["inside"]], kind)[1:]
+    rows = fm.read(pa.table({"paths": given})).read_files("paths", root=root)
+    assert (table := rows.to_arrow()).schema == rows.schema
+    assert table["bytes"].to_pylist() == [[b"\x89\0a", None, b""], None, [], [b"\x89\0a"]]
+
+
+def test_a_bad_path_in_a_list_is_an_error_with_the_lists_row(root):
+    with pytest.raises(fm.FeedmillError, match='row 3: column "path" names "gone"'):
+        paths(["empty"] * 5, [], ["empty", "gone"]).read_files("path", root=root).count()
+
+
+def test_every_file_of_a_list_counts_for_pieces_ids_and_requests(root, tmp_path):
+    (root / "blob").write_bytes(bytes(1 << 20))
+    rows = paths(*[["empty", *["blob"] * 3]] * 5).read_files("path", root=root)
+    assert rows._pipeline.counts() == [2, 2, 1]
+    assert rows.write(tmp_path / "out") == rows.write(tmp_path / "out")
+    (root / "blob").write_bytes(b"new")
+    with pytest.raises(fm.FeedmillError, match="overwrite"):
+        rows.write(tmp_path / "out")
+    served = fm.Preprocessor.load(tmp_path / "out")
+    assert served.row({"path": ["blob", None], "n": 0})["bytes"] == [b"new", None]
+
+
+def test_a_field_or_hugging_faces_struct_names_files_too(root, tmp_path):
+    images = [{"bytes": None, "path": "inside"}, {"bytes": b"own", "path": "empty"}, None]
+    rows = fm.read(pa.table({"image": images, "images": [images, None, []]}))
+    for column, expected in [
+        ("image", [b"\x89\0a", b"own", None]),
+        ("image.path", [b"\x89\0a", b"", None]),
+        ("images", [[b"\x89\0a", b"own", None], None, []]),
+        ("images.path", [[b"\x89\0a", b"", None], None, []]),
+    ]:
+        rows.read_files(column, root=root).select("bytes").write(out := tmp_path / f"of {column}")
+        assert fm.read(out).to_arrow()["bytes"].to_pylist() == expected
+        first = fm.Preprocessor.load(out).row({"image": images[0], "images": images})
+        assert first == {"bytes": expected[0]}
+
+
+@pytest.mark.slow
+def test_hugging_faces_image_folder_gets_its_bytes(tmp_path):
+    import datasets
+
+    for name in ("cat", "dog"):
+        (tmp_path / "pets" / name).mkdir(parents=True)
+        (tmp_path / "pets" / name / "1.png").write_bytes(name.encode())
+    theirs = datasets.load_dataset(
+        "imagefolder", data_dir=str(tmp_path / "pets"), cache_dir=str(tmp_path / "cache")
+    )
+    ours = fm.read(tmp_path / "pets", format="files")
+    rows = fm.read(theirs["train"]).read_files("image")
+    assert rows.select("bytes", "label").to_arrow() == ours.select("bytes", "label").to_arrow()
+    assert rows.classes == ours.classes

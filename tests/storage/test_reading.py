@@ -267,3 +267,20 @@ def test_a_piece_of_plain_text_is_one_get(bucket):
     bucket.proxy.taken()
     assert len(dataset.to_arrow()) == lines
     assert kinds(bucket.proxy.taken())["GET"] <= len(dataset._plan.source.pieces)
+
+
+def test_each_object_is_a_row_of_the_format_files(bucket):
+    contents = {"cat/_1.gz": b"one", "cat/deep/2": b"", "dog/1.jpg": b"three"}
+    for key, content in {**contents, "dog/.hidden": b"no"}.items():
+        bucket.put(f"pets/{key}", content)
+    rows = pickle.loads(pickle.dumps(fm.read(bucket / "pets/", format="files")))
+    assert rows.to_arrow().to_pydict() == {
+        "path": list(contents),
+        "bytes": list(contents.values()),
+        "folder": ["cat", "cat", "dog"],
+        "label": [0, 0, 1],
+    }
+    bucket.delete("pets/dog/1.jpg")
+    assert rows.drop("bytes").to_arrow().num_rows == 3
+    with pytest.raises(fm.FeedmillError, match=r"pets/dog/1\.jpg cannot be opened"):
+        rows.to_arrow()

@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
 class FilePieces(Sequence[Piece]):
     """`stored` gives a file's own pieces by its number, and `conformers` has one for each file.
 
-    Pieces with no rows are left out. A number always gives the same object.
+    Pieces with no rows are left out. If it `keeps` them, a number always gives the same object.
     """
 
     def __init__(
@@ -52,7 +52,10 @@ class FilePieces(Sequence[Piece]):
         stored: Callable[[int], Sequence[Piece]],
         conformers: Sequence[Conformer],
         sizes: Sizes,
+        *,
+        keeps: bool = True,
     ) -> None:
+        self._keeps = keeps
         self._stored, self._conformers, self._sizes = stored, conformers, sizes
         self.rows, self.nbytes = sizes.rows, sizes.nbytes
         self._firsts = [0, *accumulate(sizes.per_file)]
@@ -75,7 +78,7 @@ class FilePieces(Sequence[Piece]):
         distinct = {id(each): each for each in self._conformers}
         changed = {at: change(each) for at, each in distinct.items()}
         conformers = [changed[id(each)] for each in self._conformers]
-        return FilePieces(self._stored, conformers, self._sizes)
+        return FilePieces(self._stored, conformers, self._sizes, keeps=self._keeps)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,6 +96,8 @@ class FilePieces(Sequence[Piece]):
         if chosen not in self._made:
             file = bisect_right(self._firsts, chosen) - 1
             own = self._with_rows(file)[chosen - self._firsts[file]]
+            if not self._keeps:
+                return self._conformers[file].piece(own)
             # Of two threads that get here, both must keep the first one's.
             self._made.setdefault(chosen, self._conformers[file].piece(own))
         return self._made[chosen]

@@ -102,11 +102,15 @@ class FileRowSource(BaseSource):
                     "the output for more input.\nChoose a destination outside it."
                 )
 
-    def _cut(self, most_bytes: int, least_a_file: int) -> "_Pieces":
+    def _cut(self, most_bytes: int, least_a_file: int) -> FilePieces:
         own = self.files.sizes
         starts = np.array(sizes.cuts(nested.offsets_of(own.clip(least_a_file)), most_bytes))
         held = self._rows.running_bytes(BYTES in self.schema.names)
-        return _Pieces(self._rows, self._conformer, starts, np.diff(held[starts]))
+        nbytes = np.diff(held[starts]).tolist()
+        found = Sizes([len(nbytes)], np.diff(starts).tolist(), nbytes, [None] * len(nbytes))
+        stored = [_Pieces(self._rows, starts, nbytes)].__getitem__
+        # A Loader may ask for hundreds of thousands, which would take a kilobyte each.
+        return FilePieces(stored, [self._conformer], found, keeps=False)
 
 
 class _Rows:
@@ -145,25 +149,18 @@ class _Rows:
         return pa.StringArray.from_buffers(stop - start, offsets, text)
 
 
-class _Pieces(FilePieces):
-    """It keeps none that it has made, since they may be hundreds of thousands."""
+class _Pieces(Sequence[Piece]):
+    def __init__(self, rows: _Rows, starts: nested.Offsets, nbytes: list[int]) -> None:
+        self._rows, self._starts, self._nbytes = rows, starts, nbytes
 
-    def __init__(
-        self, rows: _Rows, conformer: Conformer, starts: nested.Offsets, nbytes: nested.Offsets
-    ) -> None:
-        count = len(nbytes)
-        found = Sizes([count], np.diff(starts).tolist(), nbytes.tolist(), [None] * count)
-        super().__init__(lambda _: (), [conformer], found)
-        self._rows, self._starts = rows, starts
+    def __len__(self) -> int:
+        return len(self._nbytes)
 
     def __getitem__(self, index: Any) -> Any:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return [self[number] for number in chosen]
-        rows, (start, stop) = self._rows, self._starts[chosen : chosen + 2].tolist()
+        rows, nbytes = self._rows, self._nbytes[index]
+        start, stop = self._starts[index : index + 2].tolist()
         name, read = rows.files.name.rstrip("/") or ".", partial(rows.read, start, stop)
-        piece = Piece(name, start, stop - start, self.nbytes[chosen], read, rows.origin)
-        return self._conformers[0].piece(piece)
+        return Piece(name, start, stop - start, nbytes, read, rows.origin)
 
 
 def _labelled(tree: Tree, given: Sequence[str] | None) -> tuple[list[str], npt.NDArray[np.int32]]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
 
 from feedmill.formats import detect
 
@@ -13,7 +12,6 @@ WILDCARD = re.compile(r"[*?\[]")
 def fits(
     parts: Sequence[str],
     pattern: Sequence[str],
-    *,
     partly: bool = False,
     is_hidden: Callable[[str], bool] = detect.is_hidden,
 ) -> bool:
@@ -22,8 +20,10 @@ def fits(
         return partly or not pattern
     if not pattern:
         return not any(map(is_hidden, parts))
-    first, rest = pattern[0], partial(fits, partly=partly, is_hidden=is_hidden)
+    first, rest = pattern[0], pattern[1:]
     if first == "**":
-        return (not is_hidden(parts[0]) and rest(parts[1:], pattern)) or rest(parts, pattern[1:])
+        if not is_hidden(parts[0]) and fits(parts[1:], pattern, partly, is_hidden):
+            return True
+        return fits(parts, rest, partly, is_hidden)
     visible = is_hidden(first) or not is_hidden(parts[0])
-    return visible and fnmatchcase(parts[0], first) and rest(parts[1:], pattern[1:])
+    return visible and fnmatchcase(parts[0], first) and fits(parts[1:], rest, partly, is_hidden)

@@ -109,6 +109,14 @@ def test_megatron_pairs_have_the_local_engines_bytes(tmp_path):
     assert fm.read(tmp_path / "ours/ray").to_arrow().equals(ids.to_arrow())
 
 
+def test_a_folder_of_files_has_the_local_engines_bytes(cluster, tmp_path):
+    for number in range(20):
+        (folder := tmp_path / "files" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / str(number)).write_bytes(bytes([number]) * number)
+    same_on_both(fm.read(tmp_path / "files", format="files").shuffle(), tmp_path, shards=2)
+    assert fm.read(tmp_path / "ray").classes == {"label": ["a", "b"]}
+
+
 def test_the_workers_count_each_pieces_tokens(source, tmp_path):
     same_on_both(fm.read(source).rename({"tokens": "input_ids"}), tmp_path, shards=3)
     pieces = fm.read(tmp_path / "ray")._plan.source.pieces
