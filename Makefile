@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: build demo test pytest quick lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet clean
+.PHONY: build demo test pytest quick lint bench fuzz fuzz-seeds fuzz-examples fuzz-text fuzz-parquet fuzz-tar clean
 
 build: $(VENV)/.built
 
@@ -36,7 +36,7 @@ lint: build $(VENV)/.test
 
 BENCHMARKS := write_overheads direct_io read_csv read_folder load load_scaling load_from_store vocab serving shuffle \
 	movielens pack omnibal tokenize_and_pack pack_memory embed embed_images webrpg on_ray planning \
-	inspect_speed checksums dedup pretraining resume images
+	inspect_speed checksums dedup pretraining resume tars images
 
 bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready .venv-dali/.ready
 	$(BIN)/python -m benchmarks.write_tfrecord --peer-python .venv-peer/bin/python
@@ -44,23 +44,25 @@ bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready .venv-dali/.
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 FUZZ_SECONDS ?= 120
-FUZZERS := examples text parquet
+FUZZERS := examples text parquet tar
 FUZZ_examples := base/cpu base/utf8 hashing/crc32c $(addprefix tfrecord/,example_decoder \
 	example_parser example_survey feature_array frame_reader key_table record_frame varint_reader)
 FUZZ_text := base/utf8 text/*
 FUZZ_parquet := base/cpu parquet/*
+FUZZ_tar := tar/*
+FUZZ_LENGTH = $(if $(filter tar,$*),5121,2048)
 FUZZ_BUILD = -std=c++17 -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -Inative \
 	native/fuzz/fuzz_$*.cpp $(patsubst %,native/%.cpp,$(FUZZ_$*)) -o $@
 
 fuzz: $(FUZZERS:%=fuzz-%)
 
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/% fuzz-seeds
-	$< -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=25 -verbosity=0 -print_final_stats=1 \
-		-artifact_prefix=build/fuzz/$*- build/fuzz/corpus/$*
+	$< -max_total_time=$(FUZZ_SECONDS) -max_len=$(FUZZ_LENGTH) -timeout=25 -verbosity=0 \
+		-print_final_stats=1 -artifact_prefix=build/fuzz/$*- build/fuzz/corpus/$*
 
 fuzz-seeds: build/fuzz/corpus/.seeded
 
-build/fuzz/corpus/.seeded: native/fuzz/seeds.py tests/records.py | build
+build/fuzz/corpus/.seeded: native/fuzz/seeds.py tests/records.py tests/tars.py | build
 	$(BIN)/python -m native.fuzz.seeds $(@D)
 	touch $@
 

@@ -3,6 +3,7 @@
 #include "base/utf8.h"
 #include "fuzz/require.h"
 #include "text/csv_survey.h"
+#include "text/json_checker.h"
 #include "text/json_survey.h"
 
 namespace feedmill {
@@ -25,6 +26,8 @@ void as_json(std::string_view text, uint8_t choice, bool is_utf8) {
   if (choice & 4) rules.opaque = {"b"};
   const int64_t rows = survey_json(text, rules, is_utf8).rows;
   require(whole_json_rows(text) <= text.size(), "whole objects lie within the text");
+  JsonShape unused;
+  JsonChecker(rules, text.data() + text.size(), unused).is_value(text.data());
   std::vector<JsonPath> paths;
   if (choice & 8) paths = {{{"a"}, choice >> 4 & 1, bool(choice & 32)}, {{"b", "c"}, 0, false}};
   const JsonSurvey tidied =

@@ -1,14 +1,16 @@
-"""Writes the fuzzers' first inputs: each way of spelling a feature, CSV, JSON and Parquet."""
+"""Writes the fuzzers' first inputs: each way of spelling a feature, CSV, JSON, Parquet and tar."""
 
 import itertools
 import struct
 import sys
+import tarfile
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests import records as r
+from tests import tars
 
 _CUT = b"\xff\xfe"
 _UNKNOWN = b"\x20\x01\x29" + bytes(8) + b"\x35" + bytes(4) + b"\x3b\x08\x01\x3c" + r.field(9, b"?")
@@ -66,10 +68,25 @@ def parquet_seeds():
     yield bytes(3) + pa.compress("".join(TEXTS).encode() * 3 + bytes(300), "snappy", asbytes=True)
 
 
+def tar_seeds():
+    members = [
+        [("a/1.jpg", b"x"), ("a/1.CLS", b""), ("__m__/a.b", b""), (".a", b""), ("2.a", b"")],
+        [("d" * 90 + "/" + "é" * 20 + ".a", b"y"), tars.member("l.a", type=tarfile.SYMTYPE)],
+        [tars.member("1.a", b"z", pax_headers={"size": "1"}), ("1.b", b"")],
+    ]
+    for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        for each in members:
+            yield b"\1" + tars.packed(each, format, pax_headers={"a": "b"})[:5120]
+    yield b"\1" + tars.packed(members[2])[:2560] * 2
+
+
 if __name__ == "__main__":
     folder, texts = Path(sys.argv[1], "examples"), Path(sys.argv[1], "text")
-    for each in (folder, texts, chunks := Path(sys.argv[1], "parquet")):
+    chunks, archives = Path(sys.argv[1], "parquet"), Path(sys.argv[1], "tar")
+    for each in (folder, texts, chunks, archives):
         each.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(tar_seeds()):
+        (archives / f"seed-{number}").write_bytes(seed)
     for number, seed in enumerate(parquet_seeds()):
         (chunks / f"seed-{number}").write_bytes(seed)
     for choice in range(0, 256, 7):

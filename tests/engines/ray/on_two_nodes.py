@@ -21,6 +21,7 @@ from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
 from feedmill.writing import write
 from feedmill.writing.staging import recover
+from tests import tars
 from tests.engines.ray import offline
 from tests.storage import servers
 from tests.tables import contents, numbered, repeatable, write_parquet
@@ -115,6 +116,17 @@ def test_a_folder_of_files_has_the_local_engines_bytes(cluster, tmp_path):
         (folder / str(number)).write_bytes(bytes([number]) * number)
     same_on_both(fm.read(tmp_path / "files", format="files").shuffle(), tmp_path, shards=2)
     assert fm.read(tmp_path / "ray").classes == {"label": ["a", "b"]}
+
+
+def test_tars_are_scanned_and_written_as_the_local_engine_does(cluster, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(3):
+        tars.saved(
+            tmp_path / f"in/{number}.tar", tars.numbered(range(50 * number, 50 * number + 50))
+        )
+    rows = fm.read(tmp_path / "in/{0..2}.tar", engine="ray")
+    assert rows.to_arrow()["cls"].to_pylist() == list(range(150))
+    same_on_both(rows.drop("__key__"), tmp_path / "out", format="webdataset", shards=3)
 
 
 def test_the_workers_count_each_pieces_tokens(source, tmp_path):
