@@ -35,7 +35,7 @@ class Settings:
     trust_remote_code: bool
 
 
-def encoder_for(kind: type[E], settings: Settings) -> E:
+def encoder_for(kind: Callable[[Settings], E], settings: Settings) -> E:
     """Loaded once in a process, however many tasks ask."""
     with _lock:
         return cast(E, _cached_encoder(kind, settings))

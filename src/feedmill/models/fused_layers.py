@@ -95,8 +95,9 @@ class _Layer(torch.nn.Module):
         self._all_three = linear.Packed(*map(torch.cat, zip(*parts, strict=True)))
 
     def _attend(self, tokens: Tensor) -> Tensor:
-        parts = self._all_three(tokens).unflatten(-1, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
-        return functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2)
+        parts = self._all_three(tokens).view(*tokens.shape[:2], 3, self._heads, -1)
+        query, key, value = parts.permute(2, 0, 3, 1, 4)
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
 
 
 class _FirstTokenLayer(_Layer):
@@ -107,10 +108,10 @@ class _FirstTokenLayer(_Layer):
         # The keys' bias adds the same to every score, which softmax takes away.
         query, (key, _), (value, self._value_bias) = parts
         self._query = linear.Packed(*query)
-        self._key, self._value = (each.unflatten(0, (self._heads, -1)) for each in (key, value))
+        self._key, self._value = (w.view(self._heads, -1, w.shape[1]) for w in (key, value))
 
     def _attend(self, tokens: Tensor) -> Tensor:
-        query = self._query(tokens[:, 0]).unflatten(-1, (self._heads, -1))
+        query = self._query(tokens[:, 0]).view(len(tokens), self._heads, -1)
         sought = torch.einsum("bhd,hdc->bhc", query * query.shape[-1] ** -0.5, self._key)
         means = (sought @ tokens.mT).softmax(-1) @ tokens
         values = torch.einsum("bhc,hdc->bhd", means, self._value)

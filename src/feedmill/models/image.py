@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
+from transformers import AutoModel
+from transformers.models.clip.modeling_clip import CLIPVisionModelWithProjection
 
 from feedmill.columns.images import encoded
 from feedmill.columns.images.header import BadImage
@@ -61,12 +62,10 @@ class ImageEncoder(Encoder):
 
         return self._vectors(np.full(len(images), self._usual_tokens()), pixels, dtype)
 
-    def _load(self, **options: Any) -> torch.nn.Module:
+    def _load(self, **options: Any) -> Any:
         settings = self._settings
-        kind: Any = transformers.AutoModel
-        if self._vector == "image_embeds":
-            kind = transformers.CLIPVisionModelWithProjection
-        model: torch.nn.Module = kind.from_pretrained(
+        kind: Any = CLIPVisionModelWithProjection if self._vector == "image_embeds" else AutoModel
+        model = kind.from_pretrained(
             settings.files.location,
             dtype=getattr(torch, settings.precision),
             trust_remote_code=settings.trust_remote_code,

@@ -24,6 +24,7 @@ from feedmill.runtime.arguments import flag, one_of
 from feedmill.steps.select import Select
 
 if TYPE_CHECKING:
+    from feedmill.models.batching import Integers
     from feedmill.models.encoder import Settings
     from feedmill.models.loading import Floats
 
@@ -198,8 +199,7 @@ class Embed(AddingStep):
                 raise RowError(row, error.problem) from error.__cause__
         return nested.fixed_size_list_of(given, pa.array(values.reshape(-1)), size)
 
-    def _vectors(self, distinct: pa.Array, indices: Any) -> "Floats":
-        vectors: Floats
+    def _vectors(self, distinct: pa.Array, indices: "Integers") -> "Floats":
         if self.images:
             vectors = self._encoder.encode(encoded.contents(distinct), self.column, self.dtype)
         else:
@@ -207,7 +207,8 @@ class Embed(AddingStep):
             vectors, was_cut = self._encoder.encode(texts, self.prefix or "", self.dtype)
             if cut := int(was_cut[indices].sum()):
                 warning_counts.add(self._cut_message(), cut)
-        return vectors.take(indices, axis=0)
+        by_row: Floats = vectors[indices]
+        return by_row
 
     def _as_text(self, given: pa.Array) -> pa.Array:
         try:
