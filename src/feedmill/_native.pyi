@@ -122,8 +122,19 @@ class ExampleSurvey:
 
     def saw_unknown_field(self) -> bool: ...
 
-def write_channels(pixels: Any, as_planes: bool, levels: Buffer, out: Buffer, /) -> None:
-    """Of a view by row, column and four channels: `levels[channel][level]` for the first three."""
+def resize_pixels(
+    pixels: Buffer,
+    width: int,
+    rows: tuple[float, float, int],
+    columns: tuple[float, float, int],
+    is_cut_first: bool,
+    turn: tuple[bool, bool, bool],
+    as_planes: bool,
+    levels: Buffer,
+    out: Buffer,
+    /,
+) -> None:
+    """Pixels have four bytes. `out` gets `levels[channel][level]` for the first three."""
 
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""

@@ -123,7 +123,7 @@ def test_the_shards_are_the_same_for_any_workers_and_a_request_gets_their_bytes(
     assert [preprocessor.row({"image": image}) for image in images] == written
 
 
-@pytest.mark.parametrize("library", ["simplejpeg", "cykooz-resizer", "pillow"])
+@pytest.mark.parametrize("library", ["simplejpeg", "pillow"])
 def test_another_version_of_a_library_makes_another_write(library, tmp_path, monkeypatch):
     def write():
         fm.read(pa.table({"image": [LARGE]})).resize_images("image", 64).write(tmp_path)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
@@ -22,7 +21,7 @@ _WAY_OUT = 'Filter the row out, or make such images null with on_error="null" or
 @dataclass(eq=False)
 class ResizeImages(ColumnStep):
     name, is_quick = "resize_images", False
-    libraries = ("simplejpeg", "cykooz-resizer", "pillow")
+    libraries = ("simplejpeg", "pillow")
 
     columns: list[str]
     shorter_side: int
@@ -75,9 +74,9 @@ class ResizeImages(ColumnStep):
         size = header.stored_size(data)
         is_larger = min(size) > self.shorter_side
         if is_larger and max(self._new_size(*size)) <= _LONGEST_JPEG_SIDE:
-            pixels = np.ascontiguousarray(decoding.cropped(data, self._whole))
+            pixels = decoding.cropped(data, self._whole)
             encode = header.library("simplejpeg").encode_jpeg
-            return encode(pixels, self.quality, "RGBX", "444", fastdct=False), False
+            return encode(pixels, self.quality, "RGB", "444", fastdct=False), False
         # So that a damaged one is found now, and not in training.
         decoding.decoded(data)
         return bytes(data), is_larger

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from feedmill import _native
 from feedmill.columns.images import crops, decoding
 from feedmill.columns.images.header import Encoded
 from feedmill.errors import UsageError, shown
@@ -98,18 +97,14 @@ class Image:
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
     @cached_property
-    def _levels(self) -> Array:
-        """By channel, what each of the 256 levels becomes."""
-        levels = np.tile(np.arange(256), (3, 1))
-        if self.dtype == "uint8":
-            return levels.astype(np.uint8)
-        # In float32 unless more is asked for, so that the bits are those of torchvision.
-        kind = np.promote_types(self.dtype, np.float32)
-        mean, std = (
-            np.array(each, kind).reshape(-1, 1) for each in (self.mean or 0, self.std or 1)
-        )
-        scaled: Array = (levels.astype(kind) / 255 - mean) / std
-        return scaled.astype(self.dtype)
+    def _channels(self) -> decoding.Channels:
+        levels: Array = np.tile(np.arange(256), (3, 1))
+        if self.dtype != "uint8":
+            # In float32 unless more is asked for, so that the bits are those of torchvision.
+            kind = np.promote_types(self.dtype, np.float32)
+            mean, std = (np.array(x, kind).reshape(-1, 1) for x in (self.mean or 0, self.std or 1))
+            levels = (levels.astype(kind) / 255 - mean) / std
+        return decoding.Channels(levels.astype(self.dtype), self.channels == "first")
 
 
 def shape_of(how: Image) -> tuple[int, ...]:
@@ -122,16 +117,12 @@ def fill(out: Array, how: Image, data: Encoded, draws: Sequence[float]) -> None:
         choose = partial(crops.random, how._sides, (how.scale[0], how.scale[1]), draws)
     else:
         choose = partial(crops.centre, how._sides, how.resize or min(how._sides))
-    pixels = decoding.cropped(data, choose)
-    _put(out, how, pixels[:, ::-1] if how.flip and draws[-1] < 0.5 else pixels)
+    decoding.cropped(data, choose, how._channels, how.flip and draws[-1] < 0.5, out)
 
 
 def blacken(out: Array, how: Image) -> None:
-    _put(out, how, np.zeros((*how._sides, 4), np.uint8))
-
-
-def _put(out: Array, how: Image, pixels: decoding.Pixels) -> None:
-    _native.write_channels(pixels, how.channels == "first", how._levels.data, out.data)
+    levels, are_planes = how._channels
+    out[:] = levels[:, :1, None] if are_planes else levels[:, 0]
 
 
 def _numbers(given: Any) -> tuple[float, ...]:

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
+from feedmill import _native
 from feedmill.columns.images import crops, header
-from feedmill.columns.images.decoding import cropped, decoded
+from feedmill.columns.images.decoding import Crop, Span, cropped, decoded
 from feedmill.columns.images.header import BadImage
 from tests import images
 from tests.images import by_pillow, centre_crop, distance, drawing, encode, photograph
@@ -19,7 +20,7 @@ KINDS = images.odd_kinds(drawing(131, 77))
 
 
 def centre(data, size, resize=None):
-    return cropped(data, partial(crops.centre, (size, size), resize or size))[..., :3]
+    return cropped(data, partial(crops.centre, (size, size), resize or size))
 
 
 def noise(width, height):
@@ -88,6 +89,31 @@ def test_images_of_any_shape_are_cropped(shape):
         assert distance(centre(data, size), centre_crop(by_pillow(data), size)) <= 1
 
 
+def test_any_span_is_resized_as_by_pillow_and_alike_on_every_cpu():
+    rng = np.random.default_rng(3)
+    for _ in range(150):
+        lengths, sizes = (2 ** rng.uniform(0, [[9.5], [6.5]], (2, 2))).astype(int).tolist()
+        # Pillow takes its box as float32.
+        edges = [np.sort(rng.choice(8 * each + 1, 2, replace=False)) / 8 for each in lengths]
+        columns, rows = (Span(*each, size) for each, size in zip(edges, sizes, strict=True))
+        data = encode(image := noise(*lengths), "BMP")
+        found = cropped(data, lambda *_: Crop(rows, columns))  # noqa: B023
+        box = columns.start, rows.start, columns.stop, rows.stop
+        expected = np.asarray(image.resize(sizes, Image.BILINEAR, box))
+        assert np.abs(found.astype(int) - expected).max() <= 1
+        _native.limit_instructions(0)
+        try:
+            assert np.array_equal(cropped(data, lambda *_: Crop(rows, columns)), found)  # noqa: B023
+        finally:
+            _native.limit_instructions(3)
+
+
+@pytest.mark.parametrize("side", [3, 40, 250, 3000])
+def test_a_flat_colour_keeps_its_level(side):
+    for colour in (0, 1, 255), (3, 127, 254):
+        assert (centre(encode(Image.new("RGB", (side, side), colour), "BMP"), 16) == colour).all()
+
+
 def test_a_random_crop_is_cut_out_and_then_resized():
     rng, data = np.random.default_rng(1), encode(noise(150, 110), "PNG", orientation=7)
     upright = by_pillow(data)
@@ -95,7 +121,7 @@ def test_a_random_crop_is_cut_out_and_then_resized():
         choose = partial(crops.random, (48, 64), (0.08, 1.0), draws)
         rows, columns, _ = choose(*upright.size)
         part = upright.crop((columns.start, rows.start, columns.stop, rows.stop))
-        assert distance(cropped(data, choose)[..., :3], part.resize((64, 48), Image.BILINEAR)) < 0.3
+        assert distance(cropped(data, choose), part.resize((64, 48), Image.BILINEAR)) < 0.3
 
 
 @pytest.mark.parametrize("is_lenient", [False, True])

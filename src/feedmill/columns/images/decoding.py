@@ -4,12 +4,12 @@ import re
 import threading
 from collections.abc import Callable
 from functools import partial
-from math import ceil, floor
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from feedmill import _native
 from feedmill.columns.images import header
 from feedmill.columns.images.header import BadImage, Encoded, library
 
@@ -54,6 +54,17 @@ class Crop(NamedTuple):
     """Whether it is cut out and then resized, so that no pixel beyond its edge counts."""
 
 
+class Channels(NamedTuple):
+    """How red, green and blue are written."""
+
+    levels: npt.NDArray[Any]
+    """By channel, what each of the 256 levels becomes. Bytes stay as they are."""
+    are_planes: bool
+
+
+_RGB = Channels(np.tile(np.arange(256, dtype=np.uint8), (3, 1)), False)
+
+
 class _Stored(NamedTuple):
     width: int
     height: int
@@ -66,13 +77,10 @@ class _Stored(NamedTuple):
 
 
 class _Thread(threading.local):
-    """What is kept from image to image. The heap may give freed pages back to the system, and to
-    get them again for each image takes a third more time.
-    """
+    """The heap may give freed pages back, and new ones for each image cost a third more time."""
 
     def __init__(self) -> None:
         self.memory = np.empty(_BYTES_KEPT, np.uint8)
-        self.resizer: Any = None
 
 
 _this = _Thread()
@@ -81,28 +89,48 @@ _this = _Thread()
 def decoded(data: Encoded) -> Pixels:
     """The whole image, as a view that need not be contiguous. Raises BadImage."""
     stored = _open(data)
-    return _upright(stored.read(1, None)[0], stored.orientation)[..., :3]
-
-
-def cropped(data: Encoded, choose: Callable[[int, int], Crop]) -> Pixels:
-    """As `decoded`, for what `choose` picks given the upright width and height.
-
-    It is resized as by Pillow's bilinear filter, which is antialiased, and has a spare channel.
-    """
-    stored = _open(data)
     up_down, left_right, is_swapped = _TURNS[stored.orientation]
-    if is_swapped:
-        columns, rows, is_cut_first = choose(stored.height, stored.width)
-    else:
-        rows, columns, is_cut_first = choose(stored.width, stored.height)
-    if up_down:
-        rows = Span(stored.height - rows.stop, stored.height - rows.start, rows.size)
-    if left_right:
-        columns = Span(stored.width - columns.stop, stored.width - columns.start, columns.size)
+    pixels = stored.read(1, None)[0][:: -1 if up_down else 1, :: -1 if left_right else 1, :3]
+    return pixels.swapaxes(0, 1) if is_swapped else pixels
+
+
+def cropped(
+    data: Encoded,
+    choose: Callable[[int, int], Crop],
+    channels: Channels = _RGB,
+    is_flipped: bool = False,
+    out: Any = None,
+) -> Pixels:
+    """What `choose` picks, given the upright width and height, resized as by Pillow's bilinear."""
+    width, height, orientation, read = _open(data)
+    up_down, left_right, is_swapped = _TURNS[orientation]
+    crop = choose(height, width) if is_swapped else choose(width, height)
+    if out is None:
+        out = np.empty((crop.rows.size, crop.columns.size, 3), np.uint8)
+    rows, columns = (crop.columns, crop.rows) if is_swapped else (crop.rows, crop.columns)
     spare = min((rows.stop - rows.start) / rows.size, (columns.stop - columns.start) / columns.size)
-    pixels, factor = stored.read(int(spare / _LEAST_LEFT), _this.memory)
-    resized = _resized(pixels, Crop(rows, columns, is_cut_first), factor)
-    return _upright(resized, stored.orientation)
+    pixels, factor = read(int(spare / _LEAST_LEFT), _this.memory)
+    # Rows that are to be swapped are what a flip reverses.
+    turn = up_down ^ (is_flipped & is_swapped), left_right ^ (is_flipped & (not is_swapped))
+    _native.resize_pixels(
+        pixels.data,
+        pixels.shape[1],
+        _as_decoded(rows, height, up_down, factor),
+        _as_decoded(columns, width, left_right, factor),
+        crop.is_cut_first,
+        (*turn, is_swapped),
+        channels.are_planes,
+        channels.levels.data,
+        out,
+    )
+    return out  # type: ignore[no-any-return]
+
+
+def _as_decoded(
+    span: Span, length: int, is_reversed: bool, factor: int
+) -> tuple[float, float, int]:
+    start, stop = (length - span.stop, length - span.start) if is_reversed else span[:2]
+    return start / factor, stop / factor, span.size
 
 
 def _open(data: Encoded) -> _Stored:
@@ -168,40 +196,3 @@ def _as_rgb(image: Any) -> Any:
         image = library("PIL.Image").fromarray((levels >> 8).astype(np.uint8))
     image.info.pop("transparency", None)
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _resized(pixels: Pixels, crop: Crop, factor: int) -> Pixels:
-    resizer = library("cykooz_resizer")
-    top, bottom, box_top, box_height = _needed(crop.rows, len(pixels), factor, crop.is_cut_first)
-    left, right, box_left, box_width = _needed(
-        crop.columns, pixels.shape[1], factor, crop.is_cut_first
-    )
-    # It takes only `bytes`, which a memoryview makes a row at a time, and numpy a value at a time.
-    part = pixels.reshape(len(pixels), -1)[top:bottom, 4 * left : 4 * right].data.tobytes()
-    kind = resizer.PixelType.U8x4
-    result = resizer.ImageData(crop.columns.size, crop.rows.size, kind)
-    options = resizer.ResizeOptions(
-        resizer.ResizeAlg.convolution(resizer.FilterType.bilinear),
-        use_alpha=False,
-        crop_box=resizer.CropBox(box_left, box_top, box_width, box_height),
-    )
-    source = resizer.ImageData(right - left, bottom - top, kind, part)
-    _this.resizer = _this.resizer or resizer.Resizer()
-    _this.resizer.resize(source, result, options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(crop.rows.size, -1, 4)
-
-
-def _needed(span: Span, length: int, factor: int, is_cut: bool) -> tuple[int, int, float, float]:
-    """The decoded pixels that count, and the span's start and length among them."""
-    start, stop = max(0, span.start / factor), min(length, span.stop / factor)
-    reach = 0 if is_cut else max(1, (stop - start) / span.size)
-    first, last = max(0, floor(start - reach)), min(length, ceil(stop + reach))
-    # In 65,536ths, so that no rounding takes their sum past the edge, which the resizer refuses.
-    start, stop = (round((edge - first) * 2**16) / 2**16 for edge in (start, stop))
-    return first, last, start, stop - start
-
-
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    up_down, left_right, is_swapped = _TURNS[orientation]
-    pixels = pixels[:: -1 if up_down else 1, :: -1 if left_right else 1]
-    return pixels.swapaxes(0, 1) if is_swapped else pixels

@@ -34,7 +34,7 @@ def library(module: str) -> Any:
 
 
 def check_installed() -> None:
-    for module in "PIL.Image", "simplejpeg", "cykooz_resizer":
+    for module in "PIL.Image", "simplejpeg":
         library(module)
 
 

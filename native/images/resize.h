@@ -1,0 +1,22 @@
+// An antialiased bilinear filter, as Pillow's. It works in integers, so every CPU gives the same.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "images/channels.h"
+
+namespace feedmill {
+
+// Along one axis, what lies from `start` to `stop` becomes `size` pixels.
+struct PixelSpan {
+  double start, stop;
+  int64_t size;
+};
+
+// `pixels` must have a column step of 1, and the spans must lie within it. If `is_cut_first`, no
+// pixel beyond them counts. The result is a view of `memory`.
+PixelView resize(const PixelView& pixels, PixelSpan rows, PixelSpan columns, bool is_cut_first,
+                 std::vector<uint32_t>& memory);
+
+}  // namespace feedmill
