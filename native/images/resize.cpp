@@ -9,6 +9,8 @@
 namespace feedmill {
 namespace {
 
+int64_t in_tiles(int64_t size) { return (size + kRun - 1) / kRun * kRun; }
+
 // For each pixel of a span, the stored ones that it is made of, and their weights.
 struct Taps {
   Taps(PixelSpan span, int64_t length, bool is_cut) : starts{0} {
@@ -57,24 +59,28 @@ void resize_by_strips(const PixelView& pixels, const Taps& down, const Taps& acr
   const int64_t height = down.firsts.size(), width = across.firsts.size();
   const int64_t right = across.firsts.back() + across.count(width - 1);
   const int64_t left = std::min(across.firsts[0], pixels.width - kRun);
-  std::vector<uint32_t> strip((right - left + kRun) * kRun);
+  const int64_t length = in_tiles(right - left);
+  std::vector<uint32_t> rows(kRun * length), strip(length * kRun);
   uint32_t tile[kRun * kRun] = {};
   for (int64_t top = 0; top < height; top += kRun) {
-    for (int64_t next = left; next < right; next += kRun) {
-      // The last run steps back, so as to read nothing past a row's end.
-      const int64_t x = std::min(next, pixels.width - kRun);
-      for (int64_t y = top; y < std::min(height, top + kRun); ++y) {
-        const uint8_t* from = pixels.first + 4 * (down.firsts[y] * pixels.row_step + x);
-        blend(from, 4 * pixels.row_step, down, y, tile + (y - top) * kRun);
+    // A row at a time, which is how the CPU fetches ahead.
+    for (int64_t y = top; y < std::min(height, top + kRun); ++y) {
+      const uint8_t* from = pixels.first + 4 * down.firsts[y] * pixels.row_step;
+      for (int64_t next = left; next < right; next += kRun) {
+        // The last run steps back, so as to read nothing past the row's end.
+        const int64_t x = std::min(next, pixels.width - kRun);
+        blend(from + 4 * x, 4 * pixels.row_step, down, y, &rows[(y - top) * length + x - left]);
       }
-      Kernels::turn(tile, &strip[(x - left) * kRun], kRun);
+    }
+    for (int64_t x = 0; x < length; x += kRun) {
+      Kernels::turn(&rows[x], length, &strip[x * kRun], kRun);
     }
     for (int64_t first = 0; first < width; first += kRun) {
       for (int64_t x = first; x < std::min(width, first + kRun); ++x) {
         const uint32_t* from = &strip[(across.firsts[x] - left) * kRun];
         blend(from, 4 * kRun, across, x, tile + (x - first) * kRun);
       }
-      Kernels::turn(tile, out + top * pitch + first, pitch);
+      Kernels::turn(tile, kRun, out + top * pitch + first, pitch);
     }
   }
 }
@@ -104,7 +110,6 @@ PixelView resize(const PixelView& given, PixelSpan rows, PixelSpan columns, bool
     pixels = {widened.data(), bottom - top, kRun, kRun, 1};
     for (int64_t& first : down.firsts) first -= top;
   }
-  const auto in_tiles = [](int64_t size) { return (size + kRun - 1) / kRun * kRun; };
   const int64_t pitch = in_tiles(columns.size);
   memory.resize(pitch * in_tiles(rows.size));
   auto* kernel = resize_by_strips<PortableTiles>;

@@ -40,10 +40,11 @@ struct PortableTiles {
     for (int i = 0; i < 4 * kRun; ++i) levels[i] = (sums[i] + 64) >> 7;
   }
 
-  // Writes its columns as rows that lie `pitch` pixels apart.
-  static void turn(const uint32_t* __restrict tile, uint32_t* __restrict out, int64_t pitch) {
+  // Writes a tile's columns as rows. Its rows lie `step` pixels apart, and the new ones `pitch`.
+  static void turn(const uint32_t* __restrict tile, int64_t step, uint32_t* __restrict out,
+                   int64_t pitch) {
     for (int x = 0; x < kRun; ++x) {
-      for (int y = 0; y < kRun; ++y) out[x * pitch + y] = tile[y * kRun + x];
+      for (int y = 0; y < kRun; ++y) out[x * pitch + y] = tile[y * step + x];
     }
   }
 };
@@ -73,13 +74,13 @@ struct Avx2Tiles {
   }
 
   // Eight rows of four pixels at a time, with rows r and r + 4 in the halves of one vector.
-  FEEDMILL_AVX2 static void turn(const uint32_t* tile, uint32_t* out, int64_t pitch) {
+  FEEDMILL_AVX2 static void turn(const uint32_t* tile, int64_t step, uint32_t* out, int64_t pitch) {
     for (int y = 0; y < kRun; y += 8) {
       for (int x = 0; x < kRun; x += 4) {
         __m256i rows[4];
         for (int r = 0; r < 4; ++r) {
-          const auto* low = reinterpret_cast<const __m128i*>(tile + (y + r) * kRun + x);
-          rows[r] = _mm256_loadu2_m128i(low + kRun, low);
+          const auto* low = reinterpret_cast<const __m128i*>(tile + (y + r) * step + x);
+          rows[r] = _mm256_loadu2_m128i(low + step, low);
         }
         const __m256i pairs[2][2] = {
             {_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])},

@@ -16,7 +16,7 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, UsageError, quoted, shown, warn
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import randomness
-from feedmill.tensors import image
+from feedmill.tensors import image, slabs
 from feedmill.tensors.forms import EncodedImages
 from feedmill.tensors.image import Image
 from feedmill.tensors.layout import flattened
@@ -132,7 +132,7 @@ class BatchDecoder:
         how, count = self._columns[column], len(contents)
         slots = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
         draws = self._draws(column, slots, np.arange(count) - firsts[slots])
-        memory = pa.allocate_buffer(count * row_bytes({column: how}))
+        memory = slabs.allocate_whole(count * row_bytes({column: how}))
         tensor = np.frombuffer(memory, how.dtype).reshape(count, *image.shape_of(how))
 
         def fill(index: int) -> Fault | None:

@@ -9,6 +9,7 @@ import mmap
 import sys
 import threading
 import weakref
+from collections import defaultdict
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 _SLAB_BYTES = 8 << 20
 _BLOCK_BYTES = range(64 << 10, _SLAB_BYTES // 2)
-_MOST_SPARE = 128
+_MOST_SPARE_BYTES = 1 << 30
 
 
 class _Thread(threading.local):
@@ -25,7 +26,7 @@ class _Thread(threading.local):
 
 
 _this = _Thread()
-_spare: list[mmap.mmap] = []
+_spare: defaultdict[int, list[mmap.mmap]] = defaultdict(list)
 
 
 def allocate(size: int) -> pa.Buffer:
@@ -37,11 +38,19 @@ def allocate(size: int) -> pa.Buffer:
     return pa.py_buffer(block)
 
 
-def _slab() -> memoryview:
+def allocate_whole(size: int) -> pa.Buffer:
+    """For a batch that may be larger than a slab, and has one to itself."""
+    if sys.platform != "linux" or size < _BLOCK_BYTES.stop:
+        return pa.allocate_buffer(size)
+    # In few sizes, so that batches whose sizes vary still find a spare one.
+    return pa.py_buffer(_slab(max(_SLAB_BYTES, 1 << (size - 1).bit_length()))[:size])
+
+
+def _slab(size: int = _SLAB_BYTES) -> memoryview:
     try:
-        memory = _spare.pop()
+        memory = _spare[size].pop()
     except IndexError:
-        memory = mmap.mmap(-1, _SLAB_BYTES, mmap.MAP_PRIVATE)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         _advise(memory, "MADV_HUGEPAGE")
     # Every block keeps this array alive, so it goes with the last of them.
     owner = np.frombuffer(memory, np.uint8)
@@ -50,10 +59,10 @@ def _slab() -> memoryview:
 
 
 def _set_aside(memory: mmap.mmap) -> None:
-    if len(_spare) < _MOST_SPARE:
+    if sum(size * len(each) for size, each in _spare.copy().items()) < _MOST_SPARE_BYTES:
         # The kernel may now take the pages, but will only if it is short of memory.
         _advise(memory, "MADV_FREE")
-        _spare.append(memory)
+        _spare[len(memory)].append(memory)
 
 
 def _advise(memory: mmap.mmap, advice: str) -> None:
