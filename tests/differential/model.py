@@ -140,7 +140,9 @@ def stored(form, value, kind, in_list=False):
     if value is None:
         require(form != "hdf5" and not (form == "tfrecord" and in_list))
         return None
-    inner = "jsonl" if form == "webdataset" else form
+    is_file = types.is_struct(kind) and sorted(kind.names) == ["bytes", "path"]
+    inner = "jsonl" if form == "webdataset" and not is_file else form
+    require(not (form == "webdataset" and is_file) or any(v is not None for v in value.values()))
     if is_list(kind):
         return [stored(inner, item, item_of(kind), in_list=True) for item in value]
     if types.is_struct(kind):

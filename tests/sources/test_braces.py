@@ -61,6 +61,8 @@ def test_a_name_that_is_spelled_and_missing_is_an_error(tmp_path):
         fm.read(tmp_path / "{0..2}.json")
     with pytest.raises(fm.FeedmillError, match='no file matches ".*/1.\\*"'):
         fm.read(tmp_path / "{0..2}.*")
+    with pytest.raises(fm.FeedmillError, match="/20000.json does not exist"):
+        fm.read(tmp_path / "{0..20000}.json")
 
 
 def test_a_real_name_with_braces_is_taken_as_it_stands(tmp_path):

@@ -26,6 +26,8 @@ from feedmill.storage.store import Store
 from feedmill.storage.uri import parsed
 
 _SKIPPED = f'Names that start with "_" or "." are skipped, as are notes such as README. {AS_FILES}'
+# Past this, a range that is too long is told by its last name, before the rest are looked up.
+_MANY_NAMES = 10_000
 
 
 def find(
@@ -65,7 +67,10 @@ def spelled_out(locations: Sequence[str], filesystem: object, given: Format | No
             if _finds_any(start + path[:folder] + end, filesystem, given, as_pattern=False):
                 start, path = start + path[:folder], path[folder:]
                 break
-        found += [start + each + end for each in braces.expanded(path, public_name(location))]
+        names = [start + each + end for each in braces.expanded(path, public_name(location))]
+        if len(names) > _MANY_NAMES:
+            _find_roots(names[-1:], filesystem, Folders(), given)
+        found += names
     return found
 
 

@@ -102,7 +102,7 @@ def check(source: Input, fault: tuple[str, int, bytes] | None) -> None:
     kind, offset, name = fault
     if kind == "checksum" and not offset:
         raise FeedmillError(
-            f"{source.name}, byte 0: the header of {member_name(name)} does not match its "
+            f"{source.name}, byte 0: the header of {member_name(name[:60])} does not match its "
             f"checksum, so this is not a tar, or is damaged.\n{_AGAIN}"
         )
     raise FeedmillError(f"{_place(source, offset)}: {_FAULTS[kind].format(member_name(name))}")
