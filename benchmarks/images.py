@@ -209,6 +209,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer-python", default=".venv-dali/bin/python")
     arguments = parser.parse_args()
+    os.environ["FEEDMILL_CACHE_DIR"] = str(photographs.ROOT / "cache")
     apart(photographs.tars, IMAGES)
     for name, case in CASES.items():
         if name in arguments.cases:

@@ -148,7 +148,7 @@ def test_a_struct_that_only_names_a_file_is_not_taken_for_no_image(tmp_path):
     for step in rows.count_tiles("image"), rows.resize_images("image", 5, on_error="null"):
         with pytest.raises(fm.FeedmillError, match=r"row 2.*has no bytes, only the path"):
             step.to_arrow()
-    read = rows.select("image.path").read_files("image.path").count_tiles("bytes")
+    read = rows.read_files("image").count_tiles("bytes")
     assert read.to_arrow()["tiles"].to_pylist() == [0, 3]
 
 

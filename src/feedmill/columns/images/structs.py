@@ -15,14 +15,12 @@ def check_has_bytes(images: pa.Array, column: str) -> None:
     fields = dict(zip(images.type.names, nested.fields_of(images), strict=True))
     is_named = np.asarray(fields["bytes"].is_null()) & np.asarray(fields["path"].is_valid())
     for row in np.flatnonzero(is_named)[:1].tolist():
-        paths = quoted(f"{column}.path")
         raise RowError(
             row,
             encoded.problem(
                 column,
                 f"has no bytes, only the path {shown(fields['path'][row].as_py())}",
-                f"Select {paths} with your other columns, and use the bytes that "
-                f"read_files({paths}) adds.",
+                f"Add its file with read_files({quoted(column)}), and use the bytes that it adds.",
             ),
         )
 
