@@ -74,6 +74,13 @@ def test_each_kind_of_model_gives_transformers_vector(
     assert (len(IMAGES) in fused_runs) == (is_fused and linear.can_pack())
 
 
+@pytest.mark.usefixtures("instructions")
+def test_fused_layers_give_the_same_on_older_cpus(tmp_path, fused_runs):
+    save_image_encoder(tmp_path)
+    assert_same_vectors(embedded(IMAGES, tmp_path), by_transformers(IMAGES, tmp_path))
+    assert (len(IMAGES) in fused_runs) == linear.can_pack()
+
+
 def test_clips_image_tower_keeps_the_projection_that_it_was_saved_with(tmp_path):
     kind = transformers.CLIPVisionModelWithProjection
     save_image_encoder(tmp_path, "clip_vision_model", kind, projection_dim=12)

@@ -1,7 +1,7 @@
 """A vision transformer's layers in fewer operations, for float32 on a CPU.
 
-It is the same arithmetic in another order. Weights are laid out for oneDNN once, each product
-takes in the step that follows it, and the last layer works out only the token that is the vector.
+Weights are laid out for the kernel once, each product takes in the step that follows it, and the
+last layer works out only the token that is the vector.
 """
 
 from collections.abc import Callable
@@ -79,20 +79,20 @@ class _Layer(torch.nn.Module):
         attention_scale, mlp_scale = scales or (None, None)
         self._heads = config.num_attention_heads
         self._set_attention(query, key, value)
-        self._output = linear.Packed(*_weights(output, attention_scale))
-        self._up = linear.Packed(*_weights(up))
-        self._down = linear.Packed(*_weights(down, mlp_scale))
+        self._output = linear.packed(*_weights(output, attention_scale))
+        self._up = linear.packed(*_weights(up))
+        self._down = linear.packed(*_weights(down, mlp_scale))
         self._activation = None if config.hidden_act == "gelu" else ACT2FN[config.hidden_act]
 
     def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
         attended = self._attend(self._attention_norm(tokens))
-        tokens = self._output.added_to(tokens[:, : attended.shape[1]], attended)
+        tokens = self._output(attended, plus=tokens[:, : attended.shape[1]])
         normed = self._mlp_norm(tokens)
         inner = self._activation(self._up(normed)) if self._activation else self._up.gelu(normed)
-        return self._down.added_to(tokens, inner)
+        return self._down(inner, plus=tokens)
 
     def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
-        self._all_three = linear.Packed(*map(torch.cat, zip(*parts, strict=True)))
+        self._all_three = linear.packed(*map(torch.cat, zip(*parts, strict=True)))
 
     def _attend(self, tokens: Tensor) -> Tensor:
         parts = self._all_three(tokens).view(*tokens.shape[:2], 3, self._heads, -1)
@@ -107,7 +107,7 @@ class _FirstTokenLayer(_Layer):
     def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
         # The keys' bias adds the same to every score, which softmax takes away.
         query, (key, _), (value, self._value_bias) = parts
-        self._query = linear.Packed(*query)
+        self._query = linear.packed(*query)
         self._key, self._value = (w.view(self._heads, -1, w.shape[1]) for w in (key, value))
 
     def _attend(self, tokens: Tensor) -> Tensor:

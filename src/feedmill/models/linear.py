@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN, which is part of torch.
+"""Linear layers through oneDNN, which is part of torch, or through a kernel of ours.
 
 On x86, torch gives float32 products to MKL, which leaves half of an AMD core idle. oneDNN picks
 its kernels by the instructions that a CPU has, whoever made it, and is as exact.
@@ -8,6 +8,8 @@ import platform
 from functools import cache
 
 import torch
+
+from feedmill import _native
 
 _LEAST_STEP, _SIGNIFICANT_BITS = 32, 5
 _USUAL_ROWS = 512
@@ -28,27 +30,46 @@ class _OneDnnLinear(torch.nn.Linear):
         return product[:count].view(*input.shape[:-1], self.out_features)
 
 
-class Packed:
-    """A copy of a layer's weights in oneDNN's own layout, which it would else make at every call.
-
-    It is for inputs of only a few shapes, and only if `can_pack`.
-    """
-
+class _OneDnnPacked:
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
         self._bias = bias.clone()
 
-    def __call__(self, input: torch.Tensor) -> torch.Tensor:
-        return _product(input, self._weight, self._bias)
+    def __call__(self, input: torch.Tensor, plus: torch.Tensor | None = None) -> torch.Tensor:
+        if plus is None:
+            return _product(input, self._weight, self._bias)
+        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.binary(
+            input, plus.contiguous(), self._weight, self._bias, "add"
+        )
+        return result
 
     def gelu(self, input: torch.Tensor) -> torch.Tensor:
         return _product(input, self._weight, self._bias, "gelu", "none")
 
-    def added_to(self, other: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
-        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.binary(
-            input, other.contiguous(), self._weight, self._bias, "add"
-        )
+
+class _NativePacked:
+    """On AMD with AVX-512, it is quicker than any kernel of plain FMAs can be."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        self._layer, self._outputs = _native.PackedLinear(_memory(weight), _memory(bias)), len(bias)
+
+    def __call__(self, input: torch.Tensor, plus: torch.Tensor | None = None) -> torch.Tensor:
+        result = input.new_empty(*input.shape[:-1], self._outputs)
+        self._layer.apply(_memory(input), None if plus is None else _memory(plus), _memory(result))
         return result
+
+    def gelu(self, input: torch.Tensor) -> torch.Tensor:
+        result: torch.Tensor = torch.ops.aten.gelu_(self(input))
+        return result
+
+
+def packed(weight: torch.Tensor, bias: torch.Tensor) -> _OneDnnPacked | _NativePacked:
+    """A float32 layer, with a copy of its weights laid out once for the kernel.
+
+    It is for inputs of only a few shapes, and only if `can_pack`.
+    """
+    kind = _NativePacked if _native.PackedLinear.is_quick() else _OneDnnPacked
+    return kind(weight.contiguous(), bias)
 
 
 def can_pack() -> bool:
@@ -62,6 +83,10 @@ def speed_up(model: torch.nn.Module) -> None:
             weight = layer.weight
             if weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous():
                 layer.__class__ = _OneDnnLinear
+
+
+def _memory(values: torch.Tensor) -> memoryview:
+    return values.contiguous().numpy().data
 
 
 def _product(
