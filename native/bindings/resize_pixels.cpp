@@ -40,15 +40,15 @@ void resize_pixels(nb::handle pixels, int64_t width, SpanTuple rows, SpanTuple c
                    nb::handle out) {
   const Buffer stored(pixels), table(levels), values(out, true);
   require(width > 0);
-  const PixelView view{stored.data(), int64_t(stored.size() / 4 / width), width, width, 1};
-  const PixelSpan down = checked(rows, view.height), across = checked(columns, width);
+  const RgbImage image{stored.data(), int64_t(stored.size() / 3 / width), width};
+  const PixelSpan down = checked(rows, image.height), across = checked(columns, width);
   const size_t size = table.size() / (3 * 256);
   require(size == 1 || size == 2 || size == 4 || size == 8);
   require(values.size() == down.size * across.size * 3 * size);
 
   const WithoutGil unlocked;
   thread_local std::vector<uint32_t> memory;
-  const PixelView resized = resize(view, down, across, is_cut_first, memory);
+  const PixelView resized = resize(image, down, across, is_cut_first, memory);
   write_channels(turned(resized, turn), as_planes, table.data(), size, values.data());
   if (memory.size() > kMostPixelsKept) memory = std::vector<uint32_t>();
 }

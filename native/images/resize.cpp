@@ -9,6 +9,9 @@
 namespace feedmill {
 namespace {
 
+// A row must hold a whole run.
+constexpr int64_t kLeastWidth = kRunBytes / 3 + 1;
+
 int64_t in_tiles(int64_t size) { return (size + kRun - 1) / kRun * kRun; }
 
 // For each pixel of a span, the stored ones that it is made of, and their weights.
@@ -40,6 +43,7 @@ struct Taps {
   }
 
   int64_t count(int64_t i) const { return starts[i + 1] - starts[i]; }
+  int64_t end() const { return firsts.back() + count(firsts.size() - 1); }
 
   std::vector<int64_t> firsts, starts;
   std::vector<int16_t> weights;
@@ -48,66 +52,65 @@ struct Taps {
 // Only a blend down the columns suits vectors. So a strip of rows is blended, turned on its side,
 // blended again, and turned back.
 template <typename Kernels>
-void resize_by_strips(const PixelView& pixels, const Taps& down, const Taps& across, int64_t pitch,
-                      uint32_t* out) {
-  const auto blend = [](const void* from, int64_t step, const Taps& taps, int64_t i, uint32_t* to) {
-    const auto* bytes = static_cast<const uint8_t*>(from);
-    const int16_t* weights = &taps.weights[taps.starts[i]];
-    if (taps.count(i) > kMostShortTaps) return blend_many(bytes, step, weights, taps.count(i), to);
-    Kernels::blend(bytes, step, weights, taps.count(i), to);
+void resize_by_strips(RgbImage image, const Taps& down, const Taps& across, uint32_t* out) {
+  const auto blend = [](const void* from, int64_t step, const Taps& taps, int64_t i, void* to) {
+    const auto kernel = [&](auto... arguments) {
+      taps.count(i) > kMostShortTaps ? blend_many(arguments...) : Kernels::blend(arguments...);
+    };
+    kernel(static_cast<const uint8_t*>(from), step, &taps.weights[taps.starts[i]], taps.count(i),
+           static_cast<uint8_t*>(to));
   };
-  const int64_t height = down.firsts.size(), width = across.firsts.size();
-  const int64_t right = across.firsts.back() + across.count(width - 1);
-  const int64_t left = std::min(across.firsts[0], pixels.width - kRun);
-  const int64_t length = in_tiles(right - left);
-  std::vector<uint32_t> rows(kRun * length), strip(length * kRun);
-  uint32_t tile[kRun * kRun] = {};
+  const int64_t height = down.firsts.size(), width = across.firsts.size(), pitch = in_tiles(width);
+  const int64_t left = std::min(across.firsts[0], image.width - kLeastWidth);
+  const int64_t right = across.end(), length = in_tiles(right - left);
+  const int64_t stored_bytes = 3 * image.width, row_bytes = 3 * length + kRunBytes;
+  std::vector<uint8_t> rows(kRun * row_bytes);
+  std::vector<uint32_t> strip(length * kRun);
+  uint8_t tile[kRun * kRunBytes] = {};
   for (int64_t top = 0; top < height; top += kRun) {
     // A row at a time, which is how the CPU fetches ahead.
     for (int64_t y = top; y < std::min(height, top + kRun); ++y) {
-      const uint8_t* from = pixels.first + 4 * down.firsts[y] * pixels.row_step;
-      for (int64_t next = left; next < right; next += kRun) {
+      const uint8_t* from = image.first + down.firsts[y] * stored_bytes;
+      for (int64_t next = 3 * left; next < 3 * right; next += kRunBytes) {
         // The last run steps back, so as to read nothing past the row's end.
-        const int64_t x = std::min(next, pixels.width - kRun);
-        blend(from + 4 * x, 4 * pixels.row_step, down, y, &rows[(y - top) * length + x - left]);
+        const int64_t at = std::min(next, stored_bytes - kRunBytes);
+        blend(from + at, stored_bytes, down, y, &rows[(y - top) * row_bytes + at - 3 * left]);
       }
     }
     for (int64_t x = 0; x < length; x += kRun) {
-      Kernels::turn(&rows[x], length, &strip[x * kRun], kRun);
+      Kernels::template turn<3>(&rows[3 * x], row_bytes, &strip[x * kRun], kRun);
     }
     for (int64_t first = 0; first < width; first += kRun) {
       for (int64_t x = first; x < std::min(width, first + kRun); ++x) {
         const uint32_t* from = &strip[(across.firsts[x] - left) * kRun];
-        blend(from, 4 * kRun, across, x, tile + (x - first) * kRun);
+        blend(from, kRunBytes, across, x, tile + (x - first) * kRunBytes);
       }
-      Kernels::turn(tile, kRun, out + top * pitch + first, pitch);
+      Kernels::template turn<4>(tile, kRunBytes, out + top * pitch + first, pitch);
     }
   }
 }
 
 #ifdef FEEDMILL_X86
-FEEDMILL_AVX2 void resize_avx2(const PixelView& pixels, const Taps& down, const Taps& across,
-                               int64_t pitch, uint32_t* out) {
-  resize_by_strips<Avx2Tiles>(pixels, down, across, pitch, out);
+FEEDMILL_AVX2 void resize_avx2(RgbImage image, const Taps& down, const Taps& across,
+                               uint32_t* out) {
+  resize_by_strips<Avx2Tiles>(image, down, across, out);
 }
 #endif
 
 }  // namespace
 
-PixelView resize(const PixelView& given, PixelSpan rows, PixelSpan columns, bool is_cut_first,
+PixelView resize(RgbImage image, PixelSpan rows, PixelSpan columns, bool is_cut_first,
                  std::vector<uint32_t>& memory) {
-  Taps down(rows, given.height, is_cut_first), across(columns, given.width, is_cut_first);
-  PixelView pixels = given;
+  Taps down(rows, image.height, is_cut_first), across(columns, image.width, is_cut_first);
   std::vector<uint8_t> widened;
-  if (given.width < kRun) {
+  if (image.width < kLeastWidth) {
     // Just the rows that count, since so narrow an image may be very tall.
-    const int64_t top = down.firsts[0], bottom = down.firsts.back() + down.count(rows.size - 1);
-    widened.resize(4 * kRun * (bottom - top));
-    for (int64_t y = top; y < bottom; ++y) {
-      std::memcpy(&widened[4 * kRun * (y - top)], given.first + 4 * y * given.row_step,
-                  4 * given.width);
+    const int64_t top = down.firsts[0], count = down.end() - top, bytes = 3 * image.width;
+    widened.resize(3 * kLeastWidth * count);
+    for (int64_t y = 0; y < count; ++y) {
+      std::memcpy(&widened[3 * kLeastWidth * y], image.first + (top + y) * bytes, bytes);
     }
-    pixels = {widened.data(), bottom - top, kRun, kRun, 1};
+    image = {widened.data(), count, kLeastWidth};
     for (int64_t& first : down.firsts) first -= top;
   }
   const int64_t pitch = in_tiles(columns.size);
@@ -116,7 +119,7 @@ PixelView resize(const PixelView& given, PixelSpan rows, PixelSpan columns, bool
 #ifdef FEEDMILL_X86
   if (cpu_has(Instructions::avx2)) kernel = resize_avx2;
 #endif
-  kernel(pixels, down, across, pitch, memory.data());
+  kernel(image, down, across, memory.data());
   return {reinterpret_cast<const uint8_t*>(memory.data()), rows.size, columns.size, pitch, 1};
 }
 

@@ -14,9 +14,15 @@ struct PixelSpan {
   int64_t size;
 };
 
-// `pixels` must have a column step of 1, and the spans must lie within it. If `is_cut_first`, no
-// pixel beyond them counts. The result is a view of `memory`.
-PixelView resize(const PixelView& pixels, PixelSpan rows, PixelSpan columns, bool is_cut_first,
+// Rows of red, green and blue, with nothing between them.
+struct RgbImage {
+  const uint8_t* first;
+  int64_t height, width;
+};
+
+// The spans must lie within the image. If `is_cut_first`, no pixel beyond them counts. The result
+// is a view of `memory`.
+PixelView resize(RgbImage image, PixelSpan rows, PixelSpan columns, bool is_cut_first,
                  std::vector<uint32_t>& memory);
 
 }  // namespace feedmill

@@ -140,7 +140,7 @@ def resize_pixels(
     out: Buffer,
     /,
 ) -> None:
-    """Pixels have four bytes. `out` gets `levels[channel][level]` for the first three."""
+    """Of RGB. `out` gets `levels[channel][level]`."""
 
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""

@@ -70,7 +70,7 @@ class _Stored(NamedTuple):
     height: int
     orientation: int
     read: Callable[[int, Pixels | None], tuple[Pixels, int]]
-    """Given by how much it may be shrunk: RGB and a spare channel, and by how much it was.
+    """Given by how much it may be shrunk: its pixels, and by how much it was.
 
     It may decode into the memory that it is given.
     """
@@ -90,7 +90,7 @@ def decoded(data: Encoded) -> Pixels:
     """The whole image, as a view that need not be contiguous. Raises BadImage."""
     stored = _open(data)
     up_down, left_right, is_swapped = _TURNS[stored.orientation]
-    pixels = stored.read(1, None)[0][:: -1 if up_down else 1, :: -1 if left_right else 1, :3]
+    pixels = stored.read(1, None)[0][:: -1 if up_down else 1, :: -1 if left_right else 1]
     return pixels.swapaxes(0, 1) if is_swapped else pixels
 
 
@@ -150,10 +150,10 @@ def _read_jpeg(
     factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
     height, width = -(-jpeg.height // factor), -(-jpeg.width // factor)
     least = (height, width) if factor > 1 else (0, 0)
-    memory = memory if 4 * height * width <= _BYTES_KEPT else None
+    memory = memory if 3 * height * width <= _BYTES_KEPT else None
     try:
         pixels = library("simplejpeg").decode_jpeg(
-            data, "RGBX", min_height=least[0], min_width=least[1], buffer=memory
+            data, min_height=least[0], min_width=least[1], buffer=memory
         )
         # Of CMYK it is only the check, since its colours are a level off Pillow's.
         if not jpeg.is_cmyk:
@@ -181,9 +181,7 @@ def _by_pillow(data: Encoded) -> tuple[Pixels, int]:
             raise BadImage("is cut short or damaged (it has no end marker)")
     with header.opened(data) as image:
         image.load()
-        packed = _as_rgb(image).tobytes("raw", "RGBX")
-        pixels = np.frombuffer(packed, np.uint8).reshape(image.height, image.width, 4)
-        return pixels, header.orientation(image)
+        return np.asarray(_as_rgb(image)), header.orientation(image)
 
 
 def _as_rgb(image: Any) -> Any:
