@@ -38,7 +38,7 @@ def test_the_classifier_learns_and_a_resumed_run_ends_with_the_same_weights(
 
 
 def test_internvl_takes_the_packs_and_learns(forked, shapes, tmp_path):
-    """The model refuses a batch whose image tokens are not as many as its processor's tiles need."""
+    """The model refuses a batch whose image tokens do not match its processor's tiles."""
     tars = shapes / "captions-{000..002}.tar"
     statuses, output = forked(EXAMPLES / "train_captions.py", tars, tmp_path / "packs")
     assert statuses == {0}
