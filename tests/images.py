@@ -7,9 +7,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-PHOTOGRAPHS = (
-    ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg", "grass.png"]
-)
+PHOTOGRAPHS = [
+    "astronaut.png",
+    "chelsea.png",
+    "coffee.png",
+    "motorcycle_left.png",
+    "rocket.jpg",
+    "grass.png",
+]
 
 
 @cache
