@@ -1,6 +1,7 @@
 """Loader(decode=). Pixels themselves are held to Pillow's in tests/columns/images."""
 
 import pickle
+import time
 import warnings
 from itertools import islice
 
@@ -185,9 +186,10 @@ def test_lists_are_ragged_and_each_of_their_images_has_draws_of_its_own():
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("form", ["bytes", "structs", "lists"])
+@pytest.mark.parametrize("form", ["bytes", "structs", "nulls", "lists"])
 def test_a_packed_batch_carries_its_samples_images_in_order(tmp_path, form, ranks):
     own = [[row] if form != "lists" else [row, 0][: row % 3] for row in range(ROWS)]
+    own = [each[: row % 4] for row, each in enumerate(own)] if form == "nulls" else own
     images = [
         [{"bytes": JPEGS[i], "path": "x"} if form == "structs" else JPEGS[i] for i in each]
         for each in own
@@ -195,7 +197,7 @@ def test_a_packed_batch_carries_its_samples_images_in_order(tmp_path, form, rank
     samples = pa.table(
         {
             "input_ids": [[row] * (2 + row % 5) for row in range(ROWS)],
-            "jpg": [each or None if form == "lists" else each[0] for each in images],
+            "jpg": [each[0] if each and form != "lists" else each or None for each in images],
         }
     )
     samples = fm.read(samples).count_tiles("jpg", tile=16)
@@ -218,6 +220,44 @@ def test_fields_patterns_and_labels_are_decoded_before_the_transform():
     transform = lambda batch: (batch[0]["b.seg.png"] + 0, batch[1] + 0)  # noqa: E731
     found = loader(rows, decode=decode, label="a.jpg", transform=transform).batch_at(0)
     assert distance(np.concatenate(found), [expected(row) for row in (2, 3, 0, 1)]) < 0.5
+
+
+def test_a_structs_path_is_served_if_it_is_named():
+    image = {"bytes": JPEGS[1], "path": "a.jpg"}
+    rows, how = pa.table({"jpg": [image], "in": [[{"im": image, "n": 2}]]}), fm.Image(16)
+    assert list(loader(rows, decode={"jpg": how, "in.im": how}).batch_at(0)) == [
+        "jpg",
+        "in.im",
+        "in.n",
+    ]
+    batch = loader(rows, decode={"in.im": how}, columns="in.im.path").batch_at(0)
+    assert batch["in.im.path"].values == ["a.jpg"]
+    features, label = loader(rows, how=how, columns="jpg", label="jpg.path").batch_at(0)
+    assert (list(features), label) == (["jpg"], ["a.jpg"])
+    assert np.array_equal(features["jpg"], batch["in.im"].values)
+
+
+def test_a_column_that_is_only_named_like_a_field_stays():
+    batch = loader(table(JPEGS[:1], **{"jpg.path": ["a"]})).batch_at(0)
+    assert batch["jpg.path"] == ["a"]
+
+
+def test_a_mixs_source_of_text_alone_has_lists_of_no_images():
+    sources = {"seen": table([[each] for each in JPEGS]), "text": pa.table({"id": [-1] * ROWS})}
+    batch = loader(fm.mix(sources), 10, columns="id", steps=1).batch_at(0)
+    assert np.diff(batch["jpg"].offsets).tolist() == (batch["id"] >= 0).tolist()
+    assert len(batch["jpg"].values) == 5
+
+
+def test_batches_are_made_ahead_by_their_decoded_size(monkeypatch):
+    monkeypatch.setattr("feedmill.loader.images._BYTES_AHEAD", 3 * 20 * 3 * 8 * 8)
+    made = []
+    batches = iter(loader(table([JPEGS[:20]] * 30), 1, workers=8, transform=made.append))
+    for handed in range(1, 8):
+        next(batches)
+        time.sleep(0.03)
+        assert len(made) <= handed + 2
+    batches.close()
 
 
 def with_faults(folder, rows, bad=JPEGS[0][:-80]):
@@ -284,6 +324,7 @@ def test_black_is_normalised_as_any_image_and_many_are_counted(tmp_path):
         ({"dtype": np.float32, "mean": (1, 2)}, "one for each of R, G and B"),
         ({"dtype": "float32", "std": 0}, "std must be a positive number"),
         ({"dtype": "float32", "std": "wide"}, "std must be a positive number"),
+        ({"dtype": "float32", "mean": (123, 116, 103)}, "Divide mean and std by 255"),
         ({"channels": 3}, "channels cannot be 3"),
         ({"on_error": "skip"}, 'Choose from "error", "zeros"'),
     ],
@@ -301,6 +342,7 @@ def test_a_wrong_argument_of_image_is_named(options, message):
         ({"decode": {"jpeg": RANDOM}}, 'Did you mean "jpg"'),
         ({"decode": {"__key__": RANDOM}}, r'read_files\("__key__"\)'),
         ({"decode": {"id": RANDOM}}, "Name a column of bytes"),
+        ({"stack": "float32"}, "cannot take decoded images"),
         ({"pad": {"jpg": 0}}, "Leave it out of pad"),
         ({"sequence_length": 4}, 'no one value of "jpg"'),
     ],

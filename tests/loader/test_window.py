@@ -176,3 +176,11 @@ def test_an_abandoned_pass_does_not_hold_up_the_exit(files):
     command = [sys.executable, "-c", f"{script}; next(it)", files(5000, group=100)]
     result = subprocess.run(command, capture_output=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.slow
+def test_an_abandoned_pass_ends_quietly_after_torch_has_outlived_our_modules(files):
+    script = "import sys, feedmill as fm, torch; it = iter(fm.Loader(sys.argv[1], 4)); next(it)"
+    command = [sys.executable, "-c", script, files(1000)]
+    result = subprocess.run(command, capture_output=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from feedmill.errors import listed
-from feedmill.loader import images
-from feedmill.loader.images import BatchDecoder, Fault, FaultWarnings, Origin
+from feedmill.loader.images import BatchDecoder, DecodedPass, Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.settings import Delivery, Ordering
 from feedmill.loader.state import Place
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
 # Batches are made several to a job, since passing one between threads costs as much as making it.
 _JOB_BYTES = 16 << 20
 _MOST_BATCHES_A_JOB = 32
-
-# Batches of images share the cores among their images, so fewer need be under way.
-_IMAGE_BYTES_AHEAD = 512 << 20
 
 # On an object store a piece mostly waits, and lends its core meanwhile. This many more may do so.
 _PIECES_WAITING = 28
@@ -98,7 +94,8 @@ class Feed:
                     yield batch
                 last = list(made)
         except GeneratorExit:
-            if handed > PEEK and not sys.is_finalizing():
+            # Late in the exit, this module's names are None.
+            if sys is not None and not sys.is_finalizing() and handed > PEEK:
                 self.sources.warn_once(is_whole=False)
             raise
         self.sources.warn_once(is_whole=True)
@@ -112,9 +109,9 @@ class Feed:
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         fitting = _JOB_BYTES // (how.batch_size * self.planner.row_bytes)
-        decoded = how.batch_size * images.row_bytes(self.sources.images)
-        together = 1 if how.transform or decoded else max(1, min(_MOST_BATCHES_A_JOB, fitting))
-        ahead = max(2, _IMAGE_BYTES_AHEAD // decoded) if decoded else None
+        images, decoded = self.sources.images, DecodedPass(self.sources.pieces)
+        together = 1 if how.transform or images else max(1, min(_MOST_BATCHES_A_JOB, fitting))
+        ahead = decoded.batches_ahead if images else None
         planned = self.planner.planned(steps)
         # The first are short, since in a mix every batch more may wait for more sources.
         sizes = chain((min(together, 2**doubled) for doubled in range(5)), repeat(together))
@@ -122,14 +119,14 @@ class Feed:
         make = partial(self._make, self._converters(), check, transfer)
         workers = how.workers or ranks.default_workers()
         made = parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING, ahead=ahead)
-        warnings = FaultWarnings(self.sources.pieces)
         with closing(made):
-            for batches, faults in made:
+            for batches, decoders in made:
                 if check:
                     check.warn_once()
-                warnings.add(faults)
+                for each in decoders:
+                    decoded.add(each)
                 yield from map(transfer.receive, batches) if transfer else batches
-        warnings.end()
+        decoded.end()
 
     def _converters(self) -> list[Callable[[Any], Any]]:
         tokens = self.sources.tokens
@@ -148,15 +145,14 @@ class Feed:
         check: NarrowingCheck | None,
         transfer: "Transfer | None",
         job: list[Planned],
-    ) -> tuple[list[Any], list[Fault]]:
-        batches, faults = [], []
+    ) -> tuple[list[Any], list[BatchDecoder]]:
+        batches, decoders = [], []
         gathered = self.planner.gathered([planned.rows for planned in job])
         for planned, batch in zip(job, gathered, strict=True):
             if (sources := self.sources).images:
                 seed, origins = self.planner.ordering.seed, list(self.planner.origins(planned.rows))
-                decoder = BatchDecoder(sources.images, sources.pieces, seed, origins)
-                batch = decoder.decoded(batch)
-                faults += decoder.faults
+                decoders.append(BatchDecoder(sources.images, sources.pieces, seed, origins))
+                batch = decoders[-1].decoded(batch)
             for convert in converters:
                 batch = convert(batch)
             transform = partial(self._transformed, planned) if self.delivery.transform else None
@@ -165,7 +161,7 @@ class Feed:
             elif transform:
                 batch = transform(batch)
             batches.append(transfer.send(batch) if transfer else batch)
-        return batches, faults
+        return batches, decoders
 
     def _transformed(self, planned: Planned, batch: Any) -> Any:
         transform, epoch = self.delivery.transform, self.planner.start.epoch

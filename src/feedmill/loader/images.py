@@ -1,6 +1,7 @@
 """`decode`: a window holds images as they are stored, and each batch decodes its own."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -8,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import nested
+from feedmill.columns import fields, nested
 from feedmill.columns.images import encoded, header, structs
 from feedmill.columns.images.header import BadImage
-from feedmill.columns.names import per_column
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, UsageError, quoted, shown, warn
 from feedmill.loader.pieces import Pieces
@@ -23,11 +23,12 @@ from feedmill.tensors.layout import flattened
 from feedmill.tensors.numbers import Array
 from feedmill.tensors.ragged import Ragged
 
+_BYTES_AHEAD = 512 << 20
 # Each costs a read of its piece.
 _MOST_NAMED = 10
 _WAY_OUT = (
-    'Mend it, or filter its row out. Or pass on_error="zeros" to Image for a black one in its '
-    "place, with which a saved state still loads."
+    'Pass on_error="zeros" to Image for a black one in its place, with which a saved state still '
+    "loads. Or, for a new run, mend it or filter its row out."
 )
 
 
@@ -58,42 +59,56 @@ def by_column(decode: Mapping[str, Image], schema: pa.Schema) -> dict[str, Image
     if not decode:
         return {}
     header.check_installed()
-    flat = flattened(nested.empty_batch(schema)).schema
-    kinds = {each.name: each.type for each in schema}
-    # Not the fields of Hugging Face's struct, which a pattern would take for images too.
-    whole = [name for name, kind in kinds.items() if encoded.is_image(nested.leaf_type(kind))]
-    kinds |= {each.name: each.type for each in flat if each.name.rpartition(".")[0] not in whole}
-    for name, how in (columns := per_column("decode", decode, list(kinds))).items():
-        if not isinstance(how, Image):
+    kinds = dict(fields.columns_of(schema))
+    kinds |= {fields.dotted(path): kind for path, kind in fields.within(kinds.items())}
+    columns = {}
+    # Names go last, since one beats a pattern.
+    for key in sorted(decode, key=kinds.__contains__):
+        if not isinstance(how := decode[key], Image):
             raise UsageError(
-                f"decode[{quoted(name)}] must be an Image, such as feedmill.Image(224), "
+                f"decode[{quoted(key)}] must be an Image, such as feedmill.Image(224), "
                 f"not {shown(how)}."
             )
-        encoded.check_type(name, kinds[name], "decode")
+        for name in fields.match([key], fields.columns_of(schema)):
+            encoded.check_type(name, kinds[name], "decode")
+            columns[name] = how
     return columns
 
 
-def as_bytes(batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-    """With those columns' images as plain bytes, so that sources may store them in either way."""
-    for index, name in enumerate(batch.schema.names):
-        if name in columns:
-            batch = batch.set_column(index, name, _as_bytes(name, batch.column(index)))
-    return batch
+@dataclass(frozen=True)
+class AsBytes:
+    """Makes images plain bytes, so that a mix's sources may store them in either way."""
 
+    columns: Sequence[str]
+    named: Sequence[str]
+    """A struct's `path` is served only if it is among these."""
+    is_packed: bool
+    """A null in a pack's list is then a sample of text alone."""
 
-def _as_bytes(column: str, array: pa.Array) -> pa.Array:
-    """A null list is one of no images, as a sample of text alone has."""
-    if not nested.is_list(nested.unwrapped_type(array.type)):
-        structs.check_has_bytes(array, column)
-        return encoded.as_bytes(array)
-    lists = nested.convert_items(nested.unwrapped(array), partial(_as_bytes, column))
-    offsets, items = nested.list_parts(lists)
-    return pa.LargeListArray.from_arrays(nested.array_of(offsets), items)
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self.columns:
+            return batch
+        flat, schema = flattened(batch), batch.schema
+        arrays = {}
+        for name, array in zip(flat.schema.names, flat.columns, strict=True):
+            column = name if name in (*self.columns, *schema.names) else name.rpartition(".")[0]
+            if column not in self.columns or (name != column and name in self.named):
+                arrays[name] = array
+            if column in self.columns and column not in arrays:
+                holder, *path = fields.path_of(column, schema)
+                arrays[column] = self._bytes(column, fields.pick(path, batch[holder]))
+        return pa.record_batch(arrays)
 
-
-def row_bytes(columns: Mapping[str, Image]) -> int:
-    """Decoded, if a row has one image in each."""
-    return sum(prod(image.shape_of(how)) * np.dtype(how.dtype).itemsize for how in columns.values())
+    def _bytes(self, column: str, array: pa.Array) -> pa.Array:
+        if not nested.is_list((array := nested.unwrapped(array)).type):
+            structs.check_has_bytes(array, column)
+            return encoded.as_bytes(array)
+        offsets, items = nested.list_parts(
+            nested.convert_items(array, partial(self._bytes, column))
+        )
+        if self.is_packed and items.null_count:
+            offsets, items = nested.offsets_of(items.is_valid())[offsets], items.drop_null()
+        return pa.LargeListArray.from_arrays(nested.array_of(offsets), items)
 
 
 class BatchDecoder:
@@ -108,6 +123,7 @@ class BatchDecoder:
     ) -> None:
         self._columns, self._sources, self._seed, self._origins = columns, sources, seed, origins
         self.faults: list[Fault] = []
+        self.nbytes = 0
 
     def decoded(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -132,8 +148,10 @@ class BatchDecoder:
         how, count = self._columns[column], len(contents)
         slots = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
         draws = self._draws(column, slots, np.arange(count) - firsts[slots])
-        memory = slabs.allocate_whole(count * row_bytes({column: how}))
-        tensor = np.frombuffer(memory, how.dtype).reshape(count, *image.shape_of(how))
+        shape = count, *image.shape_of(how)
+        memory = slabs.allocate_whole(prod(shape) * np.dtype(how.dtype).itemsize)
+        tensor = np.frombuffer(memory, how.dtype).reshape(shape)
+        self.nbytes += tensor.nbytes
 
         def fill(index: int) -> Fault | None:
             try:
@@ -171,14 +189,19 @@ class BatchDecoder:
         return Fault(origin.source, row, encoded.problem(column, error, way_out))
 
 
-class FaultWarnings:
-    """Of one pass. The first few images are named as their batches are handed over."""
+class DecodedPass:
+    """Is told of each batch as it is handed over. The first few bad images are named."""
 
     def __init__(self, sources: Mapping[str | None, Pieces]) -> None:
-        self._sources, self._count = sources, 0
+        self._sources, self._count, self._largest = sources, 0, 0
 
-    def add(self, faults: Sequence[Fault]) -> None:
-        for fault in faults:
+    def batches_ahead(self) -> int:
+        """Few will do, since each shares the cores among its images."""
+        return max(2, _BYTES_AHEAD // (self._largest or _BYTES_AHEAD))
+
+    def add(self, batch: BatchDecoder) -> None:
+        self._largest = max(self._largest, batch.nbytes)
+        for fault in batch.faults:
             self._count += 1
             if self._count <= _MOST_NAMED:
                 warn(str(fault.error(self._sources)))

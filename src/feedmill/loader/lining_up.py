@@ -11,7 +11,7 @@ from feedmill.columns.meaning import Meanings
 from feedmill.columns.types import widen
 from feedmill.errors import RowError, UsageError, quoted
 from feedmill.formats.options import ReadOptions
-from feedmill.loader import images
+from feedmill.loader.images import AsBytes
 from feedmill.loader.tokens import TokenBatches
 from feedmill.packing import per_token
 from feedmill.packing.collate import INPUT_IDS, LABELS, SEQ_LENS
@@ -35,14 +35,14 @@ class Preparation:
     schema: pa.Schema
     """Of the batches that it gives."""
     tokens: TokenBatches | None
-    images: Sequence[str] = ()
+    images: AsBytes
     stand_ins: Sequence[str] = ()
     """Labels or `seq_lens` that it lacks and another source has. Its ids say what they are."""
     constant: tuple[str, int] | None = None
     conform: Conform | None = None
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        batch = images.as_bytes(batch, self.images) if self.images else batch
+        batch = self.images(batch)
         batch = self.added_to(self.tokens.prepare(batch) if self.tokens else batch)
         return self.conform.apply(batch, self.schema.names) if self.conform else batch
 
@@ -95,7 +95,9 @@ def lined_up(
         own, wanted = schemas[name], merged
         present = set(_leaves(own).names)
         for column in (column for column in leaves if column.name not in present):
-            _check_absent(name, column)
+            # A source of text alone has lists of no images.
+            if not (column.name in each.images.columns and nested.is_list(column.type)):
+                _check_absent(name, column)
         if is_stream:
             # Sequences are cut from ids of any width, and need no stand-ins.
             each, own = sources[name], sources[name].schema

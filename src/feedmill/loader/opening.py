@@ -78,6 +78,8 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
         )
     plans, wanted, spelled = _plans(source, wanted)
     named, decoded, pipelines = wanted.columns or (), list(wanted.decode), {}
+    is_packed = bool(options and not options.padded)
+    as_bytes = images.AsBytes(decoded, [*spelled, *wanted.targets.columns], is_packed)
     meanings: dict[Any, Meanings] = {}
     preparations: dict[Any, Preparation] = {}
     # Only the whole mix is padded, so a source need not know its own pad token.
@@ -86,10 +88,10 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
         with naming(name):
             pipelines[name] = (prepared := plan.prepare()).pipeline
             meanings[name], schema = plan.meanings(prepared), prepared.pipeline.schema
-            schema = images.as_bytes(nested.empty_batch(schema), decoded).schema
+            schema = as_bytes(nested.empty_batch(schema)).schema
             tokens = TokenBatches(own, schema, named, meanings[name]) if own else None
             schema = tokens.schema if tokens else schema
-            preparations[name] = Preparation(schema, tokens, decoded)
+            preparations[name] = Preparation(schema, tokens, as_bytes)
     if isinstance(source, Mix):
         common = lining_up.common_meanings(meanings)
         schema, preparations = lining_up.lined_up(preparations, into, spelled)

@@ -121,9 +121,9 @@ def ordered(
     *,
     workers: int | None = None,
     spare: int = 0,
-    ahead: int | None = None,
+    ahead: Callable[[], int] | None = None,
 ) -> Generator[R, None, None]:
-    """`map(work, items)` on the pool, a bounded way ahead of the consumer: `ahead` at most.
+    """`map(work, items)` on the pool, a bounded way ahead of the consumer: `ahead()` at most.
 
     `spare` threads more may start, to use the cores of jobs that are `waiting`.
     """
@@ -132,7 +132,12 @@ def ordered(
     with _pool(workers, spare) as pool:
         try:
             while True:
-                _top_up(pool, jobs, (partial(work, item) for item in pending), ahead)
+                _top_up(
+                    pool,
+                    jobs,
+                    (partial(work, item) for item in pending),
+                    ahead() if ahead else None,
+                )
                 if not jobs:
                     return
                 yield pool.result(jobs.popleft(), jobs)

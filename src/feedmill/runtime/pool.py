@@ -201,9 +201,10 @@ class Pool:
                 del self._queue[job]
             return job
 
-    def _lock_may_be_stuck(self) -> bool:
+    def _lock_may_be_stuck(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> bool:
         """Its holder may be gone after a fork or the exit, or waiting for this thread to start."""
-        return self._process != os.getpid() or sys.is_finalizing() or threads.is_starting()
+        # Late in the exit, this module's names are None.
+        return is_finalizing() or self._process != os.getpid() or threads.is_starting()
 
     def _may_start_job(self) -> bool:
         return bool(self._queue) and self._running + self._resuming < self.workers

@@ -35,7 +35,7 @@ class EncodedImages(NamedTuple):
 
 def form_of_images(column: str, kind: pa.DataType) -> Form:
     if nested.is_list(kind := nested.unwrapped_type(kind)):
-        return _List(column, form_of_images(column, kind.value_type), None)
+        return _List(column, form_of_images(column, kind.value_type), None, takes_nulls=True)
     return _Bytes(column, pa.large_binary(), is_images=True)
 
 
@@ -216,6 +216,8 @@ class _List:
     column: str
     items: Form
     pad: Pad | None
+    takes_nulls: bool = False
+    """As empty lists."""
 
     @property
     def buffer_count(self) -> int:
@@ -223,7 +225,8 @@ class _List:
 
     def split(self, array: pa.Array, rows: Offsets) -> Iterator[RaggedBuffer]:
         array = nested.unwrapped(array)
-        numbers.refuse_nulls(array, self.column)
+        if not self.takes_nulls:
+            numbers.refuse_nulls(array, self.column)
         offsets, items = nested.list_parts(array)
         if self.pad and self.pad.length:
             offsets, items = self._fitted(offsets, items, self.pad.length, self.pad.cut)

@@ -89,6 +89,11 @@ class Image:
                 f"Image's {option} must be a {what}, or one for each of R, G and B, "
                 f"not {shown(given)}."
             )
+        if option == "mean" and max(values) > 1:
+            raise UsageError(
+                f"Image's mean is {shown(given)}, and levels are from 0 to 1.\n"
+                "Divide mean and std by 255."
+            )
         return values * (3 // len(values))
 
     @cached_property

@@ -110,6 +110,11 @@ def lay_out(
     for name in apart:
         names.require(name, schema.names)
     features = [name for name in schema.names if name not in apart]
+    if images and stack is not None and not isinstance(stack, Mapping):
+        raise UsageError(
+            "stack makes one matrix of all the features, and cannot take decoded images.\n"
+            'Leave it out, or stack just the others with stack={"KEY": (COLUMNS, TYPE)}.'
+        )
     groups = _stacks(schema, features, stack)
     stacked = {name for group in groups for name in group.columns}
     loose = [name for name in features if name not in stacked]
@@ -120,12 +125,14 @@ def lay_out(
         )
 
     pads = _pads(pad, schema.names, stacked)
+    if unfit := [name for name in images if name in pads]:
+        raise UsageError(f"{listed(unfit)} is decoded, and is never padded. Leave it out of pad.")
     by_dtype: dict[DType, list[str]] = {}
     forms = {}
     for name in loose + apart:
         kind = schema.field(name).type
         dtype = numbers.dtype_of(kind)
-        if name in images and name not in pads:
+        if name in images:
             forms[name] = form_of_images(name, kind)
         elif dtype is None or dtype == np.float16 or name in pads:
             forms[name] = form_of(name, kind, pads.get(name))

@@ -15,7 +15,7 @@ TORCHVISION = {
 def boxes(width, height, scale=(0.08, 1.0), count=4000):
     draws = np.random.default_rng(0).random((count, crops.DRAWS)).tolist()
     found = (crops.random((8, 8), scale, each, width, height) for each in draws)
-    return np.array([(r.start, c.start, r.stop - r.start, c.stop - c.start) for r, c, _ in found])
+    return np.array([(r.start, c.start, r.stop - r.start, c.stop - c.start) for r, c, *_ in found])
 
 
 @pytest.mark.parametrize(("width", "height"), TORCHVISION)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image, ImageFile
 
 from feedmill import _native
@@ -21,6 +22,12 @@ KINDS = images.odd_kinds(drawing(131, 77))
 
 def centre(data, size, resize=None):
     return cropped(data, partial(crops.centre, (size, size), resize or size))
+
+
+def shrunk(data, size, resize=None):
+    """The same part, of a JPEG that may be decoded smaller, as for a random crop."""
+    middle = partial(crops.centre, (size, size), resize or size)
+    return cropped(data, lambda *sides: middle(*sides)._replace(is_exact=False))
 
 
 def noise(width, height):
@@ -51,7 +58,8 @@ def test_a_png_of_16_bit_colours_keeps_their_high_bytes():
 def test_images_come_upright(format, orientation):
     data = encode(drawing(397, 291), format, orientation)
     assert np.array_equal(decoded(data), np.asarray(by_pillow(data)))
-    for size, resize in (14, 16), (100, 117):  # The first decodes a JPEG at a quarter.
+    assert distance(shrunk(data, 14, 16), centre_crop(by_pillow(data), 14, 16)) < 0.6
+    for size, resize in (14, 16), (100, 117):
         assert (
             distance(centre(data, size, resize), centre_crop(by_pillow(data), size, resize)) < 0.6
         )
@@ -73,11 +81,15 @@ def test_a_centre_crop_of_a_photograph_is_within_a_level_of_pillows(name):
         data = encode(photograph(name), quality=92, subsampling=subsampling)
         for size, resize in (224, 256), (224, None), (37, None), (16, 18), (9, None), (700, None):
             expected = centre_crop(by_pillow(data), size, resize)
-            assert distance(centre(data, size, resize), expected) < 0.6
+            assert distance(centre(data, size, resize), expected) < 0.3
+            assert distance(shrunk(data, size, resize), expected) < 1
 
 
-def test_noise_stays_within_a_level_at_every_scale_of_decoding():
-    data = encode(noise(811, 643), quality=95)
+def test_a_centre_crop_of_fine_coloured_lines_is_within_a_level_too():
+    lines = np.full((643, 811, 3), 255, np.uint8)
+    lines[::3, :, :2] = lines[:, ::5, 1:] = 0
+    data = encode(Image.fromarray(lines), subsampling=2)
+    assert distance(shrunk(data, 40), centre_crop(by_pillow(data), 40)) > 1
     for size in 20, 40, 80, 81, 160, 321:
         assert distance(centre(data, size), centre_crop(by_pillow(data), size)) < 1
 
@@ -86,7 +98,8 @@ def test_noise_stays_within_a_level_at_every_scale_of_decoding():
 def test_images_of_any_shape_are_cropped(shape):
     data = encode(drawing(*shape), subsampling=0)
     for size in 1, 2, 24:
-        assert distance(centre(data, size), centre_crop(by_pillow(data), size)) <= 1
+        for crop in centre, shrunk:
+            assert distance(crop(data, size), centre_crop(by_pillow(data), size)) <= 1
 
 
 def test_any_span_is_resized_as_by_pillow_and_alike_on_every_cpu():
@@ -119,7 +132,7 @@ def test_a_random_crop_is_cut_out_and_then_resized():
     upright = by_pillow(data)
     for draws in rng.random((20, crops.DRAWS)).tolist():
         choose = partial(crops.random, (48, 64), (0.08, 1.0), draws)
-        rows, columns, _ = choose(*upright.size)
+        rows, columns, *_ = choose(*upright.size)
         part = upright.crop((columns.start, rows.start, columns.stop, rows.stop))
         assert distance(cropped(data, choose), part.resize((64, 48), Image.BILINEAR)) < 0.3
 
@@ -158,6 +171,49 @@ def test_a_jpeg_with_a_hole_is_refused_whatever_is_cropped(options):
             centre(data[:at] + data[at + 700 :], 8)
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_is_refused_whenever_libjpeg_finds_it_corrupt(progressive):
+    rng, data, found = np.random.default_rng(4), encode(noise(90, 70), progressive=progressive), 0
+    for at in rng.integers(800, len(data) - 70, 150):
+        changed = data[:at] + rng.integers(1, 255, 64, np.uint8).tobytes() + data[at + 64 :]
+        try:
+            simplejpeg.decode_jpeg(changed)
+        except ValueError:
+            found += 1
+            with pytest.raises(BadImage):
+                decoded(changed)
+    assert found > 100
+
+
+@pytest.mark.parametrize(
+    ("factors", "size"), [(0x31, (120, 8)), (0x14, (32, 32)), (0x42, (64, 16))]
+)
+def test_a_rare_subsampling_gives_what_pillow_gives(factors, size):
+    """Pillow writes none, so a grey image's blocks are dealt to three channels."""
+    wide, tall = factors >> 4, factors & 15
+    blocks = size[0] * size[1] // (64 * wide * tall) * (wide * tall + 2)
+    data = bytearray(encode(noise(8 * blocks, 8).convert("L"), quality=50))
+    frame, scan = data.index(b"\xff\xc0"), data.index(b"\xff\xda")
+    data[scan : scan + 10] = bytes.fromhex("ffda 000c 03 0100 0200 0300 003f00")
+    channels = bytes([3, 1, factors, 0, 2, 0x11, 0, 3, 0x11, 0])
+    data[frame : frame + 13] = b"\xff\xc0\0\x11\x08" + struct.pack(">HH", *size[::-1]) + channels
+    assert np.array_equal(decoded(bytes(data)), np.asarray(by_pillow(data)))
+    with pytest.raises(BadImage):
+        decoded(bytes(data[:-30]))
+
+
+def test_a_tiff_is_scaled_by_its_own_depth():
+    levels = np.asarray(drawing(8, 6).convert("L")).astype(int)
+    pairs = (levels * 16 + 5).reshape(-1, 2)
+    packed = b"".join(int(a << 12 | b).to_bytes(3, "big") for a, b in pairs)
+    data = encode(Image.new("I;16", (8, 6)), "TIFF")
+    depth = struct.pack("<HHIH", 258, 3, 1, 16)
+    twelve = data.replace(depth, depth[:-2] + b"\x0c\0")[:-96] + packed + bytes(24)
+    assert np.array_equal(decoded(twelve)[..., 1], levels)
+    with pytest.raises(BadImage, match="32-bit"):
+        decoded(encode(drawing().convert("I"), "TIFF"))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damaged_bytes_raise_nothing_but_bad_image():
     rng, refused = np.random.default_rng(2), 0
@@ -183,11 +239,13 @@ def test_the_oddities_of_cameras_read_like_a_clean_jpeg():
         data.replace(b"JFIF\0\x01", b"JFIF\0\x02"),
         data[: scan + 11] + b"\0\0\0" + data[scan + 14 :],  # Samsung's phones write this.
     ]
+    odd.append(odd[-1][:-2] + bytes(300) + data[-2:])
     for each in odd:
         assert np.array_equal(decoded(each), decoded(data))
         assert np.array_equal(decoded(each + b"\xff\xda"), decoded(data))
-        with pytest.raises(BadImage):
-            decoded(each[: len(data) - 200])
+        for damaged in each[: len(data) - 200], each[: scan + 100] + each[scan + 300 :]:
+            with pytest.raises(BadImage):
+                decoded(damaged)
 
 
 def test_several_frames_give_the_first():
@@ -203,9 +261,9 @@ def test_too_many_pixels_are_refused_from_the_header():
     frame = jpeg.index(b"\xff\xc0") + 5
     with pytest.raises(BadImage, match="12,000 x 12,000 pixels, and the limit is 134,217,728"):
         decoded(jpeg[:frame] + struct.pack(">HH", 12000, 12000) + jpeg[frame + 4 :])
-    for side in 12000, 90000:
+    for sides in (12000, 12000), (90000, 90000), (1, 2_000_000):
         with pytest.raises(BadImage, match="limit is 134,217,728"):
-            decoded(b"P6 %d %d 255 " % (side, side))
+            decoded(b"P6 %d %d 255 " % sides)
 
 
 def test_what_is_no_image_is_refused_with_its_first_bytes():

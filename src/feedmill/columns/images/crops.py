@@ -19,7 +19,7 @@ def centre(size: tuple[int, int], shorter_side: int, width: int, height: int) ->
     if tall < size[0] or wide < size[1]:
         tall = max(size[0], size[1] * height // width)
         wide = max(size[1], size[0] * width // height)
-    return Crop(_middle(size[0], tall, height), _middle(size[1], wide, width))
+    return Crop(_middle(size[0], tall, height), _middle(size[1], wide, width), is_exact=True)
 
 
 def random(

@@ -10,22 +10,21 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill import _native
-from feedmill.columns.images import header
+from feedmill.columns.images import header, jpeg
 from feedmill.columns.images.header import BadImage, Encoded, library
 
 Pixels = npt.NDArray[np.uint8]
 """By row, column and channel."""
 
-# libjpeg's warnings that mean wrong pixels. Its others are of oddities that cameras write.
-_DAMAGE = re.compile(
-    r"premature end|bad \w+ code|instead of RST|progression sequence"
-    r"|(?P<unread>\d+) extraneous bytes before marker 0xd(?P<marker>[0-79])",
-    re.IGNORECASE,
+# What simplejpeg says of a kind that Pillow may still take. Anything else is damage.
+_RARE_KIND = re.compile(
+    "subsampling|color ?(space|conversion|transform)|precision|lossless|omitted"
 )
 # A JPEG is decoded at a half, a quarter or an eighth only if that leaves this many times the
-# pixels that are wanted each way. With fewer, fine textures stray by over a grey level.
-_LEAST_LEFT = 4
+# pixels that are wanted each way. Photographs then stay within a level of a full decoding.
+_LEAST_LEFT = 3
 _BYTES_KEPT = 16 << 20
+_BITS_TAG = 258
 # For each EXIF orientation: whether stored rows and columns are reversed, and then swapped.
 _TURNS = {
     1: (False, False, False),
@@ -52,6 +51,8 @@ class Crop(NamedTuple):
     columns: Span
     is_cut_first: bool = False
     """Whether it is cut out and then resized, so that no pixel beyond its edge counts."""
+    is_exact: bool = False
+    """Whether to decode at full size. At a smaller one, coloured text strays by some levels."""
 
 
 class Channels(NamedTuple):
@@ -109,7 +110,7 @@ def cropped(
         out = np.empty((crop.rows.size, crop.columns.size, 3), np.uint8)
     rows, columns = (crop.columns, crop.rows) if is_swapped else (crop.rows, crop.columns)
     spare = min((rows.stop - rows.start) / rows.size, (columns.stop - columns.start) / columns.size)
-    pixels, factor = read(int(spare / _LEAST_LEFT), _this.memory)
+    pixels, factor = read(1 if crop.is_exact else int(spare / _LEAST_LEFT), _this.memory)
     # Rows that are to be swapped are what a flip reverses.
     turn = up_down ^ (is_flipped & is_swapped), left_right ^ (is_flipped & (not is_swapped))
     _native.resize_pixels(
@@ -134,51 +135,54 @@ def _as_decoded(
 
 
 def _open(data: Encoded) -> _Stored:
-    if jpeg := header.of_jpeg(data):
-        header.check_pixels(jpeg.width, jpeg.height)
-        read = partial(_read_jpeg, data, jpeg)
-        return _Stored(jpeg.width, jpeg.height, header.jpeg_orientation(data), read)
+    if headers := jpeg.headers_of(data):
+        header.check_pixels(headers.width, headers.height)
+        read = partial(_read_jpeg, data, headers)
+        return _Stored(headers.width, headers.height, header.jpeg_orientation(data, headers), read)
     pixels, orientation = _by_pillow(data)
     return _Stored(pixels.shape[1], pixels.shape[0], orientation, lambda *_: (pixels, 1))
 
 
 def _read_jpeg(
-    data: Encoded, jpeg: header.Jpeg, most: int, memory: Pixels | None
+    data: Encoded, headers: jpeg.Headers, most: int, memory: Pixels | None
 ) -> tuple[Pixels, int]:
+    # CMYK's colours would be a level off Pillow's, so it is only checked, at the smallest scale.
     # The last block's padding counts as a part of the image, so a narrow one is not shrunk far.
-    most = min(most, jpeg.width // 32, jpeg.height // 32)
+    most = 8 if headers.is_cmyk else min(most, headers.width // 32, headers.height // 32)
     factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
-    height, width = -(-jpeg.height // factor), -(-jpeg.width // factor)
+    height, width = -(-headers.height // factor), -(-headers.width // factor)
     least = (height, width) if factor > 1 else (0, 0)
-    memory = memory if 3 * height * width <= _BYTES_KEPT else None
-    try:
-        pixels = library("simplejpeg").decode_jpeg(
-            data, min_height=least[0], min_width=least[1], buffer=memory
-        )
-        # Of CMYK it is only the check, since its colours are a level off Pillow's.
-        if not jpeg.is_cmyk:
-            return pixels, factor
-    except ValueError as error:
-        if _is_damage(str(error), bytes(data)):
-            raise BadImage(f"is cut short or damaged ({error})") from None
+    pixels = _checked(data, least, memory if 3 * height * width <= _BYTES_KEPT else None)
+    if pixels is not None and not headers.is_cmyk:
+        return pixels, factor
+    if not jpeg.is_ended(bytes(data), headers):
+        raise BadImage("is cut short or damaged (it has no end marker)")
     return _by_pillow(data)[0], 1
 
 
-def _is_damage(warning: str, data: bytes) -> bool:
-    """Bytes that a scan leaves unread are harmless only as zeros before the image's end."""
-    found = _DAMAGE.search(warning)
-    if found and found["marker"] == "9":
-        return bytes(int(found["unread"])) + b"\xff\xd9" not in data
-    return bool(found)
+def _checked(
+    data: Encoded, least: tuple[int, int], memory: Pixels | None, tries: int = 3
+) -> Pixels | None:
+    """By libjpeg, whose warnings Pillow would hide. None if simplejpeg does not take it."""
+    try:
+        pixels: Pixels = library("simplejpeg").decode_jpeg(
+            data, min_height=least[0], min_width=least[1], buffer=memory
+        )
+        return pixels
+    except ValueError as error:
+        warning = str(error)
+    # Once for the headers, and once for padding.
+    if tries > 1 and (tidy := jpeg.tidied(bytes(data), warning)) != data:
+        return _checked(tidy, least, memory, tries - 1)
+    if not _RARE_KIND.search(warning):
+        raise BadImage(f"is cut short or damaged ({warning})")
+    return None
 
 
 def _by_pillow(data: Encoded) -> tuple[Pixels, int]:
     with header.opened(data) as image:
         header.check_pixels(*image.size)
-        # Pillow skips a PNG's checksums, and fills in a cut file if the program has told it to.
-        image.verify()
-        if image.format in ("JPEG", "MPO") and not header.is_jpeg_ended(bytes(data)):
-            raise BadImage("is cut short or damaged (it has no end marker)")
+        image.verify()  # Decoding skips a PNG's checksums.
     with header.opened(data) as image:
         image.load()
         return np.asarray(_as_rgb(image)), header.orientation(image)
@@ -187,10 +191,10 @@ def _by_pillow(data: Encoded) -> tuple[Pixels, int]:
 def _as_rgb(image: Any) -> Any:
     """Alpha is dropped, as torchvision and transformers do."""
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip these to 255.
-        levels = np.asarray(image)
-        if image.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
-            raise BadImage("holds floats, or integers of over 16 bits, which have no set range")
-        image = library("PIL.Image").fromarray((levels >> 8).astype(np.uint8))
+        # Pillow would clip these to 255. Only TIFF's are not yet scaled to 16 bits.
+        bits = max(image.tag_v2[_BITS_TAG]) if image.format == "TIFF" else 16
+        if image.mode == "F" or bits > 16 or (levels := np.asarray(image)).min() < 0:
+            raise BadImage("holds floats, or signed or 32-bit integers, which have no set range")
+        image = library("PIL.Image").fromarray((levels >> bits - 8).astype(np.uint8))
     image.info.pop("transparency", None)
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -4,28 +4,24 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from feedmill.columns.images import jpeg
 from feedmill.errors import import_extra
 
-Encoded = bytes | memoryview
+Encoded = jpeg.Encoded
 
 MOST_PIXELS = 2**27
+# Each row costs Pillow far more than a pixel does.
+_LONGEST_SIDE = 2**20
 
 # Not all that Pillow opens: for some, such as EPS, it would start another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 _ORIENTATION_TAG = 0x0112
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
 class BadImage(Exception):
     """Its text goes on from "the image", as in "is cut short"."""
-
-
-class Jpeg(NamedTuple):
-    width: int
-    height: int
-    is_cmyk: bool
 
 
 @cache
@@ -40,47 +36,20 @@ def check_installed() -> None:
 
 def stored_size(data: Encoded) -> tuple[int, int]:
     """Width and height as Pillow gives them: whatever a JPEG's EXIF says of turning it."""
-    if jpeg := of_jpeg(data):
-        return jpeg.width, jpeg.height
+    if headers := jpeg.headers_of(data):
+        return headers.width, headers.height
     with opened(data) as image:
         return image.width, image.height
 
 
-def of_jpeg(data: Encoded) -> Jpeg | None:
-    """None unless it is a JPEG whose header simplejpeg takes."""
-    if data[:3] != b"\xff\xd8\xff":
-        return None
-    try:
-        height, width, space, _ = library("simplejpeg").decode_jpeg_header(data)
-    except (ValueError, KeyError):  # The latter for a subsampling that it has no name for.
-        return None
-    return Jpeg(width, height, space in ("CMYK", "YCCK"))
-
-
-def jpeg_orientation(data: Encoded) -> int:
+def jpeg_orientation(data: Encoded, headers: jpeg.Headers) -> int:
     """Pillow is asked only if there is a segment for EXIF, since it holds the GIL."""
-    if all(data[at + 1] != _APP1 for at in _jpeg_segments(data)):
+    if not headers.has_exif:
         return 1
-    with opened(data) as image:
-        return orientation(image)
-
-
-def is_jpeg_ended(data: bytes) -> bool:
-    """Whether an end marker follows the headers, within which a thumbnail may have its own."""
-    return data.find(b"\xff\xd9", max(_jpeg_segments(data), default=0)) >= 0
-
-
-def _jpeg_segments(data: Encoded) -> Iterator[int]:
-    """Where each starts, up to the first scan. Stray bytes between them are passed over."""
-    at = 2
-    while at + 4 <= len(data):
-        if data[at] != 0xFF or data[at + 1] in (0, 0xFF):
-            at += 1
-            continue
-        yield at
-        if data[at + 1] == _START_OF_SCAN:
-            return
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    with _as_bad_image(data):
+        # Not by `open`, which warns of sizes that are within our limit.
+        file = library("PIL.JpegImagePlugin").JpegImageFile(io.BytesIO(data[: headers.end]))
+    return orientation(file)
 
 
 def orientation(image: Any) -> int:
@@ -93,16 +62,25 @@ def orientation(image: Any) -> int:
 
 
 def check_pixels(width: int, height: int) -> None:
-    if width * height > MOST_PIXELS:
-        raise BadImage(f"has {width:,} x {height:,} pixels, and the limit is {MOST_PIXELS:,}")
+    if width * height > MOST_PIXELS or max(width, height) > _LONGEST_SIDE:
+        raise BadImage(
+            f"has {width:,} x {height:,} pixels, and the limit is {MOST_PIXELS:,}, with "
+            f"{_LONGEST_SIDE:,} to a side"
+        )
 
 
 @contextmanager
 def opened(data: Encoded) -> Iterator[Any]:
     """A Pillow image that is not yet decoded. Pillow's errors in the block become BadImage."""
+    with _as_bad_image(data):
+        yield library("PIL.Image").open(io.BytesIO(data), formats=_FORMATS)
+
+
+@contextmanager
+def _as_bad_image(data: Encoded) -> Iterator[None]:
     pillow = library("PIL.Image")
     try:
-        yield pillow.open(io.BytesIO(data), formats=_FORMATS)
+        yield
     except (BadImage, MemoryError, Warning):
         raise
     except pillow.DecompressionBombError as error:
