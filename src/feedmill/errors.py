@@ -118,7 +118,7 @@ def how_to_read_as(kind: str, *columns: str) -> str:
 
 def how_to_set(step: str, column: str, value: str) -> str:
     """Both spellings of a step that takes a value by column, such as `cast`."""
-    in_python = value if value.isupper() else quoted(value)
+    in_python = value if value.isupper() or value == "[]" else quoted(value)
     flag = step.replace("_", "-")
     return (
         f"{step}({{{quoted(column)}: {in_python}}}) or --{flag} {shlex.quote(f'{column}={value}')}"

@@ -139,6 +139,7 @@ def test_chunks_hold_whole_rows_and_h5py_reads_them(tmp_path):
     ("columns", "message"),
     [
         ({"x": [0.5, None]}, 'row 2: column "x" has a null.*\n.*fill_null'),
+        ({"x": [[1], None]}, r'row 2: column "x" has a null.*\n.*"x": \[\]'),
         ({"x": [[1], [2, None]]}, 'row 2: column "x" has a null'),
         ({"x": ["a", "b\0c"]}, 'row 2: column "x" has a NUL'),
         ({"x": [["a"]]}, 'column "x" is list<item: string>, which HDF5 cannot store'),

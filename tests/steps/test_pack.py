@@ -1,4 +1,5 @@
 import pickle
+from contextlib import nullcontext
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -208,7 +209,7 @@ def test_drop_warns_once_with_the_count_and_alone_keeps_everything(stored):
         ({"tiles": 6}, "split", '"tiles" is 6, over the capacity of 5'),
         ({"tiles": -1}, "drop", '"tiles" is -1'),
         ({"tiles": None}, "drop", '"tiles" is null'),
-        ({"input_ids": None}, "drop", '"input_ids" is null'),
+        ({"input_ids": None}, "drop", r'"input_ids" is null.*\n.*input_ids=\[\]'),
         ({"labels": [0] * 50}, "error", '"labels" has 50 items'),
     ],
 )
@@ -217,6 +218,23 @@ def test_a_bad_row_is_named_by_file_and_row(stored, change, oversize, message):
     rows[444] |= change
     with pytest.raises(fm.FeedmillError, match=f"in.parquet, row 445: {message}"):
         stored(pa.Table.from_pylist(rows)).pack(CAPACITY, oversize=oversize).count()
+
+
+@pytest.mark.filterwarnings("ignore::feedmill.FeedmillWarning")
+@pytest.mark.parametrize(
+    "capacity",
+    [
+        *({"input_ids": tokens, "tiles": tiles} for tokens, tiles in ((60, 2), (60, 1), (200, 1))),
+        *({"input_ids": 60, "labels": labels} for labels in (50, 60)),
+    ],
+)
+def test_the_error_offers_just_the_choices_that_work(capacity):
+    with pytest.raises(fm.FeedmillError, match="over the capacity") as error:
+        fm.read(LONG).pack(capacity).count()
+    for choice in "drop", "alone", "split", "truncate":
+        is_offered = f'"{choice}"' in str(error.value)
+        with nullcontext() if is_offered else pytest.raises(fm.FeedmillError):
+            fm.read(LONG).pack(capacity, oversize=choice).count()
 
 
 @pytest.mark.parametrize(

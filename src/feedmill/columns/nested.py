@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from feedmill.columns import picking
 from feedmill.columns.buffers import fixed_size_items, validity
-from feedmill.errors import RowError
+from feedmill.errors import RowError, counted, how_to_set
 
 Offsets = npt.NDArray[np.int64]
 Convert = Callable[[pa.Array], pa.Array]
@@ -206,6 +206,25 @@ def convert_leaves(array: pa.Array, convert: Convert) -> pa.Array:
     if is_list(unwrapped_type(array.type)):
         return convert_items(unwrapped(array), lambda items: convert_leaves(items, convert))
     return convert(array)
+
+
+def rows_and_leaves(array: pa.Array) -> tuple[Offsets, pa.Array]:
+    """The values at the bottom of any lists that are not null, and the row that each is in."""
+    rows = np.arange(len(array))
+    while is_list(array.type):
+        offsets, array = list_parts(array)
+        rows = np.repeat(rows, np.diff(offsets))
+    return rows[np.asarray(array.is_valid())], array.drop_null()
+
+
+def how_to_fill(column: str, kind: pa.DataType) -> str:
+    """For a null of this type. One value would fill only the nulls inside of lists."""
+    if not is_list(kind := unwrapped_type(kind)):
+        return how_to_set("fill_null", column, "VALUE")
+    if not pa.types.is_fixed_size_list(kind):
+        return how_to_set("fill_null", column, "[]")
+    whole = how_to_set("fill_null", column, "[ITEM,...]")
+    return f"a whole list of {counted(kind.list_size, 'item')}, as in {whole}"
 
 
 def leaf_type(kind: pa.DataType) -> pa.DataType:

@@ -46,7 +46,7 @@ def fitted(
     for sample in np.flatnonzero(too_large(sizes, layout.capacity))[:1].tolist():
         choices = (
             '"drop", "alone", "split" or "truncate"'
-            if oversize == "error" and _can_cut(layout)
+            if _fits_once_cut(batch[sample : sample + 1], layout)
             else '"drop" or "alone"'
         )
         raise RowError(
@@ -59,6 +59,15 @@ def fitted(
 
 def _can_cut(layout: PackLayout) -> bool:
     return layout.measured in layout.joined and layout.measured in layout.capacity
+
+
+def _fits_once_cut(sample: pa.RecordBatch, layout: PackLayout) -> bool:
+    """A cut leaves other costs, such as tiles, as they are."""
+    if not _can_cut(layout):
+        return False
+    with warning_counts.collected():
+        parts, _ = _cut(sample, layout, keeps_all=True)
+    return not too_large(layout.sizes(parts), layout.capacity).any()
 
 
 def _count(chosen: npt.NDArray[np.bool_]) -> tuple[int, int]:

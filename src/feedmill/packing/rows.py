@@ -166,7 +166,7 @@ def _sizes_of(batch: pa.RecordBatch, name: str) -> Sizes:
         raise RowError(
             pc.index(column.is_null(), True).as_py(),
             f"{quoted(name)} is null, so the sample has no size.\n"
-            f"Filter such rows out, or fill them with {how_to_set('fill_null', name, 'VALUE')}.",
+            f"Filter such rows out, or fill them with {nested.how_to_fill(name, column.type)}.",
         )
     return whole_sizes(name, lengths_of(column) if nested.is_list(column.type) else column)
 

@@ -101,7 +101,7 @@ class Hdf5Column:
             raise RowError(
                 array.is_null().index(True).as_py(),
                 f"column {quoted(name)} has a null, which HDF5 cannot store.\n"
-                f"Fill it with {how_to_set('fill_null', name, 'VALUE')}, "
+                f"Fill it with {nested.how_to_fill(name, array.type)}, "
                 f"or leave the column out with {how_to_drop(self.path[0])}.",
             )
         if nested.is_list(array.type):
