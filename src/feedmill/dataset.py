@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -263,10 +264,13 @@ class Dataset:
     ) -> "Dataset":
         """Stores larger images as upright JPEGs with this shorter side. Others keep their bytes.
 
-        With `on_error="null"`, one that cannot be decoded becomes null, and a warning counts them.
+        `on_error="skip"` leaves out each row with one that cannot be decoded, and warns of them.
         """
         columns = match([col], self.schema.names)
-        return self._then(ResizeImages(self.schema, columns, shorter_side, quality, on_error))
+        step = ResizeImages(self.schema, columns, shorter_side, quality, on_error)
+        rows = self._then(step)
+        # No step both chooses rows and makes values, since a Preprocessor keeps only the values.
+        return rows._then(replace(step, on_error="error")) if step.changes == "rows" else rows
 
     def count_tiles(
         self,

@@ -101,7 +101,7 @@ def calls(name, folder):
         "shuffle": [([], {}), ([], {"seed": 1})],
         "read_files": [(["path"], {"root": folder} | own) for own in ({}, {"into": "file"})],
         "resize_images": [
-            *((["blob", 8], own) for own in ({}, {"quality": 50}, {"on_error": "null"})),
+            *((["blob", 8], own) for own in ({}, {"quality": 50}, {"on_error": "skip"})),
             (["blob", 9], {}),
         ],
         "count_tiles": [

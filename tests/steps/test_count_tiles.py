@@ -137,19 +137,23 @@ def test_a_bad_image_is_named_and_both_ways_out_work(tmp_path):
         rows.count_tiles("images").to_arrow()
     kept = rows.filter(pc.field("__key__") != "c").count_tiles("images")
     assert kept.to_arrow()["tiles"].to_pylist() == [3, 0]
-    nulled = rows.resize_images("images", 448, on_error="null").count_tiles("images")
-    with pytest.warns(fm.FeedmillWarning, match="made 1 of the images"):
-        assert nulled.to_arrow()["tiles"].to_pylist() == [3, 0, 3]
+    skipping = rows.resize_images("images", 12000, on_error="skip").count_tiles("images")
+    with pytest.warns(fm.FeedmillWarning, match="left out 1 of 3 rows"):
+        assert skipping.to_arrow().equals(kept.to_arrow())
 
 
 def test_a_struct_that_only_names_a_file_is_not_taken_for_no_image(tmp_path):
     (path := tmp_path / "a.png").write_bytes(blank(20, 10))
     rows = fm.read(pa.table({"image": pa.array([None, {"path": str(path)}], STRUCT)}))
-    for step in rows.count_tiles("image"), rows.resize_images("image", 5, on_error="null"):
-        with pytest.raises(fm.FeedmillError, match=r"row 2.*has no bytes, only the path"):
+    for step in rows.count_tiles("image"), rows.resize_images("image", 5, on_error="skip"):
+        with pytest.raises(fm.FeedmillError, match=r"row 2.*only the path.*\n.*drop.*\"bytes\""):
             step.to_arrow()
-    read = rows.read_files("image").count_tiles("bytes")
+    read = rows.read_files("image").drop("image").resize_images("bytes", 5).count_tiles("bytes")
     assert read.to_arrow()["tiles"].to_pylist() == [0, 3]
+    pictured = read.filter(pc.field("tiles") > 0)
+    with pytest.warns(fm.FeedmillWarning, match="counting"):
+        (batch,) = fm.Loader(pictured, 2, decode={"bytes": fm.Image(4)}, framework="numpy")
+    assert batch["bytes"].shape == (1, 3, 4, 4)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -164,3 +165,19 @@ def test_hugging_faces_image_folder_gets_its_bytes(tmp_path):
     rows = fm.read(theirs["train"]).read_files("image")
     assert rows.select("bytes", "label").to_arrow() == ours.select("bytes", "label").to_arrow()
     assert rows.classes == ours.classes
+
+
+def test_json_of_a_path_or_a_list_of_them_gives_lists(tmp_path):
+    def read(*values):
+        lines = (json.dumps({"image": each}) for each in values)
+        (tmp_path / "in.jsonl").write_text("\n".join(lines))
+        return fm.read(tmp_path / "in.jsonl")
+
+    for name in "aé":
+        (tmp_path / name).write_text(name, "utf-8")
+    rows = read("é", ["a", None, "é"], None, []).read_files("image", root=tmp_path)
+    expected = [["é".encode()], [b"a", None, "é".encode()], None, []]
+    assert rows.to_arrow()["bytes"].to_pylist() == expected
+    for wrong in 3, {"path": "a"}, [["a"]]:
+        with pytest.raises(fm.FeedmillError, match=r"in.jsonl, row 3.*takes a path, a list"):
+            read("a", ["a"], wrong).read_files("image", root=tmp_path).to_arrow()

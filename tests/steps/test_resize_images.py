@@ -8,6 +8,7 @@ from PIL import Image
 
 import feedmill as fm
 from feedmill.plan import plan
+from feedmill.plan.faulty_rows import FaultyRows
 from tests.images import PHOTOGRAPHS, by_pillow, distance, drawing, encode, odd_kinds, photograph
 
 LARGE, SMALL = encode(drawing(192, 128), "PNG"), encode(drawing(90, 20), "PNG")
@@ -157,16 +158,45 @@ def test_a_bad_image_is_named_and_can_be_filtered_out(bad, tmp_path):
     assert kept.write(tmp_path / "out").rows == 30
 
 
-@pytest.mark.parametrize("is_struct", [False, True])
-def test_bad_images_can_become_nulls_which_are_counted_and_can_be_left_out(is_struct, tmp_path):
-    images = [LARGE, *BAD.values(), SMALL] * 10 + [LARGE] * 30
-    values = [{"bytes": each, "path": "a"} for each in images] if is_struct else images
-    rows = fm.read(pa.table({"n": range(101), "image": [*values, None]}))
-    kept = rows.resize_images("image", 64, on_error="null").filter(pc.field("image").is_valid())
-    with pytest.warns(fm.FeedmillWarning, match=r'made 50 of the images in "image" null \(50%\)'):
-        kept.write(tmp_path)
-    good = [n for n, each in enumerate(images) if each in (LARGE, SMALL)]
-    assert fm.read(tmp_path).to_arrow()["n"].to_pylist() == good
+@pytest.mark.parametrize("form", [bytes, lambda i: {"bytes": i, "path": "a"}, lambda i: [SMALL, i]])
+@pytest.mark.parametrize("options", [{}, {"shards": 7, "workers": 3}])
+def test_rows_with_bad_images_are_skipped_counted_and_named(form, options, tmp_path):
+    images = [LARGE, *BAD.values(), SMALL] * 10 + [LARGE] * 29
+    table = pa.table({"__key__": list(map(str, range(100))), "image": [*map(form, images), None]})
+    # Some pieces have no good row.
+    pq.write_table(table, path := tmp_path / "in.parquet", row_group_size=2)
+    with pytest.warns(fm.FeedmillWarning) as told:
+        fm.read(path).resize_images("image", 64, on_error="skip").write(tmp_path / "o", **options)
+    ((count, *named),) = (str(each.message).splitlines() for each in told)
+    assert "left out 50 of 100 rows (50%)" in count
+    assert [line.partition(": the image")[0].strip() for line in named] == [
+        f'{path}, row {n + 1}, key "{n}"' for n in range(1, 6)
+    ]
+    good = table.take([*(n for n, each in enumerate(images) if each in (LARGE, SMALL)), 99])
+    expected = fm.read(good).resize_images("image", 64).to_arrow()
+    assert fm.read(tmp_path / "o").to_arrow().to_pylist() == expected.to_pylist()
+
+
+def test_skipping_serves_head_with_no_pass_and_the_loader_with_one(monkeypatch):
+    rows = fm.read(pa.table({"n": range(6), "image": [b"", LARGE, LARGE] * 2}))
+    kept = rows.filter(pc.field("n") != 1).resize_images("image", 64, on_error="skip")
+    with monkeypatch.context() as patch:
+        patch.delattr(FaultyRows, "find")
+        assert kept.head(2)["n"].to_pylist() == [2, 4]
+    with pytest.warns(fm.FeedmillWarning) as told:
+        (batch,) = fm.Loader(kept, 8, decode={"image": fm.Image(8)}, framework="numpy")
+    assert batch["n"].tolist() == [2, 4, 5]
+    assert any("2 of 5 rows" in str(w.message) and "row 4:" in str(w.message) for w in told)
+
+
+def test_a_preprocessor_resizes_but_skips_no_request(tmp_path):
+    fm.read(pa.table({"image": [LARGE]})).resize_images("image", 64, on_error="skip").write(
+        tmp_path
+    )
+    served = fm.Preprocessor.load(tmp_path)
+    assert [served.row({"image": LARGE})["image"]] == resized([LARGE])
+    with pytest.raises(fm.FeedmillError, match="is damaged"):
+        served.row({"image": b"<html>"})
 
 
 @pytest.mark.parametrize(

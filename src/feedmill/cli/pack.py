@@ -39,7 +39,7 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     Examples:
       feedmill pack chats.jsonl packed/ --tokenize messages --model Qwen/Qwen3-8B \\
         --capacity input_ids=4096 --ranks 8
-      feedmill pack samples/ packed/ --count-tiles images \\
+      feedmill pack samples.jsonl packed/ --read-files image --count-tiles bytes \\
         --capacity input_ids=4096,tiles=10 --ranks 32
     """
     capacity = _numbers(flags.pop("capacity"))

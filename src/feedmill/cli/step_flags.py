@@ -89,12 +89,6 @@ _AFTER_TOKENS = options.together(
         "--vocab-from", metavar="DIR", help="Apply the vocabularies of an earlier output."
     ),
     click.option("--vocab-extend", metavar="DIR", help="The same, and give new values new ids."),
-    click.option(
-        "--read-files", metavar="COL", help="Add the bytes of the file that each path names."
-    ),
-    click.option(
-        "--root", metavar="DIR", help="The folder that those paths start from, and stay in."
-    ),
     images.flags,
     click.option("--shuffle", is_flag=True, default=None, help="Shuffle all rows uniformly."),
     click.option("--seed", type=int, metavar="N", help="For --split, --sample and --shuffle [0]."),
@@ -112,7 +106,6 @@ _NEEDS = {
     "split_by": ["split"],
     **{name: ["sample"] for name in ("sample_per", "sample_weight")},
     **{name: ["vocab", "vocab_shared", "vocab_extend"] for name in ("min_count", "max_size")},
-    "root": ["read_files"],
     **images.NEEDS,
     "seed": ["shuffle", "split", "sample"],
 }

@@ -63,8 +63,6 @@ class Steps:
             dataset = getattr(dataset, method)(self._match(given[method], dataset.schema.names))
         if given.keys() & {"vocab", "vocab_shared", "vocab_from", "vocab_extend"}:
             dataset = self._vocab(dataset)
-        if "read_files" in given:
-            dataset = dataset.read_files(given["read_files"], root=given.get("root"))
         dataset = images.apply(dataset, given)
         return dataset.shuffle(given.get("seed", 0)) if "shuffle" in given else dataset
 

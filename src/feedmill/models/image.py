@@ -56,7 +56,7 @@ class ImageEncoder(Encoder):
                 try:
                     batch[place] = self._processor(images[row])
                 except BadImage as error:
-                    way_out = "Replace it, or leave its row out with filter()."
+                    way_out = encoded.how_to_skip(column)
                     raise RowError(row, encoded.problem(column, error, way_out)) from None
             return torch.from_numpy(batch)
 

@@ -123,7 +123,7 @@ class Plan:
         prepared = (prefixes := self._prefixes())[0]._start
         for plan, step in zip(prefixes[1:], self.steps, strict=True):
             for_step: Purpose = "all" if len(plan.steps) <= exact_steps else purpose
-            if step.needs_pass or step.needs_files or step.needs_model:
+            if step.needs_pass or step.needs_count or step.needs_files or step.needs_model:
                 is_cached &= workspace is None and for_step == "all"
             later = prefixes[len(plan.steps) + 1 : exact_steps + 1] if step.needs_fit else []
             if is_cached:
@@ -152,7 +152,7 @@ class Plan:
         step, (rows, done, counted, fits) = self.steps[-1], before
         if purpose != "all":
             if not step.needs_pass:
-                # Its `run` would only size tasks, which a few rows do not need.
+                # Its `run` would only size tasks or count rows, which a few rows do not need.
                 return Prepared(rows.then(step), (*done, step), counted, fits)
             if step.changes != "values":
                 # It may add a column too, as a sample does its weights.

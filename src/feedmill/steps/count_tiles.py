@@ -32,13 +32,9 @@ class CountTiles(AddingStep):
         self.schema = self.input_schema.append(pa.field(self.into, pa.int64()))
 
     def make(self, images: pa.Array) -> pa.Array:
-        sizes, rows = nested.convert_leaves(images, self._sizes), np.arange(len(images))
-        while nested.is_list(sizes.type):
-            offsets, sizes = nested.list_parts(sizes)
-            rows = np.repeat(rows, np.diff(offsets))
-        rows = rows[np.asarray(sizes.is_valid())]
+        rows, sizes = nested.rows_and_leaves(nested.convert_leaves(images, self._sizes))
         shares = np.maximum(1, self.most // np.bincount(rows)[rows]).tolist()
-        widths, heights = (each.to_pylist() for each in sizes.drop_null().flatten())
+        widths, heights = (each.to_pylist() for each in sizes.flatten())
         counts = [
             tiles.count(width, height, self.tile, most, self.thumbnail)
             for width, height, most in zip(widths, heights, shares, strict=True)
@@ -47,9 +43,5 @@ class CountTiles(AddingStep):
 
     def _sizes(self, images: pa.Array) -> pa.Array:
         structs.check_has_bytes(images, self.column)
-        way_out = (
-            "Filter the row out. Or first make every such image null, with resize_images("
-            '..., on_error="null") or --resize-images and --bad-images null.'
-        )
-        found = encoded.each_image(images, header.stored_size, self.column, way_out)
+        found = encoded.each_image(images, header.stored_size, self.column)
         return pa.array(found, pa.struct({"width": pa.int64(), "height": pa.int64()}))

@@ -13,10 +13,10 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import fields, nested, sizes
+from feedmill.columns import fields, json_values, nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
-from feedmill.errors import FeedmillError, RowError, UsageError, quoted
+from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
 from feedmill.formats.files import MOST_FILE_BYTES
 from feedmill.plan.pass_output import PassOutput, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
@@ -42,7 +42,7 @@ class ReadFiles(AddingStep):
     def __post_init__(self) -> None:
         schema = self.input_schema
         self._holder, *self._field = fields.path_of(self.column, schema)
-        kind = fields.pick(self._field, nested.empty_array(schema.field(self._holder).type)).type
+        kind = self._paths(nested.empty_array(schema.field(self._holder).type)).type
         if not _names_files(nested.leaf_type(kind)):
             raise UsageError(
                 f"column {quoted(self.column)} is {kind}. Name a column of paths, or lists of them."
@@ -103,7 +103,10 @@ class ReadFiles(AddingStep):
 
     def _converted(self, batch: pa.RecordBatch, convert: nested.Convert) -> pa.Array:
         """`convert` takes the paths out of any lists, and its results are put back in them."""
-        return nested.convert_leaves(fields.pick(self._field, batch[self._holder]), convert)
+        return nested.convert_leaves(self._paths(batch[self._holder]), convert)
+
+    def _paths(self, holder: pa.Array) -> pa.Array:
+        return _without_json(self.column, fields.pick(self._field, holder))
 
     def _cut(
         self, rows: Pipeline, task: tasks.Task, advance: Advance, note: dict[str, Any]
@@ -189,6 +192,25 @@ class ReadFiles(AddingStep):
                 f"it has {status.st_size:,} bytes, and the limit is {MOST_FILE_BYTES:,}"
             )
         return path, status
+
+
+def _without_json(column: str, array: pa.Array) -> pa.Array:
+    """A path in some rows and a list of them in others, as LLaVA has it, is read as JSON."""
+    if nested.is_list(array.type):
+        return nested.convert_items(array, partial(_without_json, column))
+    if not json_values.is_json(array.type):
+        return array
+    lists = [[v] if isinstance(v, str) else v for v in json_values.to_python(array, column)]
+    for row, paths in enumerate(lists):
+        if not isinstance(paths, list | None) or not all(
+            isinstance(each, str | None) for each in paths or ()
+        ):
+            raise RowError(
+                row,
+                f"column {quoted(column)} holds {shown(paths)}, and read_files takes a path, a "
+                "list of paths or null.\nCorrect the value, or filter the row out.",
+            )
+    return pa.array(lists, pa.list_(pa.large_string()))
 
 
 def _names_files(kind: pa.DataType) -> bool:

@@ -1,5 +1,6 @@
 """Finds the images in a column: bytes, Hugging Face's structs, or lists of either."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import closing
 from typing import TypeVar
@@ -55,9 +56,7 @@ def contents(images: pa.Array) -> list[memoryview | None]:
     return [whole[ends[i] : ends[i + 1]] if held else None for i, held in enumerate(is_valid)]
 
 
-def each_image(
-    images: pa.Array, use: Callable[[memoryview], R], column: str, way_out: str
-) -> list[R | None]:
+def each_image(images: pa.Array, use: Callable[[memoryview], R], column: str) -> list[R | None]:
     """`use` of each that is not null, on the pool. BadImage becomes a RowError.
 
     For lists of images, call it from `nested.convert_leaves`, which finds the list's row.
@@ -68,7 +67,7 @@ def each_image(
         try:
             return None if (data := every[row]) is None else use(data)
         except BadImage as error:
-            raise RowError(row, problem(column, error, way_out)) from None
+            raise RowError(row, problem(column, error, how_to_skip(column))) from None
 
     return on_pool(one, len(every))
 
@@ -80,6 +79,15 @@ def on_pool(work: Callable[[int], R], count: int) -> list[R]:
     runs = (range(at, min(count, at + _IMAGES_A_JOB)) for at in range(0, count, _IMAGES_A_JOB))
     with closing(parallel.ordered(lambda run: list(map(work, run)), runs)) as done:
         return [result for results in done for result in results]
+
+
+def how_to_skip(column: str) -> str:
+    """No image within the limit of pixels has a shorter side of 12,000."""
+    return (
+        f"Replace it, or leave out all such rows with resize_images({quoted(column)}, SIDE, "
+        f'on_error="skip") or convert --resize-images {shlex.quote(f"{column}=SIDE")} '
+        "--bad-images skip. A SIDE of 12000 resizes none."
+    )
 
 
 def problem(column: str, error: object, way_out: str) -> str:

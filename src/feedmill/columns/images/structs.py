@@ -1,5 +1,7 @@
 """Hugging Face's struct of an image's bytes and path."""
 
+import shlex
+
 import numpy as np
 import pyarrow as pa
 
@@ -20,18 +22,18 @@ def check_has_bytes(images: pa.Array, column: str) -> None:
             encoded.problem(
                 column,
                 f"has no bytes, only the path {shown(fields['path'][row].as_py())}",
-                f"Add its file with read_files({quoted(column)}), and use the bytes that it adds.",
+                f"Add its file with read_files({quoted(column)}).drop({quoted(column)}) or "
+                f"convert --read-files {shlex.quote(column)}. Then name the new column, "
+                f'"bytes", in place of {quoted(column)}.',
             ),
         )
 
 
 def with_bytes(images: pa.Array, contents: list[bytes | None]) -> pa.Array:
-    """In the form that `images` has. A struct keeps its path, but is null if it loses its bytes."""
+    """In the form that `images` has. A struct keeps its path."""
     if not pa.types.is_struct((images := nested.unwrapped(images)).type):
         is_fixed = pa.types.is_fixed_size_binary(images.type)
         return pa.array(contents, pa.binary() if is_fixed else images.type)
     fields = dict(zip(images.type.names, nested.fields_of(images), strict=True))
-    had_bytes = np.asarray(fields["bytes"].is_valid())
     fields["bytes"] = with_bytes(fields["bytes"], contents)
-    is_null = np.asarray(images.is_null()) | (had_bytes & np.asarray(fields["bytes"].is_null()))
-    return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=pa.array(is_null))
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=images.is_null())
