@@ -159,6 +159,20 @@ def test_odd_kinds_of_image_and_turned_ones_are_seen_as_transformers_sees_them(t
     assert cosines(found, by_transformers(upright + turned, tmp_path)).min() > 0.99999
 
 
+@pytest.mark.filterwarnings("ignore:Palette images with Transparency")
+@pytest.mark.parametrize("processor", [None, transformers.ViTImageProcessorPil(size=SQUARE)])
+def test_transparency_is_seen_as_after_load_image(tmp_path, processor):
+    palette = drawing().quantize(4)
+    (alpha := drawing().convert("RGBA")).putalpha(drawing().convert("L"))
+    images = [encode(alpha, "PNG"), encode(alpha.convert("LA"), "PNG")]
+    images += [encode(palette, "PNG", transparency=bytes([9, 99, 199, 255]))]
+    images += [encode(palette, "GIF", transparency=1), encode(palette, "PNG", 6, transparency=1)]
+    for image in map(palette.convert, ("P", "RGB", "L", "1")):
+        images.append(encode(image, "PNG", transparency=image.getpixel((0, 0))))
+    save_image_encoder(tmp_path, processor=processor)
+    assert cosines(embedded(images, tmp_path), by_transformers(images, tmp_path)).min() > 0.99999
+
+
 def with_processor(folder, **changes):
     path = save_image_encoder(folder, "vit") / "preprocessor_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

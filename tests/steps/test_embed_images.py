@@ -11,6 +11,7 @@ from feedmill.models import encoder, image_processor
 from tests import encoders
 from tests.encoders import SIZE, assert_same_vectors, matrix
 from tests.image_encoders import by_transformers, embedded, jpegs, save_image_encoder
+from tests.images import drawing, encode
 from tests.rebuilding import rebuilt
 
 IMAGES = jpegs(150)
@@ -176,8 +177,9 @@ def test_a_stream_loses_no_row_to_the_look_at_its_first_value(clip):
 
 def test_a_text_model_refuses_images_and_its_record_names_none(tmp_path):
     model = encoders.save_encoder(tmp_path / "model")
-    with pytest.raises(fm.FeedmillError, match="row 1.* holds an image .* takes no images"):
-        embedded(IMAGES[:2], model)
+    for kind in "JPEG", "AVIF", "JPEG2000", "PPM":
+        with pytest.raises(fm.FeedmillError, match="row 1.* holds an image .* takes no images"):
+            embedded([encode(drawing(), kind)], model)
     with pytest.raises(fm.FeedmillError, match='on images: its model_type is "bert"'):
         embedded([{"bytes": IMAGES[0], "path": "a.jpg"}], model)
     fm.read(keyed([b"w1"])).embed("image", model).write(tmp_path / "out")

@@ -11,6 +11,7 @@ import numpy as np
 import transformers
 from PIL import Image
 
+from feedmill.columns.images import header
 from feedmill.columns.images.decoding import Pixels, decoded
 from feedmill.columns.images.header import Encoded
 from feedmill.errors import FeedmillError
@@ -49,6 +50,9 @@ class ImageProcessor:
     def __call__(self, data: Encoded) -> Floats:
         """Raises BadImage."""
         pixels = decoded(data)
+        if self._processor.do_convert_rgb and (colour := _transparent_colour(data)) is not None:
+            (image := Image.fromarray(pixels)).info["transparency"] = colour
+            pixels = np.asarray(self._processor.convert_to_rgb(image))
         short, long = sorted(pixels.shape[:2])
         side = self._shorter_side
         if short < side and side * side * long > _MOST_ENLARGED_PIXELS * short:
@@ -60,6 +64,17 @@ class ImageProcessor:
     def _process(self, pixels: Pixels) -> Floats:
         made = self._processor(pixels, input_data_format="channels_last")
         return np.asarray(made["pixel_values"][0])
+
+
+def _transparent_colour(data: Encoded) -> Any:
+    """transformers' load_image drops alpha but keeps this, which a processor may then whiten."""
+    if data[:2] == b"\xff\xd8":  # A JPEG has none.
+        return None
+    with header.opened(data) as image:
+        # Bytes are a palette's alpha, and 16-bit grey is not decoded as Pillow would.
+        if isinstance(image.info.get("transparency"), bytes | None) or image.mode.startswith("I"):
+            return None
+        return image.convert("RGB").info.get("transparency")
 
 
 def _shorter_side(processor: Any) -> int:

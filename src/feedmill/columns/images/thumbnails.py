@@ -12,6 +12,9 @@ _SIGNATURES = {
     "WEBP": rb"RIFF....WEBP",
     "BMP": rb"BM....\0\0\0\0",
     "TIFF": rb"II\*\0|MM\0\*",
+    "AVIF": rb"....ftypavi[fs]",
+    "JPEG2000": rb"\0\0\0\x0cjP  \r\n|\xffO\xffQ",
+    "PPM": rb"P[4-6]\s+(#.*?\n\s*)?\d+\s+\d+\s",
 }
 _SIDE = 144
 _MOST_PIXELS = 64_000_000
@@ -29,7 +32,7 @@ def thumbnail(data: bytes) -> str | None:
     try:
         name, data = _shrunk(name, data)
     except ImportError:
-        if len(data) > _MOST_BYTES_AS_IS or name == "TIFF":
+        if len(data) > _MOST_BYTES_AS_IS or name in ("TIFF", "JPEG2000", "PPM"):
             return None
     except Exception:  # Pillow's decoders raise errors of many kinds on damaged bytes.
         return None
