@@ -47,6 +47,11 @@ def of_column(column: pa.Field, means: Meaning | None) -> Any:
     return json.loads(means.feature) if means and means.feature else None
 
 
+def is_bytes_and_path(kind: pa.DataType) -> bool:
+    """Whether it has the fields of Hugging Face's struct for an image, a sound or other file."""
+    return bool(pa.types.is_struct(kind)) and sorted(kind.names) == ["bytes", "path"]
+
+
 def of_classes(names: Sequence[str]) -> Meaning:
     digest = meaning.digest(list(_marks(_class_label(names), ())))
     return Meaning(CLASSES, frozenset({digest}), len(names), classes=tuple(names))

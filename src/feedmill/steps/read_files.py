@@ -13,7 +13,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import fields, json_values, nested, sizes
+from feedmill.columns import features, fields, json_values, nested, sizes
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
@@ -215,7 +215,7 @@ def _without_json(column: str, array: pa.Array) -> pa.Array:
 
 def _names_files(kind: pa.DataType) -> bool:
     """Paths, or Hugging Face's struct of a file's bytes and path."""
-    if pa.types.is_struct(kind) and sorted(kind.names) == ["bytes", "path"]:
+    if features.is_bytes_and_path(kind):
         return all(nested.may_be_text(field.type) for field in kind)
     return nested.may_be_text(kind)
 

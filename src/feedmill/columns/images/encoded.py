@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import nested
+from feedmill.columns import features, nested
 from feedmill.columns.images.header import BadImage
 from feedmill.errors import RowError, UsageError, quoted
 from feedmill.runtime import parallel
@@ -22,7 +22,7 @@ _IMAGES_A_JOB = 16
 def is_image(kind: pa.DataType) -> bool:
     """Whether a value of this type may be one image."""
     kind = nested.unwrapped_type(kind)
-    if pa.types.is_struct(kind) and sorted(kind.names) == ["bytes", "path"]:
+    if features.is_bytes_and_path(kind):
         kind = kind.field("bytes").type
     return nested.is_binary(kind) or bool(pa.types.is_null(kind))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import casting, nested
+from feedmill.columns import casting, features, nested
 from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.formats.jsonl import shards as jsonl
 from feedmill.formats.plaintext import values
@@ -71,7 +71,7 @@ def _is_nested(kind: pa.DataType) -> bool:
 
 
 def _is_file(kind: pa.DataType) -> bool:
-    if not pa.types.is_struct(kind) or sorted(kind.names) != ["bytes", "path"]:
+    if not features.is_bytes_and_path(kind):
         return False
     content, path = kind.field("bytes").type, kind.field("path").type
     return nested.is_binary(content) and nested.may_be_text(path)
