@@ -2,12 +2,14 @@
 
 import time
 
+import pyarrow.fs as pafs
 import pytest
 
 import feedmill as fm
 from feedmill.columns import sizes
 from feedmill.formats.webdataset import walk
 from feedmill.sources import heads
+from tests.storage.proxy import Proxy
 from tests.storage.test_reading import kinds
 from tests.tars import numbered, packed, saved
 
@@ -72,3 +74,13 @@ def test_a_cut_object_is_an_error(bucket, size):
     source = bucket.put("a.tar", packed([("1.a", b"x"), ("2.a", b"y" * 999)])[:size])
     with pytest.raises(fm.FeedmillError, match="a.tar, byte 1,024: the tar is cut short"):
         fm.read(source).count()
+
+
+def test_each_endpoint_has_its_own_kept_scan(bucket, s3_port, tmp_path, monkeypatch, later):
+    monkeypatch.setenv("FEEDMILL_CACHE_DIR", str(tmp_path))
+    source = bucket.put("a.tar", packed(numbered(range(3))))
+    fm.read(source).count()
+    with Proxy(s3_port) as other:
+        store = pafs.S3FileSystem(endpoint_override=f"http://127.0.0.1:{other.port}")
+        assert fm.read(source, filesystem=store).count() == 3
+    assert len(list((tmp_path / "tars").iterdir())) == 2

@@ -39,6 +39,8 @@ class Client(Protocol):
     """Whether it allows so few requests that one long listing is better than many short ones."""
     most_bytes: int | None = None
     """The size of the largest file that it can write."""
+    server: str | None = None
+    """What tells it from other stores that have the same paths, in any process, if anything can."""
 
     def name(self, path: str) -> str:
         # To fsspec's HTTP, a path is the whole address.

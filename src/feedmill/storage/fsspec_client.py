@@ -45,6 +45,8 @@ class FsspecClient(Client):
             # It sends what it holds once that fills a block.
             part = -(-filesystem.default_block_size // PART_BYTES) * PART_BYTES
             self.most_bytes = MOST_PARTS * min(part, _S3FS_COPY_PART_BYTES)
+            endpoint = getattr(filesystem, "endpoint_url", None)
+            self.server = filesystem.client_kwargs.get("endpoint_url") or endpoint
         self._limited: dict[Limits, FsspecClient] = {}
         self._lock = threading.Lock()
 

@@ -56,6 +56,7 @@ class HubClient(Client):
 
     def __init__(self, requests: HubRequests, answers: _Answers | None = None) -> None:
         self._requests, self._answers = requests, answers or _Answers()
+        self.server = requests.endpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HubClient, (self._requests,)

@@ -61,6 +61,10 @@ class Store:
     def is_rationed(self) -> bool:
         return self._client.is_rationed
 
+    @property
+    def server(self) -> str | None:
+        return self._client.server
+
     def ask(self, path: str, send: Callable[[Any], R]) -> R:
         """Any request, whose errors name `path`. `send` is given the client."""
         return self._retries.request(path, send)

@@ -2,7 +2,9 @@
 
 import gzip
 import random
+import subprocess
 import tarfile
+import warnings
 
 import pytest
 
@@ -74,13 +76,28 @@ def test_a_header_of_zeros_is_not_taken_for_the_end(tmp_path):
 
 
 def test_a_download_that_stopped_in_a_file_of_full_size_is_warned_of(tmp_path):
-    with pytest.warns(fm.FeedmillWarning, match="ends in 5,000,192 bytes of zeros"):
-        rows_in(tmp_path, WHOLE[:2560] + bytes(5_000_192))
+    with pytest.warns(fm.FeedmillWarning, match="ends in 11,776 bytes of zeros"):
+        rows_in(tmp_path, WHOLE[:2560] + bytes(11_776))
 
 
-def test_bytes_after_the_end_are_an_error(tmp_path):
-    with pytest.raises(fm.FeedmillError, match="byte 10,240: the header of"):
-        rows_in(tmp_path, WHOLE + b"more" * 200)
+def test_the_padding_of_tarfile_and_tar_is_never_warned_of(ram_path):
+    with warnings.catch_warnings(action="error"):
+        for size in range(0, 10240, 512):
+            (ram_path / "1.a").write_bytes(content := b"x" * size)
+            by_tar = subprocess.check_output(["tar", "cf", "-", "1.a"], cwd=ram_path)
+            assert rows_in(ram_path, by_tar) == rows_in(ram_path, packed([("1.a", content)]))
+
+
+@pytest.mark.parametrize("codec", [bytes, gzip.compress])
+def test_stray_bytes_after_the_end_are_padding_if_few_and_else_an_error(tmp_path, codec):
+    ended, expected = WHOLE[: END + 1024], rows_in(tmp_path, WHOLE)
+    with pytest.warns(fm.FeedmillWarning, match="has 4,096 stray bytes after its archive ends"):
+        assert rows_in(tmp_path, codec(ended.ljust(len(WHOLE), b"U"))) == expected
+    with pytest.raises(fm.FeedmillError, match=f"byte 6,144.*\n.*truncate -s {len(ended)}`"):
+        rows_in(tmp_path, codec(ended + b"U" * 12_000))
+    assert rows_in(tmp_path, ended) == expected
+    with pytest.raises(fm.FeedmillError, match="byte 1,024.*does not match its checksum"):
+        rows_in(tmp_path, codec(bytes(1024) + b"U" * 1024))
 
 
 @pytest.mark.parametrize("name", ["1.jpg", "1.JPG", "1.__key__"])

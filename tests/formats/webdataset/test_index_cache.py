@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
 
 import feedmill as fm
@@ -59,9 +60,9 @@ def test_a_kept_scan_gives_the_same_rows_and_warnings(tmp_path, walks):
 def test_a_changed_tar_is_walked_again_even_with_its_old_size_and_time(tar, cache, walks):
     before = tar.stat()
     assert classes(tar) == list(range(9))
-    tar.write_bytes(packed(numbered(range(3))).ljust(before.st_size, b"\0"))
+    assert saved(tar, numbered(range(8))).stat().st_size == before.st_size
     os.utime(tar, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert classes(settled(tar)) == classes(tar) == list(range(3))
+    assert classes(settled(tar)) == classes(tar) == list(range(8))
     assert (len(walks), len(os.listdir(cache))) == (2, 1)
 
 
@@ -127,3 +128,11 @@ def test_a_rank_that_has_stalled_holds_up_no_other_for_long(tar, cache, monkeypa
     with index_cache._Entry(source).claimed(0) as is_held:
         assert is_held
         assert classes(tar) == list(range(9))
+
+
+def test_two_file_systems_with_the_same_path_size_and_time_share_nothing(tmp_path, cache):
+    for count in (1, 2):
+        (folder := tmp_path / str(count)).mkdir()
+        os.utime(saved(folder / "a.tar", numbered(range(count))), (1e9, 1e9))
+        store = fsspec.filesystem("dir", path=str(folder), fs=fsspec.filesystem("file"))
+        assert fm.read("a.tar", filesystem=store).count() == count

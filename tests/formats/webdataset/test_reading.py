@@ -261,3 +261,10 @@ def test_ranks_take_equal_steps_over_uneven_tars_and_resume_exactly(tmp_path, mo
         assert rows(again) == epochs[0]
         # Once to measure its rows and once to serve them, however many windows they fill.
         assert max(map(opened.count, opened)) <= 2
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "uint64", "float32", "decimal(3,1)", "bool"])
+def test_a_number_of_any_type_may_have_spaces_around_it(tmp_path, kind):
+    path = saved(tmp_path / "a.tar", [("a.cls", b"1\n"), ("b.cls", b" 0"), ("c.txt", b"1\n")])
+    found = fm.read(path, types={"cls": kind, "txt": "string"}).to_arrow()
+    assert (found["cls"].to_pylist(), found["txt"][2].as_py()) == ([1, 0, None], "1\n")

@@ -30,12 +30,18 @@ def read_type(column: str, largest: int, wanted: pa.DataType | None) -> pa.DataT
     if wanted is not None and not (plain := nested.unwrapped_type(wanted)).num_fields:
         if json_values.is_json(wanted):
             kind = json_values.JSON
-        elif pa.types.is_signed_integer(plain):
+        elif pa.types.is_integer(plain) and plain != pa.uint64():
             kind = pa.int64()
         else:
             kind = pa.binary() if nested.is_binary(plain) else pa.string()
     large = {pa.binary(): pa.large_binary(), pa.string(): pa.large_string()}
     return large.get(kind, kind) if largest > _MOST_BYTES else kind
+
+
+def is_parsed(wanted: pa.DataType) -> bool:
+    """Whether it is a number, a boolean or a time."""
+    plain = nested.unwrapped_type(wanted)
+    return bool(pa.types.is_primitive(plain) or pa.types.is_decimal(plain))
 
 
 def decoded(members: pa.Array, kind: pa.DataType, column: str) -> pa.Array:

@@ -20,11 +20,12 @@ from feedmill.formats.webdataset.walk import Block, TarIndex, index_of
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import below, locate
+from feedmill.storage.store import Store
 
 FOLDER_VARIABLE = "FEEDMILL_CACHE_DIR"
 
 # It must change whenever a walk of the same tar would find anything else.
-_VERSION = 1
+_VERSION = 2
 # A smaller tar on a disk takes about as long to walk as to look up.
 _LEAST_LOCAL_BYTES = 256 << 10
 # Another process that walks a tar more slowly than this is taken to have stalled.
@@ -65,14 +66,15 @@ class _Entry:
     def __init__(self, source: Input) -> None:
         file = source.file
         self._changed_ns = None if file.is_fixed else file.modified_ns
+        server = file.storage.server if isinstance(file.storage, Store) else None
         if file.storage.is_local:
             if file.size < _LEAST_LOCAL_BYTES:
                 raise _NotKept
             # A copy can be given the old time of modification, and never the old time of change.
             self._changed_ns = os.stat(file.path).st_ctime_ns
-        elif file.modified_ns is None and not file.is_fixed:
+        elif server is None or (file.modified_ns is None and not file.is_fixed):
             raise _NotKept
-        place = [file.storage.resolve(file.path), source.member]
+        place = [server, file.storage.resolve(file.path), source.member]
         stamps = [file.size, file.modified_ns, self._changed_ns]
         self._identity = [_VERSION, sizes.BATCH_BYTES, *place, *stamps]
         self._storage, self._folder = locate(below(_cache_folder(), "tars"))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedmill import _native
 from feedmill.columns import names, sizes
@@ -15,17 +16,16 @@ from feedmill.errors import FeedmillError, RowError, counted, warn
 from feedmill.formats.contract import Piece, Scan
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
+from feedmill.formats.plaintext import values
 from feedmill.formats.webdataset import contents, index_cache
 from feedmill.formats.webdataset.contents import KEY
 from feedmill.formats.webdataset.samples import Content, Samples
-from feedmill.formats.webdataset.walk import END, Block, TarIndex, index_of
+from feedmill.formats.webdataset.walk import END, MOST_END_BYTES, Block, TarIndex, index_of
 from feedmill.runtime import parallel, progress
 
 _BLOCKS_A_PIECE = sizes.PIECE_BYTES // sizes.BATCH_BYTES
 # From this size on, passing over a sample saves more than a call for each member costs.
 _LARGE_SAMPLE_BYTES = 16 << 10
-# Tar pads its end to a record, which is 10 kB unless it is told otherwise.
-_MOST_PADDING_BYTES = 4 << 20
 # Threads that may walk while others wait for a disk or a store.
 _SPARE = 8
 _REASONS = (
@@ -57,6 +57,7 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
         for key, kind in types
         for name in ([key] if key in every else names.matching([key], every))
     }
+    trimmed = frozenset(name for name, kind in wanted.items() if contents.is_parsed(kind))
     schemas: dict[object, pa.Schema] = {}
     scans = []
     for source, index in pairs:
@@ -65,7 +66,8 @@ def scan(inputs: Sequence[Input], options: ReadOptions, enough: int | None = Non
         # Most tars share one, which the source then looks at once.
         if (schema := schemas.get(kinds)) is None:
             schema = schemas[kinds] = pa.schema(kinds)
-        tar = _Tar(source, schema, {name: total for name, (total, _) in index.columns.items()})
+        totals = {name: total for name, (total, _) in index.columns.items()}
+        tar = _Tar(source, schema, totals, trimmed)
         scans.append(Scan(schema, tar.pieces(index.blocks)))
     return scans
 
@@ -111,10 +113,16 @@ def _warn_of_oddities(pairs: Sequence[tuple[Input, TarIndex]]) -> None:
             f"{_as_do(len(gaps))}, and all was read. If it is not tars joined end to end, it is "
             "damaged there, and samples are missing."
         )
-    if ends := [(s, i.last_zeros) for s, i in pairs if i.last_zeros > _MOST_PADDING_BYTES]:
+    if ends := [(s, i.last_zeros) for s, i in pairs if i.last_zeros > MOST_END_BYTES]:
         lines.append(
             f"{ends[0][0].name} ends in {ends[0][1]:,} bytes of zeros{_as_do(len(ends))}. If a "
             "download was stopped, samples are missing, and it needs finishing."
+        )
+    if ends := [(s, i.stray_bytes) for s, i in pairs if i.stray_bytes]:
+        lines.append(
+            f"{ends[0][0].name} has {ends[0][1]:,} stray bytes after its archive ends"
+            f"{_as_do(len(ends))}, which were not read. If they are not padding, it is damaged "
+            "there, and samples are missing."
         )
     if lines:
         warn("\n".join(lines))
@@ -129,6 +137,8 @@ class _Tar:
     source: Input
     schema: pa.Schema
     column_bytes: dict[str, int]
+    trimmed: frozenset[str]
+    """The columns whose text will be cast, and so must lose the line break that `echo` adds."""
 
     def pieces(self, blocks: Sequence[Block]) -> list[Piece]:
         """A compressed tar has no way in but its start, and so is one piece."""
@@ -194,6 +204,8 @@ class _Tar:
                 )
             except RowError as error:
                 raise error.at(self.source.name, row + error.row, samples.key(error.row)) from None
+            if name in self.trimmed and values.is_string(kind):
+                arrays[name] = pc.ascii_trim_whitespace(arrays[name])
         return pa.record_batch(arrays)
 
 

@@ -1,7 +1,6 @@
 """Walks one tar from end to end, to find its columns and where its samples lie."""
 
 from collections.abc import Generator
-from contextlib import closing
 from typing import NamedTuple
 
 from feedmill import _native
@@ -15,6 +14,8 @@ from feedmill.storage import reason
 END = 1 << 62
 """An offset past any tar's end."""
 BLOCK = 512
+MOST_END_BYTES = 22 * BLOCK
+"""Two blocks of zeros end a tar, and tools pad that to a record of twenty."""
 
 _STEP_BYTES = 32 << 20
 _STREAM_BYTES = 256 << 10
@@ -61,14 +62,21 @@ class TarIndex(NamedTuple):
     first_gap: int
     """Where an archive ends and yet more members follow, or -1."""
     last_zeros: int
+    stray_bytes: int
+    """After the last archive's end, where they are not zeros."""
     is_whole: bool
+
+
+class _PastEnd(Exception):
+    """What follows the end of an archive is no header."""
 
 
 def index_of(source: Input, advance: Advance, enough: int | None = None) -> TarIndex:
     """`advance` gets stored bytes. With `enough`, it may stop once it has those rows."""
-    walk, is_whole, told = _native.SampleWalk(0, sizes.BATCH_BYTES), True, 0
+    walk, is_whole, told, stray = _native.SampleWalk(0, sizes.BATCH_BYTES), True, 0, 0
     steps = _through_stream if source.compression else _through_file
-    with closing(steps(source, walk, _STEP_BYTES if enough is None else _STREAM_BYTES)) as places:
+    places = steps(source, walk, _STEP_BYTES if enough is None else _STREAM_BYTES)
+    try:
         for place in places:
             parallel.check()
             if not source.compression:
@@ -80,6 +88,10 @@ def index_of(source: Input, advance: Advance, enough: int | None = None) -> TarI
                 break
         else:
             walk.end_sample()
+    except _PastEnd:
+        stray = _stray_bytes(source, walk.next)
+    finally:
+        places.close()
     advance(source.file.size - told)
     columns: dict[str, tuple[int, int]] = {}
     for extension, total, largest in walk.fields():
@@ -87,7 +99,7 @@ def index_of(source: Input, advance: Advance, enough: int | None = None) -> TarI
         columns[name] = before[0] + total, max(before[1], largest)
     skipped = [(count, member_name(first)) for count, first in walk.skipped()]
     blocks = list(map(Block._make, walk.blocks()))
-    return TarIndex(blocks, columns, skipped, walk.first_gap, walk.zeros, is_whole)
+    return TarIndex(blocks, columns, skipped, walk.first_gap, walk.zeros, stray, is_whole)
 
 
 def member_name(name: bytes) -> str:
@@ -108,6 +120,32 @@ def check(source: Input, fault: tuple[str, int, bytes] | None) -> None:
     raise FeedmillError(f"{_place(source, offset)}: {_FAULTS[kind].format(member_name(name))}")
 
 
+def _check_step(
+    source: Input, walk: _native.SampleWalk, fault: tuple[str, int, bytes] | None
+) -> None:
+    if fault and fault[:2] == ("checksum", walk.next) and 2 * BLOCK <= walk.zeros < walk.next:
+        raise _PastEnd
+    check(source, fault)
+
+
+def _stray_bytes(source: Input, start: int) -> int:
+    """POSIX leaves the rest of the last record undefined. More than that is damage."""
+    source.file.check_unchanged()
+    size = source.file.size
+    if source.compression:
+        with source.open() as stream:
+            size = 0
+            while size - start <= MOST_END_BYTES and (more := stream.read(_STREAM_BYTES)):
+                size += len(more)
+    if size - start > MOST_END_BYTES:
+        raise FeedmillError(
+            f"{_place(source, start)}: the archive has ended, and what follows is neither padding "
+            f"nor another tar, so it may be damaged.\n{_AGAIN} If it is known to be whole, cut the "
+            f"plain tar there with `truncate -s {start}`."
+        )
+    return size - start
+
+
 def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> _Steps:
     file = source.file
     if not file.storage.is_local:
@@ -120,7 +158,7 @@ def _through_file(source: Input, walk: _native.SampleWalk, step: int) -> _Steps:
                         fault = walk.advance(opened.fileno(), 0, min(before + step, file.size))
                 except OSError as error:
                     raise source.damaged(error) from error
-                check(source, fault)
+                _check_step(source, walk, fault)
                 if walk.next == before:
                     break
                 yield min(walk.next, file.size)
@@ -132,7 +170,7 @@ def _through_store(source: Input, walk: _native.SampleWalk) -> _Steps:
     file, length = source.file, _HEADER_FETCH_BYTES
     while (start := walk.next) < file.size:
         content = file.read(start, length)
-        check(source, walk.advance(content, start, END))
+        _check_step(source, walk, walk.advance(content, start, END))
         yield min(walk.next, file.size)
         if start + len(content) == file.size:
             return
@@ -156,7 +194,7 @@ def _through_stream(source: Input, walk: _native.SampleWalk, step: int) -> _Step
                 break
             end, content = end + len(more), held + more
             start = end - len(content)
-            check(source, walk.advance(content, start, END))
+            _check_step(source, walk, walk.advance(content, start, END))
             held = content[walk.next - start :]
             yield end
     _check_end(source, walk, end)
