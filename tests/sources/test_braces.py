@@ -2,10 +2,12 @@
 
 import random
 import subprocess
+import warnings
 
 import pytest
 
 import feedmill as fm
+from feedmill.sources import patterns
 from feedmill.sources.braces import expanded
 
 KNOWN = [
@@ -77,3 +79,48 @@ def test_a_real_name_with_braces_is_taken_as_it_stands(tmp_path):
 def test_a_huge_range_is_refused_before_any_name_is_made(tmp_path, name):
     with pytest.raises(fm.FeedmillError, match="names, and the limit is 1,000,000"):
         fm.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("format", [None, "files"])
+def test_of_patterns_only_numbers_and_named_folders_must_each_match(tmp_path, format):
+    files(tmp_path, "a/s-0.json", "a/s-1.jsonl", "a/s-3.json")
+
+    def count(pattern):
+        return fm.read(tmp_path / pattern, format=format).count()
+
+    with warnings.catch_warnings(action="error"):
+        assert count("*/*.{json,ndjson}") == count("*/s-{0..1}.{json,jsonl}") == 2
+    with pytest.warns(fm.FeedmillWarning, match=r'no file matches ".*a/t-\*"'):
+        assert count("a/{s,t}-*") == 3
+    for pattern in ("a/*.{x,y}", "*/s-{0..3}.{json,jsonl}", "a/s-{1,2}*", "{a,b}/*.json"):
+        with pytest.raises(fm.FeedmillError, match="no file matches|cannot be listed"):
+            count(pattern)
+
+
+def test_verify_takes_the_same_patterns(tmp_path, feedmill):
+    files(tmp_path, "0.json")
+    assert [feedmill("verify", tmp_path / each)[0] for each in ("*.{json,x}", "{0,1}.*")] == [0, 1]
+
+
+@pytest.mark.parametrize("format", [None, "files"])
+@pytest.mark.parametrize("pattern", ["a/s-{00..39}.js*", "*/*-{00..39}*", "**/s-{00..39}.json"])
+def test_each_pattern_tries_only_the_names_near_it(ram_path, monkeypatch, format, pattern):
+    files(ram_path, *(f"a/s-{n:02}.json" for n in range(100)))
+    tried, match = [], patterns.fnmatchcase
+    monkeypatch.setattr(patterns, "fnmatchcase", lambda *each: tried.append(1) or match(*each))
+    assert fm.read(ram_path / pattern, format=format).count() == 40
+    assert 40 <= len(tried) < 1000
+
+
+def test_no_name_that_fits_is_passed_over():
+    rng = random.Random(0)
+    names = ["a", "ab", "b", "ba", "a]", "[a", "-", "aba"]
+    words = ["*", "**", "a*", "*a", "?b*", "[ab]a", "[!a]*", "[a", "a[]]", "[a]b[a]", "b"]
+    index = patterns.NameIndex(names, folders := names[:3])
+    for _ in range(3000):
+        parts, pattern = (
+            rng.choices(names, k=rng.randint(0, 2)),
+            rng.choices(words, k=rng.randint(1, 3)),
+        )
+        meant = {n for n in names if patterns.fits([*parts, n], pattern, partly=n in folders)}
+        assert meant <= set(index.candidates(parts, pattern))

@@ -10,6 +10,7 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
@@ -91,7 +92,6 @@ def test_every_name_but_a_dots_is_a_plain_row(tmp_path):
         ("train/[cd]*", [*PETS], ["cat", "dog"]),
         (["train/dog", "train/cat"], ["dog/1.jpg", "cat/1.jpg", "cat/2.jpg"], ["cat", "dog"]),
         (["train/dog/1.jpg", "train/cat/2.jpg"], ["dog/1.jpg", "cat/2.jpg"], ["cat", "dog"]),
-        (["val", "train/d*"], ["val/emu/1.jpg", "train/dog/1.jpg"], ["dog", "emu"]),
         (["val", "train/LICENSE"], ["val/emu/1.jpg", "train/LICENSE"], ["train", "val"]),
     ],
 )
@@ -103,6 +103,67 @@ def test_paths_start_at_the_folder_that_the_sources_share(
     make(tmp_path / "val", {"emu/1.jpg": b""})
     assert list(by_path(rows := read(source))) == paths
     assert rows.classes.get("label") == classes
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["{n1,n2}", ["n1", "n2"], "n[12]", "{n1,n2}/**/*.JPEG", "{n1,n2}/images", "*/*/*.{JPEG,png}"],
+)
+def test_the_classes_do_not_depend_on_how_their_folders_are_named(tmp_path, monkeypatch, source):
+    monkeypatch.chdir(make(tmp_path, {"n1/images/a.JPEG": b"", "n2/images/b.JPEG": b""}))
+    with warnings.catch_warnings(action="error"):
+        assert column(read(source), "folder") == ["n1", "n2"]
+        assert column(read(source, classes=["n2", "n1"]), "label") == [1, 0]
+
+
+@pytest.mark.parametrize("source", ["{a,b}", "{a,b}/*/*", "{a,b}/{cat,dog}"])
+def test_classes_choose_between_two_levels_and_without_them_it_warns(tmp_path, source):
+    make(tmp_path / "a", PETS), make(tmp_path / "b", PETS)
+    with pytest.warns(fm.FeedmillWarning, match='"a", "b", and not those below them, "cat", "dog"'):
+        assert read(tmp_path / source).classes == {"label": ["a", "b"]}
+    with warnings.catch_warnings(action="error"):
+        assert column(read(tmp_path / source, classes=["dog", "cat"]), "label") == [1, 1, 0] * 2
+        assert column(read(tmp_path / source, classes=["b", "a"]), "label") == [1, 1, 1, 0, 0, 0]
+    with pytest.raises(fm.FeedmillError, match='classes lacks "dog"'):
+        read(tmp_path / source, classes=["cat"])
+
+
+def test_a_loose_file_that_costs_images_their_labels_is_warned_of(pets, tmp_path):
+    with pytest.warns(fm.FeedmillWarning, match=r"README is in no subfolder.*\n.*pets/\*/\*"):
+        assert read(make(pets, {"README": b""})).classes == {}
+    code = make(tmp_path / "code", {name.replace("jpg", "py"): b"" for name in [*PETS, "README"]})
+    with warnings.catch_warnings(action="error"):
+        assert read(pets / "*/*").classes == {"label": ["cat", "dog"]}
+        assert read(code).classes == {}
+
+
+def test_a_file_that_links_bring_in_twice_is_warned_of(pets, tmp_path):
+    (tmp_path / "link").symlink_to(pets)
+    for source in (
+        [pets / "cat", tmp_path / "link/cat"],
+        [pets / "cat", tmp_path / "link/cat/1.jpg"],
+    ):
+        with pytest.warns(fm.FeedmillWarning, match="pets/cat/1.jpg and .*link/cat/1.jpg are one"):
+            read(source)
+    os.link(pets / "cat/1.jpg", pets / "dog/hard.jpg")
+    with warnings.catch_warnings(action="error"):
+        assert read(tmp_path / "link").count() == 4
+    (pets / "dog/2.jpg").symlink_to("1.jpg")
+    with pytest.warns(fm.FeedmillWarning, match="dog/2.jpg are one file"):
+        assert read(pets).count() == 5
+
+
+def test_a_class_label_with_the_same_names_keeps_the_classes(pets, tmp_path):
+    (ours := read(pets).select("label")).write(tmp_path / "a")
+    label = {"names": ["cat", "dog"], "_type": "ClassLabel"}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": label}}})}
+    pq.write_table(pa.table({"label": [1]}, metadata=metadata), tmp_path / "b.parquet")
+    fm.read(tmp_path / "b.parquet").write(tmp_path / "b")
+    for other in ("b.parquet", "b"):
+        fm.read([tmp_path / other, tmp_path / "a"]).write(tmp_path / "c", overwrite=True)
+        both = fm.read(tmp_path / "c")
+        assert (both.classes, both.vocab_sizes) == (ours.classes, {"label": 2})
+        fm.Loader(fm.mix({"a": ours, "b": both}), 1, steps=1, framework="numpy")
 
 
 def test_classes_set_the_labels_and_not_the_order(pets):
@@ -286,7 +347,11 @@ def test_a_write_keeps_out_of_its_source(pets, tmp_path):
         read(pets).write(tmp_path, overwrite=True)
     with pytest.raises(fm.FeedmillError, match="can be read but not written"):
         read(pets).write(tmp_path / "out", format="files")
-    assert read(pets / "*/*.jpg").write(pets / "out").rows == 3
+    for pattern, dest in [("*/*.jpg", "all"), ("**/*.jpg", "all/v1")]:
+        with pytest.raises(fm.FeedmillError, match='take "all" for a class'):
+            read(pets / pattern).write(pets / dest)
+    assert read(pets / "[cd]*/*.jpg").write(pets / "out").rows == 3
+    assert read(pets / "*/*.jpg").write(pets / "cat/out").rows == 3
 
 
 def test_the_preprocessor_takes_a_files_row_or_another_folder(pets, tmp_path):
@@ -359,12 +424,34 @@ def test_a_state_follows_a_copy_of_the_folder_and_no_other(ram_path):
         {"a.py": b"", "b.py": b""},
     ],
 )
-@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.filterwarnings("ignore:left out", "ignore:.*is named as a document")
 def test_the_error_for_documents_names_the_format(tmp_path, feedmill, contents):
-    with pytest.raises(fm.FeedmillError, match='format="files" or --from files'):
+    with pytest.raises(fm.FeedmillError, match=r'fm.read\(\.\.\., format="files"\)'):
         fm.read(make(tmp_path, contents)).to_arrow()
     assert whole_files.AS_FILES in feedmill("head", tmp_path)[2]
     assert by_path(read(tmp_path)) == contents
+
+
+@pytest.mark.parametrize(
+    ("contents", "has_hint"),
+    [
+        ({"a.js": b"f()\ng()\n", "Makefile": b"f()\ng()\n"}, True),
+        ({"a.ipynb": b'{"nbformat": 4}'}, True),
+        ({"a.py": b"f()", "b.py": b"f()", "package.json": b'{"a": 1}'}, True),
+        ({f"{n}.md": b"# A" for n in range(17)} | {"package.json": b'{"a": 1}'}, True),
+        ({"a.py": b"f()", "a.jsonl": b'{"a": 1}'}, False),
+    ],
+)
+def test_documents_that_give_a_table_warn_and_name_the_format(tmp_path, contents, has_hint):
+    with pytest.warns(fm.FeedmillWarning) as caught:
+        fm.read(make(tmp_path, contents)).count()
+    assert [whole_files.AS_FILES in str(each.message) for each in caught] == [has_hint]
+
+
+def test_tables_with_the_names_of_source_code_have_a_way_in(tmp_path):
+    with pytest.raises(fm.FeedmillError, match='format="csv"'):
+        fm.read(make(tmp_path, {"q1.sql": b"a,b\n1,2\n"}))
+    assert fm.read(tmp_path, format="csv").to_arrow().to_pylist() == [{"a": 1, "b": 2}]
 
 
 def test_the_commands_take_it(pets, tmp_path, feedmill):

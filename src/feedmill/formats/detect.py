@@ -25,28 +25,34 @@ def is_hidden(name: str) -> bool:
     return name.startswith(("_", "."))
 
 
-def data_files(storage: Storage, folder: str, known: Container[str], depth: int = 0) -> list[str]:
-    """Data files below `folder`, other than `known`, that outside readers would take in."""
+def data_files(
+    storage: Storage, folder: str, known: Container[str], format: str = "", depth: int = 0
+) -> list[str]:
+    """Data files below `folder`, other than `known`, that readers of `format` would take in."""
     found: list[str] = []
     for info in storage.children(folder):
         name = info.base_name
         if is_hidden(name) or name in known or len(found) >= _MOST_FILES_NAMED:
             continue
         if is_folder(info) and depth < _MOST_DEPTH and not CACHE.fullmatch(info.path):
-            found += [f"{name}/{each}" for each in data_files(storage, info.path, (), depth + 1)]
-        elif info.is_file and _is_data(File.listed(storage, info, info.path)):
+            below = data_files(storage, info.path, (), format, depth + 1)
+            found += [f"{name}/{each}" for each in below]
+        elif info.is_file and _is_data(File.listed(storage, info, info.path), format):
             found.append(name)
     return sorted(found)
 
 
-def _is_data(file: File) -> bool:
+def _is_data(file: File, format: str) -> bool:
     """Whether a file's name or content says that it holds rows. Plain text passes for a note."""
     name = posixpath.basename(file.path)
+    # Among tables, a plain tar is an archive of something else.
+    harmless = ("text",) if format == "webdataset" else ("text", "webdataset")
     named = table.by_suffix(name)
-    if name.startswith("part-") or (named and named.name != "text"):
+    if name.startswith("part-") or (named and named.name not in harmless):
         return True
     head = file.read(0, _HEAD_BYTES).to_pybytes()
-    return bool(table.by_content(head) or compression_of(head))
+    found = table.by_content(head)
+    return found.name not in harmless if found else bool(compression_of(head))
 
 
 def natural_order(path: str) -> tuple[list[list[str | int]], str]:

@@ -19,11 +19,11 @@ from feedmill.storage.store import Store
 
 FORMAT = Format("files", suffixes=(), scan=None, read_options=frozenset({"classes"}))
 
-AS_FILES = 'To make each file a row, say format="files" or --from files.'
+AS_FILES = 'To make each file a row, use fm.read(..., format="files") or --from files.'
 MOST_FILE_BYTES = 2**31 - 2**20
 is_document = re.compile(
     r".*\.(md|rst|tex|html?|xml|pdf|ya?ml|toml|pyi?|[jt]sx?|css|c|cc|cpp|h|hpp|cu|java|kt|scala"
-    r"|go|rs|rb|php|swift|sh|sql)",
+    r"|go|rs|rb|php|swift|sh|sql|ipynb)",
     re.I | re.DOTALL,
 ).fullmatch
 NO_TIME = np.iinfo(np.int64).min

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from feedmill.errors import listed, warn
 from feedmill.formats import table
 from feedmill.formats.contract import Format
+from feedmill.formats.files import AS_FILES, is_document
 from feedmill.formats.inputs import Input, compression_of
 
 _MOST_NOTE_BYTES = 1 << 20
@@ -31,7 +32,8 @@ _is_known = _names(
 )
 # What Hugging Face's datasets and TFDS save beside a dataset_info.json.
 _is_state = _names(r"(state|features|metadata)\.json")
-_is_document = _names(r".*\.(ya?ml|toml|ini|cfg|pdf|html?|docx?|names|py|ipynb|r|sh|sql)")
+# Narrower than `is_document`: a file that is not one of these is never left out for its name.
+_is_sidecar = _names(r".*\.(ya?ml|toml|ini|cfg|pdf|html?|docx?|names|py|ipynb|r|sh|sql)")
 _is_hf_cache = _names(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
@@ -95,12 +97,19 @@ def find_notes(
 
     order = sorted((prose | suspects) - (set(plain) - unlike))
     verdicts = dict(zip(order, inputs[0].file.storage.each(verdict, order), strict=True))
-    if doubtful := [inputs[at].name for at in verdicts if verdicts[at] is _Verdict.DOUBTFUL]:
+    left_out = {at for at in verdicts if verdicts[at] is not _Verdict.DATA}
+    documents = {at for at in left_out if is_document(names[at]) and not _is_readme(names[at])}
+    may_be_meant = len(documents) > len(names) - len(left_out) and not (given or inputs[0].member)
+    doubtful = {at for at in verdicts if verdicts[at] is _Verdict.DOUBTFUL}
+    if may_be_meant and len(documents) > _MOST_OPENED:
+        doubtful |= documents
+    if doubtful:
         warn(
-            f"left out {listed(doubtful)}, as notes beside the {format.name} data. "
-            "Choose the files with a pattern or a list, to read them or to be rid of this warning."
+            f"left out {listed(inputs[at].name for at in sorted(doubtful))}, as notes beside the "
+            f"{format.name} data. Choose the files with a pattern or a list, to read them or to be "
+            f"rid of this warning.{f' {AS_FILES}' * may_be_meant}"
         )
-    return {at for at in verdicts if verdicts[at] is not _Verdict.DATA}
+    return left_out
 
 
 def _takes_any_text(given: Format | None) -> bool:
@@ -109,7 +118,7 @@ def _takes_any_text(given: Format | None) -> bool:
 
 def _is_suspect(name: str) -> bool:
     is_text = name.lower().endswith((".txt", ".json"))
-    return bool(is_text or _is_known(name) or _is_document(name) or _is_hf_cache(name))
+    return bool(is_text or _is_known(name) or _is_sidecar(name) or _is_hf_cache(name))
 
 
 def _is_plain(name: str) -> bool:

@@ -39,6 +39,20 @@ def expanded(text: str, name: str) -> list[str]:
     return list(_names(parts))
 
 
+def numbers(text: str) -> list[str]:
+    """For each name of `expanded`, just the numbers and ranges that were chosen for it."""
+    return list(_names(_without_words(_parsed(text))))
+
+
+def _without_words(parts: _Parts) -> _Parts:
+    def of(part: "str | _Range | list[_Parts]") -> "str | _Range | list[_Parts]":
+        if isinstance(part, str):
+            return part if part.isdigit() else ""
+        return part if isinstance(part, _Range) else list(map(_without_words, part))
+
+    return [each for part in parts if (kept := of(part)) for each in (kept, "/")]
+
+
 def _parsed(text: str) -> _Parts:
     start = text.find("{")
     while start >= 0:

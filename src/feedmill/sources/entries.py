@@ -15,7 +15,7 @@ from feedmill.manifest.manifest import Manifest, Shard
 from feedmill.runtime import parallel
 from feedmill.runtime.pickling import ByColumn
 from feedmill.sources.walk import Listed, Root
-from feedmill.storage import File
+from feedmill.storage import File, Storage
 
 _FILES_A_JOB = 64
 
@@ -98,18 +98,19 @@ def _check_each_once(files: Sequence[Listed]) -> None:
             )
         seen.add(each.file.path)
     if files and (storage := files[0].file.storage).is_local:
-        _warn_of_links(files, storage.resolve_all([each.file.path for each in files]))
+        warn_of_links(storage, [each.file for each in files])
 
 
-def _warn_of_links(files: Sequence[Listed], targets: Sequence[str]) -> None:
+def warn_of_links(storage: Storage, files: Sequence[File]) -> None:
     """Not an error: people link files to weight them, and caches keep equal files once."""
+    targets = storage.resolve_all([each.path for each in files])
     if not (repeats := len(targets) - len(set(targets))):
         return
     names: dict[str, str] = {}
     for each, target in zip(files, targets, strict=True):
-        if (first := names.setdefault(target, each.file.name)) != each.file.name:
+        if (first := names.setdefault(target, each.name)) != each.name:
             more = f", as do those of {repeats - 1:,} more links" if repeats > 1 else ""
-            warn(f"{first} and {each.file.name} are one file, so its rows repeat{more}.")
+            warn(f"{first} and {each.name} are one file, so its rows repeat{more}.")
             return
 
 

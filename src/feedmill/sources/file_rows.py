@@ -20,7 +20,7 @@ from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.sources import file_tree
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.file_pieces import FilePieces, Sizes
-from feedmill.sources.file_tree import Tree
+from feedmill.sources.folder_classes import labelled
 from feedmill.sources.folders import Folders
 from feedmill.sources.source import BaseSource
 from feedmill.sources.walk import Root
@@ -45,7 +45,8 @@ class FileRowSource(BaseSource):
             )
         tree = file_tree.list_files(roots, folders)
         self.files, self._roots = tree.files, roots
-        self._rows = _Rows(tree.files, *_labelled(tree, options.classes))
+        self._rows = _Rows(tree.files, *labelled(tree, options.classes))
+        self._finds_classes = bool(self._rows.classes) and options.classes is None
         stored = self._rows.schema
         self.schema = merged_schema(sightings_in([("", stored)]), options, lambda _: False)
         self._conformer = Conformer(self.schema, stored.names)
@@ -101,6 +102,17 @@ class FileRowSource(BaseSource):
                     f"{name} is inside the source {root.name or '.'}, so the next read would take "
                     "the output for more input.\nChoose a destination outside it."
                 )
+            top = posixpath.join(files.storage.resolve(root.path), "")
+            if self._finds_classes and root.pattern and folder.startswith(top):
+                first, _, rest = folder[len(top) :].partition("/")
+                is_new = not rest or first not in self._rows.classes
+                is_top = posixpath.join(root.path, "") == files.folder
+                if is_top and is_new and file_tree.fits([first], root.pattern, partly=True):
+                    raise FeedmillError(
+                        f"{name} is inside the source {root.name or '.'}, so the next read would "
+                        f"take {quoted(first)} for a class, and labels would shift.\n"
+                        "Choose a destination outside it."
+                    )
 
     def _cut(self, most_bytes: int, least_a_file: int) -> FilePieces:
         own = self.files.sizes
@@ -161,32 +173,3 @@ class _Pieces(Sequence[Piece]):
         start, stop = self._starts[index : index + 2].tolist()
         name, read = rows.files.name.rstrip("/") or ".", partial(rows.read, start, stop)
         return Piece(name, start, stop - start, nbytes, read, rows.origin)
-
-
-def _labelled(tree: Tree, given: Sequence[str] | None) -> tuple[list[str], npt.NDArray[np.int32]]:
-    """The classes, and each file's. Both are empty unless every file is in a subfolder."""
-    starts = nested.offsets_of(tree.counts)
-
-    def first_file_in(subfolder: str | None) -> str:
-        return tree.files.file(int(starts[tree.firsts.index(subfolder)])).name
-
-    if None in tree.firsts:
-        if given is None:
-            return [], np.zeros(0, np.int32)
-        raise FeedmillError(
-            f"{first_file_in(None)} is in no subfolder, so it has no class.\n"
-            "Move it, leave it out with a pattern such as 'train/*/*', or leave out classes."
-        )
-    classes = sorted(tree.subfolders) if given is None else list(given)
-    numbers = {name: number for number, name in enumerate(classes)}
-    if others := sorted({first for first in tree.firsts if first and first not in numbers}):
-        raise FeedmillError(
-            f"{first_file_in(others[0])} is in the folder {quoted(others[0])}, and classes lacks "
-            f"{listed(others)}: it has {listed(classes)}.\n"
-            "Add each to classes= or --classes, or name just the folders that it has."
-        )
-    for name in classes:
-        if not name.isascii() and name != name.encode(errors="replace").decode():
-            raise file_tree.not_utf8(tree.files.name + name)
-    labels = np.array([numbers[first] for first in tree.firsts if first], np.int32)
-    return classes, np.repeat(labels, tree.counts)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
@@ -17,6 +18,7 @@ from feedmill.errors import FeedmillError, UsageError
 from feedmill.formats import placeholders
 from feedmill.formats.files import NO_TIME, FileList
 from feedmill.sources import listing, patterns
+from feedmill.sources.entries import warn_of_links
 from feedmill.sources.folders import Folders
 from feedmill.sources.walk import Root, without_markers
 from feedmill.storage import is_folder, reason
@@ -24,8 +26,15 @@ from feedmill.storage import is_folder, reason
 fits = partial(patterns.fits, is_hidden=lambda name: name.startswith("."))
 
 
-Listed = tuple[str, int, int]
-"""A file's name, size and time."""
+Listed = tuple[str, int, int, int]
+"""A file's name, size, time and inode. A store has no inodes, and gives 0."""
+Level = list[str | None]
+"""For each run, the folder that it lies in at one depth, if any."""
+_Scans = dict[str, tuple[dict[str, os.DirEntry[str]], patterns.NameIndex]]
+"""By folder, what a disk has listed."""
+
+# Keeping what was listed takes memory, which is worth it only where more patterns share it.
+_FEW_PATTERNS = 8
 
 
 class Run(NamedTuple):
@@ -35,17 +44,16 @@ class Run(NamedTuple):
     """That folder, from the root's."""
     paths: bytes
     numbers: npt.NDArray[np.int64]
-    """For each file: its path's length, its size and its time."""
+    """For each file: its path's length, and its numbers in `Listed`."""
 
 
 class Tree(NamedTuple):
     files: FileList
     counts: list[int]
-    """Of each run of files in one folder."""
-    firsts: list[str | None]
-    """For each run, the first subfolder that it lies in, if any."""
-    subfolders: set[str]
-    """All of that level, with the empty ones."""
+    """Of each run of files in one folder. Some are empty."""
+    levels: list[Level]
+    """Where the classes may be: first the paths' first folders, then any others that a list of
+    sources names, and last those sources' own subfolders."""
 
 
 def list_files(roots: Sequence[Root], folders: Folders) -> Tree:
@@ -57,29 +65,33 @@ def list_files(roots: Sequence[Root], folders: Folders) -> Tree:
         )
     folder, name = _shared_folder(roots)
     runs: list[Run] = []
-    below_shared = []
+    named: list[list[str]] = []
+    matched = []
+    sharing = Counter(root.path for root in roots)
+    scans: _Scans = {}
     for root in roots:
         above = _folder_of(root)[len(folder) :]
-        own = [_run(parts, above, files, name) for parts, files in _walk(root, folders)]
-        if not any(run.paths for run in own):
-            raise listing.nothing_found(root, 'Names that start with "." are skipped.')
-        runs += (own := sorted(own, key=lambda run: (run.parts[:1], "/".join(run.parts))))
-        below_shared += [above.partition("/")[0] or _first(run) for run in own]
+        found = _walk(root, folders, scans if sharing[root.path] > _FEW_PATTERNS else None)
+        own = [_run(parts, above, files, name) for parts, files in found]
+        matched.append((root, any(run.paths for run in own)))
+        runs += sorted(own, key=lambda run: (run.parts[:1], "/".join(run.parts)))
+        named += [above.split("/")[:-1]] * len(own)
+    listing.check_matched(matched, 'Names that start with "." are skipped.')
 
-    # Of train/ and val/, the classes are their subfolders. Of train/cat/ and train/dog/, they are
-    # those two themselves.
-    holds_classes = all(run.parts or not run.paths for run in runs)
-    firsts = list(map(_first, runs)) if holds_classes else below_shared
-    counts = [len(run.numbers) for run in runs]
-    lengths, sizes, times = np.concatenate([run.numbers for run in runs]).T
+    whole = [(*above, *run.parts) for above, run in zip(named, runs, strict=True)]
+    levels = [[_at(parts, depth) for parts in whole] for depth in range(max(map(len, named)))]
+    levels.append([_at(run.parts, 0) for run in runs])
+    lengths, sizes, times, inodes = np.concatenate([run.numbers for run in runs]).T
     buffers = [nested.offsets_of(lengths), b"".join(run.paths for run in runs)]
     paths = pa.LargeStringArray.from_buffers(len(sizes), *map(pa.py_buffer, buffers))
     files = FileList(storage, folder, name, paths, sizes.copy(), times.copy())
     if len(roots) > 1:
         _check_each_once(files)
-    held = [at for at, count in enumerate(counts) if count]
-    subfolders = {first for first in firsts if first}
-    return Tree(files, [counts[at] for at in held], [firsts[at] for at in held], subfolders)
+    if storage.is_local:
+        ordered = np.sort(inodes)
+        twins = np.flatnonzero(np.isin(inodes, ordered[1:][ordered[1:] == ordered[:-1]]))
+        warn_of_links(storage, list(map(files.file, twins.tolist())))
+    return Tree(files, [len(run.numbers) for run in runs], levels)
 
 
 def _folder_of(root: Root) -> str:
@@ -97,8 +109,8 @@ def _shared_folder(roots: Sequence[Root]) -> tuple[str, str]:
     return shared, spelled[: -len(below) - 1] if is_alike else shared
 
 
-def _first(run: Run) -> str | None:
-    return run.parts[0] if run.parts else None
+def _at(parts: Sequence[str], depth: int) -> str | None:
+    return parts[depth] if depth < len(parts) else None
 
 
 def _run(parts: tuple[str, ...], above: str, files: list[Listed], name: str) -> Run:
@@ -109,18 +121,22 @@ def _run(parts: tuple[str, ...], above: str, files: list[Listed], name: str) -> 
         paths = [(start + each[0]).encode() for each in files]
     except UnicodeEncodeError as error:
         raise not_utf8(name + error.object) from None
-    numbers = np.empty((len(files), 3), np.int64)
+    numbers = np.empty((len(files), 4), np.int64)
     numbers[:, 0], numbers[:, 1] = list(map(len, paths)), [each[1] for each in files]
     # A time may lie outside the 584 years that 64 bits span.
     numbers.view(np.uint64)[:, 2] = [each[2] % 2**64 for each in files]
+    numbers.view(np.uint64)[:, 3] = [each[3] for each in files]
     return Run(parts, b"".join(paths), numbers)
 
 
-def _walk(root: Root, folders: Folders) -> Iterator[tuple[tuple[str, ...], list[Listed]]]:
+def _walk(
+    root: Root, folders: Folders, scans: _Scans | None
+) -> Iterator[tuple[tuple[str, ...], list[Listed]]]:
     """Each folder, from the root's, with its files. Neither is in any order."""
     if file := root.file:
         time = NO_TIME if file.modified_ns is None else file.modified_ns
-        yield (), [(posixpath.basename(root.path), file.size, time)]
+        inode = os.stat(root.path).st_ino if root.storage.is_local else 0
+        yield (), [(posixpath.basename(root.path), file.size, time, inode)]
         return
     pending: list[tuple[tuple[str, ...], frozenset[str]]] = [((), frozenset())]
     while pending:
@@ -129,7 +145,7 @@ def _walk(root: Root, folders: Folders) -> Iterator[tuple[tuple[str, ...], list[
         if (real := root.storage.resolve(path)) in above:
             raise FeedmillError(f"{name} is a link to a folder above it.\nRemove the link.")
         try:
-            files, below = _children(root, parts, folders)
+            files, below = _children(root, parts, folders, scans)
         except OSError as error:
             raise FeedmillError(
                 f"{name} cannot be listed: {reason(error)}.\nCheck that you may read it."
@@ -139,7 +155,7 @@ def _walk(root: Root, folders: Folders) -> Iterator[tuple[tuple[str, ...], list[
 
 
 def _children(
-    root: Root, parts: tuple[str, ...], folders: Folders
+    root: Root, parts: tuple[str, ...], folders: Folders, scans: _Scans | None
 ) -> tuple[list[Listed], list[str]]:
     """A folder's files that the root means, and the subfolders that may hold more."""
     storage, pattern = root.storage, root.pattern or ()
@@ -151,28 +167,45 @@ def _children(
 
     if storage.is_local:
         # Not `children`, which makes an object for each file, and hides more odd names.
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if _is(entry.is_dir):
-                    below += [entry.name] * is_meant(entry.name, partly=True)
-                elif not is_meant(entry.name):
-                    continue
-                elif _is(entry.is_file):
-                    status = entry.stat()
-                    files.append((entry.name, status.st_size, status.st_mtime_ns))
-                else:
-                    raise FeedmillError(
-                        placeholders.why_absent(storage, entry.path, name + entry.name)
-                        or f"{name}{entry.name} is a broken link, a pipe or a device.\n"
-                        "Mend it, or move it."
-                    )
+        for entry in _scanned(path, parts, pattern, scans):
+            if _is(entry.is_dir):
+                below += [entry.name] * is_meant(entry.name, partly=True)
+            elif not is_meant(entry.name):
+                continue
+            elif _is(entry.is_file):
+                status = entry.stat()
+                files.append((entry.name, status.st_size, status.st_mtime_ns, status.st_ino))
+            else:
+                raise FeedmillError(
+                    placeholders.why_absent(storage, entry.path, name + entry.name)
+                    or f"{name}{entry.name} is a broken link, a pipe or a device.\n"
+                    "Mend it, or move it."
+                )
     else:
-        for base, info in without_markers(folders.children(storage, path), name).items():
-            if is_folder(info):
+        if (children := folders.walked.get((storage, path))) is None:
+            children = without_markers(folders.children(storage, path), name)
+            folders.walked[storage, path] = children
+        for base in folders.candidates(storage, path, parts, pattern) if pattern else children:
+            if is_folder(info := children[base]):
                 below += [base] * is_meant(base, partly=True)
             elif is_meant(base):
-                files.append((base, info.size, NO_TIME if info.mtime_ns is None else info.mtime_ns))
+                time = NO_TIME if info.mtime_ns is None else info.mtime_ns
+                files.append((base, info.size, time, 0))
     return files, below
+
+
+def _scanned(
+    path: str, parts: Sequence[str], pattern: Sequence[str], scans: _Scans | None
+) -> Iterator[os.DirEntry[str]]:
+    if scans is None:
+        with os.scandir(path) as entries:
+            yield from entries
+        return
+    if path not in scans:
+        found = {entry.name: entry for entry in _scanned(path, parts, pattern, None)}
+        scans[path] = found, patterns.NameIndex(found, (n for n in found if _is(found[n].is_dir)))
+    found, index = scans[path]
+    yield from map(found.__getitem__, index.candidates(parts, pattern))
 
 
 def _is(test: Callable[[], bool]) -> bool:

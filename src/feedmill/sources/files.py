@@ -74,12 +74,17 @@ class FileSource:
         self._may_be_documents = not (given or is_one_file) and _may_be_documents(
             self._entries, self.format
         )
-        if self._may_be_documents and all(
-            f.may_be_note and is_document(f.file.path) for f in files
-        ):
+        documents = [f.file.name for f in files if f.may_be_note and is_document(f.file.path)]
+        if self._may_be_documents and len(documents) == len(files):
             raise FeedmillError(
-                f"{self._entries[0].input.name} and any files beside it are documents or source "
-                f'code, and not tables.\n{AS_FILES} For their lines, say format="text".'
+                f"{documents[0]} and any files beside it are documents or source code, and not "
+                f'tables.\n{AS_FILES} For their lines, say format="text", and if they are '
+                'tables, format="csv".'
+            )
+        if documents and not given:
+            warn(
+                f"{documents[0]} is named as a document or source code, and is read as "
+                f'{self.format.name}. If that is meant, say format="{self.format.name}". {AS_FILES}'
             )
         if given is None and self.format.warn_of_guess:
             self.format.warn_of_guess(self._entries[0].input, options)
@@ -99,10 +104,13 @@ class FileSource:
 
     @cached_property
     def meanings(self) -> Meanings:
-        merged = {name: meaning.merged(each) for name, each in self._meanings_by_write().items()}
-        ids = {
-            n: each for n, each in merged.items() if each and self.schema.get_field_index(n) >= 0
-        }
+        schema, ids = self.schema, {}
+        for name, found in self._meanings_by_write().items():
+            # A ClassLabel that holds for every file has the names of these classes.
+            if name in self._features:
+                found = [each for each in found if each and each.classes] or found
+            if (merged := meaning.merged(found)) and schema.get_field_index(name) >= 0:
+                ids[name] = merged
         return {**self._features, **ids}
 
     @cached_property

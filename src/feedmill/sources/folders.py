@@ -8,9 +8,10 @@ import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
 from feedmill.formats import placeholders, table
+from feedmill.formats.placeholders import DVC_SUFFIX
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest
-from feedmill.sources.patterns import WILDCARD, fits
+from feedmill.sources.patterns import WILDCARD, NameIndex, fits
 from feedmill.storage import File, Storage, StoreError, is_folder
 from feedmill.storage.failures import Refused
 from feedmill.storage.store import Store
@@ -21,6 +22,9 @@ class Folders:
         self._fetched: dict[tuple[Storage, str], list[pafs.FileInfo]] = {}
         self._manifests: dict[tuple[Storage, str], Manifest | None] = {}
         self._markers: dict[tuple[Storage, str], bool] = {}
+        self._indexes: dict[tuple[Storage, str], NameIndex] = {}
+        self._below: dict[tuple[Storage, str], list[pafs.FileInfo]] = {}
+        self._trees: set[tuple[Storage, str]] = set()
         self.walked: dict[tuple[Storage, str], Mapping[str, pafs.FileInfo]] = {}
         """The children, by name, of each folder that a walk has entered."""
         self.unlisted: set[tuple[Storage, str]] = set()
@@ -63,6 +67,16 @@ class Folders:
         if (storage, folder) not in self._fetched:
             self._fetched[storage, folder] = storage.children(folder)
         return self._fetched[storage, folder]
+
+    def candidates(
+        self, storage: Storage, folder: str, parts: Sequence[str], pattern: Sequence[str]
+    ) -> list[str]:
+        """Of `children`, by name: at least those that the pattern may mean."""
+        if (storage, folder) not in self._indexes:
+            found = {(i.base_name, i.is_file) for i in self.children(storage, folder)}
+            others = (n for n, is_file in found if not is_file or n.endswith(DVC_SUFFIX))
+            self._indexes[storage, folder] = NameIndex({name for name, _ in found}, others)
+        return self._indexes[storage, folder].candidates(parts, pattern)
 
     def _by_manifest(self, storage: Storage, folder: str, name: str) -> bool:
         """Finds a dataset's files without a listing. False if there is no manifest to go by."""
@@ -113,8 +127,9 @@ class Folders:
 
         def visit(place: tuple[str, tuple[str, ...]]) -> list[tuple[str, tuple[str, ...]]]:
             folder, parts = place
-            children = self.children(store, folder)
-            paths = [(info.path, (*parts, info.base_name)) for info in filter(is_folder, children)]
+            if (store, folder) not in self._below:
+                self._below[store, folder] = list(filter(is_folder, self.children(store, folder)))
+            paths = [(info.path, (*parts, info.base_name)) for info in self._below[store, folder]]
             entered = [each for each in paths if fits(each[1], pattern, partly=True)]
             is_whole = fits(parts, pattern) or "**" in pattern[: len(parts) + 1]
             is_most = store.is_rationed and len(entered) > max(2, len(paths) / 2)
@@ -131,4 +146,6 @@ class Folders:
             level = [each for entered in store.each(visit, level) for each in entered]
 
     def _fetch_tree(self, store: Store, top: str) -> None:
-        self._fetched |= {(store, folder): found for folder, found in store.tree(top).items()}
+        if (store, top) not in self._trees:
+            self._fetched |= {(store, folder): found for folder, found in store.tree(top).items()}
+            self._trees.add((store, top))

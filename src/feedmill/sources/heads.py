@@ -30,7 +30,7 @@ def identified(files: Sequence[Listed], given: Format | None) -> list[Listed]:
     def identify(job: tuple[int, int]) -> None:
         at, length = job
         file = files[at].file.with_head(length) if length else files[at].file
-        found[at] = Listed(file, inputs=detect.identify(file, given))
+        found[at] = files[at]._replace(file=file, inputs=detect.identify(file, given))
 
     if to_fetch:
         files[to_fetch[0][0]].file.storage.each(identify, to_fetch)

@@ -30,6 +30,10 @@ _SKIPPED = f'Names that start with "_" or "." are skipped, as are notes such as 
 _MANY_NAMES = 10_000
 
 
+class NoMatch(FeedmillError):
+    pass
+
+
 def find(
     locations: Sequence[str], filesystem: object, given: Format | None, *, salvage: bool
 ) -> tuple[list[Root], list[Listed]]:
@@ -42,35 +46,51 @@ def open_roots(
 ) -> tuple[list[Root], Folders]:
     """With what a store holds below them, fetched at once."""
     folders = Folders()
-    roots = _find_roots(spelled_out(locations, filesystem, given), filesystem, folders, given)
-
-    def fetch(root: Root) -> None:
+    spelled = spelled_out(locations, filesystem, given)
+    found = _find_roots([name for name, _ in spelled], filesystem, folders, given)
+    roots = [replace(r, choice=c) if c else r for r, (_, c) in zip(found, spelled, strict=True)]
+    by_folder: dict[tuple[Store, str], list[tuple[str, ...]]] = {}
+    for root in roots:
         if isinstance(root.storage, Store) and root.pattern is not None:
-            folders.fetch(root.storage, root.path, root.pattern)
+            by_folder.setdefault((root.storage, root.path), []).append(root.pattern)
 
-    roots[0].storage.each(fetch, roots)
+    def fetch(place: tuple[Store, str]) -> None:
+        # In turn, so that the first one's listings serve the rest.
+        for pattern in by_folder[place]:
+            folders.fetch(*place, pattern)
+
+    roots[0].storage.each(fetch, by_folder)
     return roots, folders
 
 
-def spelled_out(locations: Sequence[str], filesystem: object, given: Format | None) -> list[str]:
-    """With the names that braces spell, wherever the braces are not part of a real name."""
-    found = []
+def spelled_out(
+    locations: Sequence[str], filesystem: object, given: Format | None
+) -> list[tuple[str, str | None]]:
+    """With the names that braces spell, wherever the braces are not part of a real name.
+
+    Each comes with its `Root.choice`. Each number, and each folder above the first wildcard, is
+    a choice of its own, and so must match.
+    """
+    found: list[tuple[str, str | None]] = []
     for location in locations:
         uri = parsed(location) if "{" in location else None
         start, path = (uri.scheme + uri.user, uri.place) if uri else ("", location)
         end = uri.query if uri else ""
         if "{" not in path or _finds_any(location, filesystem, given):
-            found.append(location)
+            found.append((location, None))
             continue
         # The deepest folder that is really named so.
         for folder in reversed([each.end() for each in re.finditer(r"\}[^/{}]*/", path)]):
             if _finds_any(start + path[:folder] + end, filesystem, given, as_pattern=False):
                 start, path = start + path[:folder], path[folder:]
                 break
-        names = [start + each + end for each in braces.expanded(path, public_name(location))]
+        names, count = braces.expanded(path, public_name(location)), len(found)
         if len(names) > _MANY_NAMES:
-            _find_roots(names[-1:], filesystem, Folders(), given)
-        found += names
+            _find_roots([start + names[-1] + end], filesystem, Folders(), given)
+        for name, numbers in zip(names, braces.numbers(path), strict=True):
+            wildcard = WILDCARD.search(name)
+            choice = wildcard and repr((count, numbers, posixpath.dirname(name[: wildcard.end()])))
+            found.append((start + name + end, choice))
     return found
 
 
@@ -175,8 +195,8 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
             start = len(posixpath.join(walk.root.name, ""))
             foreign = [each.file.name[start:] for each in kept if not each.shard]
             hf_folders.warn_of_mixed_splits(walk.root.name, foreign)
-        if not kept and len(walk.problems or ()) == noted:
-            raise nothing_found(walk.root, _SKIPPED)
+    if len(first.problems or ()) == noted:
+        check_matched([(root, bool(kept)) for root, kept in data], _SKIPPED)
     return [each for files in pairs.each_once(data) for each in files]
 
 
@@ -229,12 +249,30 @@ def _report_left_out(walk: Walk, *, has_files: bool) -> None:
             walk.fail(problem)
 
 
-def nothing_found(root: Root, advice: str) -> FeedmillError:
+def check_matched(found: Sequence[tuple[Root, bool]], advice: str) -> None:
+    """Takes each root, and whether it has any file."""
+
+    def stem(root: Root) -> tuple[str | None, ...]:
+        *folders, last = root.pattern or ("",)
+        return root.choice, *folders, last.partition(".")[0]
+
+    stems = {stem(root) for root, has_files in found if has_files and root.choice}
+    choices = {each[0] for each in stems}
+    unmatched = [root for root, has_files in found if not has_files]
+    if lacking := next((root for root in unmatched if root.choice not in choices), None):
+        raise _nothing_found(lacking, advice)
+    # An extension is often listed just in case. Another word may be a slip.
+    if words := [root for root in unmatched if stem(root) not in stems]:
+        patterns = (posixpath.join(root.name, *root.pattern or ()) for root in words)
+        warn(f"no file matches {listed(patterns)}. The braces' other patterns are read.")
+
+
+def _nothing_found(root: Root, advice: str) -> FeedmillError:
     if root.pattern:
         _check_bucket(root.storage, root.path)
         pattern = posixpath.join(root.name, *root.pattern)
         relative = _relative_to(root.storage, pattern)
-        return FeedmillError(f"no file matches {quoted(pattern)}.\nCheck the pattern{relative}.")
+        return NoMatch(f"no file matches {quoted(pattern)}.\nCheck the pattern{relative}.")
     return FeedmillError(f"{root.name} is an empty folder: it has no data files.\n{advice}")
 
 

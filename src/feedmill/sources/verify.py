@@ -37,13 +37,18 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
         )
     findings = Findings()
     listings = []
-    for location in listing.spelled_out(locations, None, given):
+    matched, unmatched = set(), []
+    for location, choice in listing.spelled_out(locations, None, given):
         try:
             listings.append(listing.list_leniently(location, findings.problems))
+            matched.add(choice)
         except StoreError:
             raise
+        except listing.NoMatch as error:
+            unmatched.append((choice, str(error)))
         except FeedmillError as error:
             findings.problems.append(str(error))
+    findings.problems += [text for choice, text in unmatched if not (choice and choice in matched)]
     once = zip(listings, pairs.each_once(listings), strict=True)
     files = [(root, each) for (root, _), found in once for each in found]
 

@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError, listed, warn
-from feedmill.formats import detect, notes, placeholders, table
+from feedmill.formats import detect, notes, placeholders, table, webdataset
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
@@ -52,6 +52,8 @@ class Root:
     file: File | None = field(default=None, compare=False)
     is_prefix: bool = False
     """Whether the user named a Megatron pair by its prefix. `file` is then one of the two."""
+    choice: str | None = None
+    """Shared by patterns that braces spell, of which it is enough that one matches."""
 
     def would_include(self, path: str, fits: Callable[..., bool] = fits) -> bool:
         """Whether a file that appeared at `path`, a resolved one, would be listed."""
@@ -100,26 +102,32 @@ class Walk:
         storage, pattern = self.root.storage, self.root.pattern or ()
         if (real := storage.resolve(folder)) in above:
             raise FeedmillError(f"{name} is a link to a folder above it.\nRemove the link.")
-        found = self.folders.children(storage, folder)
-        if len(children := {info.base_name: info for info in found}) < len(found):
-            children = without_markers(found, name)
-        self.folders.walked[storage, folder] = children
+        if (children := self.folders.walked.get((storage, folder))) is None:
+            found = self.folders.children(storage, folder)
+            if len(children := {info.base_name: info for info in found}) < len(found):
+                children = without_markers(found, name)
+            self.folders.walked[storage, folder] = children
         # A pattern that fits a name which no file can have, such as "*", means the whole folder.
         whole = fits(parts, pattern) or fits((*parts, "\0"), pattern)
 
         def fitting(base: str) -> bool:
             return fits((*parts, base), pattern)
 
+        bases = (
+            list(children) if whole else self.folders.candidates(storage, folder, parts, pattern)
+        )
         is_dataset = MANIFEST in children or MARKER in children
-        is_wanted = is_dataset and (whole or any(map(fitting, filter(_is_part, children))))
+        is_wanted = is_dataset and (whole or any(map(fitting, filter(_is_part, bases))))
         if is_wanted and (manifest := self._manifest(folder, name, whole=whole)):
-            shards = _chosen(manifest, fitting)
+            near = set(bases)
+            # A shard that the folder lacks is an error, and so must be tried too.
+            shards = _chosen(manifest, lambda n: (n in near or n not in children) and fitting(n))
             yield from self._shards(manifest, shards, children, name)
             if whole:
                 self._note_extra_files(manifest, folder, name, children.keys())
                 return
             taken = {file.name for shard in shards for file in files_of(shard)}
-            children = {base: info for base, info in children.items() if base not in taken}
+            bases = [base for base in bases if base not in taken]
 
         start = posixpath.join(name, "")
         if whole and (saved := hf_folders.saved_shards(storage, children, name)) is not None:
@@ -130,7 +138,7 @@ class Walk:
         elif not whole:
             hf_folders.warn_of_leftovers(storage, children, name, fitting)
 
-        for base in sorted(children, key=detect.natural_order):
+        for base in sorted(bases, key=detect.natural_order):
             info, child = children[base], start + base
             is_file = info.is_file
             if not is_file and is_folder(info) and fits((*parts, base), pattern, partly=True):
@@ -141,7 +149,7 @@ class Walk:
                 if is_meant and target not in children:
                     self.unfetched.append(start + target)
             elif not fitting(base):
-                if whole and _is_hidden_data(info):
+                if whole and _is_hidden_data(info, children):
                     self.hidden_data.append(child)
             elif is_file:
                 yield Listed(File.listed(storage, info, child), may_be_note=whole)
@@ -228,7 +236,7 @@ class Walk:
             warn(f"{name} may not be listed, so any extra files in it go unnoticed.")
         if MARKER in names or all(map(detect.is_hidden, names - known)):
             return
-        extra = detect.data_files(self.root.storage, folder, known)
+        extra = detect.data_files(self.root.storage, folder, known, manifest.format)
         if self.problems is not None:
             self.problems.extend(
                 f"{posixpath.join(name, each)} is extra: the manifest does not name it.\n"
@@ -263,13 +271,15 @@ def without_markers(found: Sequence[pafs.FileInfo], name: str) -> dict[str, pafs
     return {info.base_name: info for info in found} | folders
 
 
-def _is_hidden_data(info: pafs.FileInfo) -> bool:
+def _is_hidden_data(info: pafs.FileInfo, beside: Iterable[str]) -> bool:
     """Tools hide their own logs and drafts so, but not tables or partitions."""
     if not (base := info.base_name).startswith("_"):
         return False
     if is_folder(info):
         return "=" in base
-    return table.by_suffix(base) is not None and not base.lower().endswith((".json", ".txt"))
+    if (format := table.by_suffix(base)) is webdataset.FORMAT:
+        return any(table.by_suffix(each) is format for each in beside if not detect.is_hidden(each))
+    return format is not None and not base.lower().endswith((".json", ".txt"))
 
 
 def _is_part(base: str) -> bool:

@@ -96,14 +96,14 @@ class Destination:
         finally:
             self._delete_leftovers()
 
-    def begin(self, write_id: str, *, overwrite: bool) -> Scratch:
+    def begin(self, write_id: str, format: str, *, overwrite: bool) -> Scratch:
         """Needs the lock, as do `publish` and `tidy`."""
         (old, live), marker = self._existing(write_id, overwrite), self._read_marker()
         owned = live | (marker.files if marker else set())
-        foreign = detect.data_files(self.storage, self.path, owned)
+        foreign = detect.data_files(self.storage, self.path, owned, format)
         if foreign and overwrite:
             owned |= self._files_by_id(write_id)
-            foreign = detect.data_files(self.storage, self.path, owned)
+            foreign = detect.data_files(self.storage, self.path, owned, format)
         if foreign:
             raise FeedmillError(
                 f"{self.name} holds other data files, which readers would mix in with the new "

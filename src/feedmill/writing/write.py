@@ -66,7 +66,7 @@ def write(
                     destination.tidy(manifest)
                     return _already_written(manifest)
                 runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
-                staging = destination.begin(write_id, overwrite=overwrite)
+                staging = destination.begin(write_id, options.format, overwrite=overwrite)
                 prepared = plan.prepare(Workspace(runner, lambda: staging, checkpoints=True))
                 finished = _run(runner, prepared.pipeline, writer, options, staging)
                 meanings = meaning.confirmed(plan.meanings(prepared), warnings)

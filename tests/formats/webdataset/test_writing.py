@@ -2,6 +2,7 @@
 
 import subprocess
 import tarfile
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from feedmill.engines import tasks
 from feedmill.formats.webdataset import members
 from feedmill.writing import cutting, write
 from tests.tables import contents, every_type, numbered, write_parquet
-from tests.tars import by_library, samples_of
+from tests.tars import by_library, packed, samples_of
 
 SAMPLES = [
     {"__key__": "v1.2/é", "jpg": b"\xff" * 513, "cls": 3, "txt": "é", "json": {"a": [1]}},
@@ -174,3 +175,28 @@ def test_the_destinations_suffix_chooses_the_format(tmp_path, dest, suffix):
 def test_the_manifest_counts_the_tokens(tmp_path):
     written(pa.table({"input_ids": [[1, 2], [3]]}), tmp_path)
     assert [piece.tokens for piece in fm.read(tmp_path)._plan.source.pieces] == [3]
+
+
+def test_a_plain_tar_is_data_only_among_tars(tmp_path):
+    rows, archive = fm.read(pa.table({"a": [1, 2]})), packed([("a.jpg", b"x")])
+    (tmp_path / "images.tar").write_bytes(archive)
+    with pytest.raises(fm.FeedmillError, match='other data files.*"images.tar"'):
+        rows.write(tmp_path, format="webdataset")
+    with warnings.catch_warnings(action="error"):
+        rows.write(tmp_path)
+        rows.write(tmp_path, format="csv", overwrite=True)
+        assert fm.read(tmp_path).count() == 2
+        (tmp_path / "_manifest.json").unlink()
+        (tmp_path / "images.tar").rename(tmp_path / "_images.tar")
+        assert fm.read(tmp_path).count() == 2
+    rows.write(tars := tmp_path / "o.tar")
+    (tars / "images.tar").write_bytes(archive)
+    with pytest.warns(fm.FeedmillWarning, match='left out "images.tar"'):
+        assert fm.read(tars).count() == 2
+
+
+def test_an_ordered_dictionary_keeps_its_values_and_takes_the_rows_order(tmp_path):
+    column = pa.DictionaryArray.from_arrays([1, 0], ["lo", "hi"], ordered=True)
+    fm.read(pa.table({"x": column})).write(tmp_path, format="webdataset")
+    found = fm.read(tmp_path).to_arrow()["x"].combine_chunks()
+    assert found.to_pylist() == found.dictionary.to_pylist() == ["hi", "lo"]
