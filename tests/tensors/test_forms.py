@@ -98,6 +98,16 @@ def test_any_other_null_names_its_row_and_fill_null(column):
 
 
 @pytest.mark.parametrize(
+    ("size", "advice", "fill"), [(2, r"2 items.*'x=\[ITEM,...\]'", "[0,0]"), (-1, r'"x": \[\]', [])]
+)
+def test_a_null_list_is_to_be_filled_with_a_whole_list(size, advice, fill):
+    rows = fm.read(pa.table({"x": pa.array([[1, 2], None], pa.list_(pa.float32(), size))}))
+    with pytest.raises(fm.FeedmillError, match=f"row 2.*\n.*{advice}"):
+        list(fm.Loader(rows.fill_null({"x": 0}), 2, framework="numpy"))
+    assert len(list(fm.Loader(rows.fill_null({"x": fill}), 2, framework="numpy"))) == 1
+
+
+@pytest.mark.parametrize(
     ("column", "pad", "message"),
     [
         (pa.array([[1]], pa.list_(pa.uint8())), {"x": -100}, "cannot be padded with -100"),

@@ -7,7 +7,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import casting, nested
-from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted, shown
+from feedmill.errors import RowError, UsageError, how_to_drop, quoted, shown
 
 Array = npt.NDArray[Any]
 DType = np.dtype[Any]
@@ -72,13 +72,13 @@ def half_bits(array: pa.Array, column: str) -> pa.Array:
 
 def refuse_nulls(array: pa.Array, column: str) -> None:
     if array.null_count:
-        raise _null(int(np.flatnonzero(array.is_null())[0]), column)
+        raise _null(int(np.flatnonzero(array.is_null())[0]), column, array.type)
 
 
 def fault(array: pa.Array, row: int, column: str, dtype: DType) -> RowError:
     value = casting.value_at(plain(array), row)
     if value is None:
-        return _null(row, column)
+        return _null(row, column, array.type)
     return RowError(
         row,
         f"column {quoted(column)} holds {shown(value)}, which cannot become {dtype} unchanged.\n"
@@ -91,7 +91,7 @@ def is_field(column: str) -> bool:
     return "." in column
 
 
-def _null(row: int, column: str) -> RowError:
+def _null(row: int, column: str, kind: pa.DataType) -> RowError:
     without = (
         f"choose fields: name the others in columns=, or use {how_to_drop(column)}"
         if is_field(column)
@@ -100,5 +100,5 @@ def _null(row: int, column: str) -> RowError:
     return RowError(
         row,
         f"column {quoted(column)} has a null, for which a batch has no value.\n"
-        f"Fill it with {how_to_set('fill_null', column, 'VALUE')}, or {without}.",
+        f"Fill it with {nested.how_to_fill(column, kind)}, or {without}.",
     )
