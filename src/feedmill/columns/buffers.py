@@ -1,5 +1,7 @@
 """The parts of a sliced array, for building another from them."""
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 
@@ -12,3 +14,12 @@ def fixed_size_items(array: pa.Array) -> pa.Array:
     """As many for each row, so those that lie under a null row too."""
     size = array.type.list_size
     return array.values.slice(array.offset * size, len(array) * size)
+
+
+def bytes_of(text: pa.Array) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8]]:
+    """Of large strings or binaries: offsets that start at 0, and just the bytes that they span."""
+    _, places, data = text.buffers()
+    if not len(text):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    offsets = np.frombuffer(places, np.int64, len(text) + 1, 8 * text.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]

@@ -130,7 +130,7 @@ def _cast_entries(array: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _cast_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
-    present = dict(zip(array.type.names, nested.fields_of(array), strict=True))
+    present = nested.fields_by_name(array)
     if not present.keys() <= set(target.names):
         raise TypeError("the cast would drop a field")
     fields = [_cast(present.get(field.name, pa.nulls(len(array))), field.type) for field in target]

@@ -189,6 +189,10 @@ def fields_of(array: pa.Array) -> list[pa.Array]:
     return [picking.take(array.field(index), rows) for index in range(array.type.num_fields)]
 
 
+def fields_by_name(array: pa.Array) -> dict[str, pa.Array]:
+    return dict(zip(array.type.names, fields_of(array), strict=True))
+
+
 def leaves(array: pa.Array) -> Iterator[pa.Array]:
     """The flat arrays within, with no value that is hidden under a null or outside a slice."""
     array = unwrapped(array)

@@ -38,6 +38,10 @@ class Piece:
     tokens: int | None = None
     """How many `input_ids` it holds that are not padding, where that is known without a read."""
 
+    def locate(self, row: int) -> tuple[str, int]:
+        """The file and row that a message names, for a row that counts as `first_row` does."""
+        return self.origin(row) if self.origin else (self.name, row)
+
 
 class AnyWidth(list[str]):
     """Columns for a piece to read, of which the signed integers in `narrow` may come narrower.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import fields, nested
-from feedmill.columns.images import encoded, header, structs
+from feedmill.columns.images import encoded, header
 from feedmill.columns.images.header import BadImage
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, UsageError, quoted, shown, warn
@@ -101,8 +101,7 @@ class AsBytes:
 
     def _bytes(self, column: str, array: pa.Array) -> pa.Array:
         if not nested.is_list((array := nested.unwrapped(array)).type):
-            structs.check_has_bytes(array, column)
-            return encoded.as_bytes(array)
+            return encoded.as_bytes(array, column)
         offsets, items = nested.list_parts(
             nested.convert_items(array, partial(self._bytes, column))
         )

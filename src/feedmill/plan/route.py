@@ -52,8 +52,7 @@ class Chunk:
         return result
 
     def locate(self, row: int) -> tuple[str, int]:
-        row = self._as_read(row)
-        return self.piece.origin(row) if self.piece.origin else (self.piece.name, row)
+        return self.piece.locate(self._as_read(row))
 
     def fault(self, error: RowError) -> FeedmillError:
         """It names the file and the row, and the row's key where that says more."""

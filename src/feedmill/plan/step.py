@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 import pyarrow as pa
 
-from feedmill.columns import json_text, names, nested, tables
+from feedmill.columns import json_text, nested, tables
 from feedmill.columns.kernels import FORMATS, NUMBERS, Call, Kernel, Program
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.nested import Convert
 from feedmill.engines.engine import Engine
-from feedmill.errors import UsageError, quoted, shown
+from feedmill.errors import UsageError, shown
 from feedmill.plan.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -251,15 +251,6 @@ class AddingStep(Step):
 
     column: str
     into: str
-
-    def check(self, holds: str) -> None:
-        """`holds` says what the text is, for a message."""
-        schema = self.input_schema
-        names.require(self.column, schema.names)
-        kind = nested.unwrapped_type(schema.field(self.column).type)
-        if not nested.may_be_text(kind):
-            raise UsageError(f"column {quoted(self.column)} is {kind}. Name a column of {holds}.")
-        check_new_column(self.into, schema)
 
     def make(self, texts: pa.Array) -> pa.Array:
         raise NotImplementedError

@@ -175,8 +175,7 @@ class Conformer:
                     batch, schema, {*batch.schema.names} if holders else present
                 )
             except RowError as error:
-                row = raw.first_row + rows + error.row
-                place = raw.origin(row) if raw.origin else (raw.name, row)
+                place = raw.locate(raw.first_row + rows + error.row)
                 raise error.at(*place) from error.__cause__
             rows += len(batch)
             if rows > raw.rows != UNCOUNTED:

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,17 +15,15 @@ from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, UsageError, listed, warn
-from feedmill.formats import table
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece, Scan, Stored
-from feedmill.formats.files import AS_FILES, is_document
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN, IDX
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
-from feedmill.sources import salvage
+from feedmill.sources import documents, salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entry, entries_of, folders_below_roots
 from feedmill.sources.file_pieces import FilePieces, Sizes
@@ -35,7 +32,7 @@ from feedmill.sources.partitions import partition_values
 from feedmill.sources.shard_sizes import shard_sizes
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
-from feedmill.storage import File, StoreError
+from feedmill.storage import File
 
 _MIXED = {
     meaning.VOCABULARY: (
@@ -70,22 +67,9 @@ class FileSource:
                 f"{listed(unfit)} cannot apply to {self._entries[0].input.name}, which is "
                 f"{self.format.name}.\nLeave it out, or name the format with format= or --from."
             )
-        is_one_file = len(roots) == 1 and roots[0].pattern is None
-        self._may_be_documents = not (given or is_one_file) and _may_be_documents(
-            self._entries, self.format
+        self._may_be_documents = given is None and documents.check_guess(
+            roots, files, self._entries, self.format
         )
-        documents = [f.file.name for f in files if f.may_be_note and is_document(f.file.path)]
-        if self._may_be_documents and len(documents) == len(files):
-            raise FeedmillError(
-                f"{documents[0]} and any files beside it are documents or source code, and not "
-                f'tables.\n{AS_FILES} For their lines, say format="text", and if they are '
-                'tables, format="csv".'
-            )
-        if documents and not given:
-            warn(
-                f"{documents[0]} is named as a document or source code, and is read as "
-                f'{self.format.name}. If that is meant, say format="{self.format.name}". {AS_FILES}'
-            )
         if given is None and self.format.warn_of_guess:
             self.format.warn_of_guess(self._entries[0].input, options)
         self._opened: Opened | None = None
@@ -197,7 +181,7 @@ class FileSource:
             return None
         scans: list[Scan] = []
         for entry in self._entries:
-            with self._suggesting_files():
+            with documents.suggesting_files(self._may_be_documents):
                 first = sample(entry.input, self.options, max(rows, 1))
             scans.append(Scan(first.schema, table_pieces(first, entry.input.name)))
             if (rows := rows - len(first)) <= 0 and len(first):
@@ -287,20 +271,10 @@ class FileSource:
 
     def _open(self) -> Opened:
         if self._opened is None:
-            with scanning.on(self._cluster), self._suggesting_files():
+            with scanning.on(self._cluster), documents.suggesting_files(self._may_be_documents):
                 self._scanned = self._scans()
                 self._opened = self._conformed(self._scanned)
         return self._opened
-
-    @contextmanager
-    def _suggesting_files(self) -> Iterator[None]:
-        try:
-            yield
-        except FeedmillError as error:
-            is_of_rows = len(error.args) == 1 and not isinstance(error, UsageError | StoreError)
-            if self._may_be_documents and is_of_rows:
-                error.args = (f"{error} {AS_FILES}",)
-            raise
 
     def _scans(self) -> list[Scan | Manifest]:
         """For each input its scan, or the manifest that makes one needless."""
@@ -355,11 +329,6 @@ class FileSource:
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
         return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
-
-
-def _may_be_documents(entries: Sequence[Entry], format: Format) -> bool:
-    """Any text at all passes for CSV, where no name says otherwise."""
-    return format.name == "csv" and not all(table.by_suffix(each.input.name) for each in entries)
 
 
 def _has_json_text(scan: Scan | Manifest) -> bool:

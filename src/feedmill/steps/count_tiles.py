@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import names, nested
-from feedmill.columns.images import encoded, header, structs, tiles
+from feedmill.columns.images import encoded, header, tiles
 from feedmill.plan.step import AddingStep, check_new_column
 from feedmill.runtime.arguments import flag, whole_number
 
@@ -42,6 +42,5 @@ class CountTiles(AddingStep):
         return nested.array_of(np.bincount(rows, counts, len(images)).astype(np.int64))
 
     def _sizes(self, images: pa.Array) -> pa.Array:
-        structs.check_has_bytes(images, self.column)
         found = encoded.each_image(images, header.stored_size, self.column)
         return pa.array(found, pa.struct({"width": pa.int64(), "height": pa.int64()}))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import casting, names, nested
-from feedmill.columns.images import encoded, header, structs, thumbnails
+from feedmill.columns.images import encoded, header, thumbnails
 from feedmill.engines.engine import THREADS, Heavy
 from feedmill.errors import RowError, UsageError, import_extra, quoted, shown, warn
 from feedmill.plan.checkpoint import checkpointed
@@ -184,8 +184,10 @@ class Embed(AddingStep):
         return {name: value for name, value in vars(self).items() if name != "_encoder"}
 
     def make(self, given: pa.Array) -> pa.Array:
-        structs.check_has_bytes(given, self.column)
-        given = encoded.as_bytes(given) if self.images else self._as_text(nested.unwrapped(given))
+        if self.images:
+            given = encoded.as_bytes(given, self.column)
+        else:
+            given = self._as_text(nested.unwrapped(given))
         size = self._encoder.size
         values = np.zeros((len(given), size), self.dtype)
         distinct = given.dictionary_encode()

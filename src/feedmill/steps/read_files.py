@@ -231,7 +231,7 @@ def _paths_and_held(texts: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     if not pa.types.is_struct(nested.unwrapped_type(texts.type)):
         return texts, None
     texts = nested.unwrapped(texts)
-    own = dict(zip(texts.type.names, nested.fields_of(texts), strict=True))
+    own = nested.fields_by_name(texts)
     held, paths = (nested.unwrapped(own[n]).cast(pa.large_binary()) for n in ("bytes", "path"))
     return pc.if_else(held.is_null(), paths, None), held
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
-from feedmill.columns.images import decoding, encoded, header, structs
+from feedmill.columns.images import decoding, encoded, header
 from feedmill.columns.images.decoding import Crop, Span
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import listed, quoted
@@ -93,14 +93,13 @@ class ResizeImages(ColumnStep):
         return nested.convert_leaves(images, partial(self._all_resized, column))
 
     def _all_resized(self, column: str, images: pa.Array) -> pa.Array:
-        structs.check_has_bytes(images, column)
         found = encoded.each_image(images, self._resized, column)
         warning_counts.add(
             f"resize_images left {{count}} of the larger images in {quoted(column)} alone, since "
             f"no side of a JPEG may pass {_LONGEST_JPEG_SIDE:,} pixels.",
             sum(is_too_long for _, is_too_long in filter(None, found)),
         )
-        return structs.with_bytes(images, [each and each[0] for each in found])
+        return encoded.with_bytes(images, [each and each[0] for each in found])
 
     def _resized(self, data: memoryview) -> tuple[bytes, bool]:
         """Its bytes, and whether they were left alone only for being too long."""
@@ -126,7 +125,6 @@ class ResizeImages(ColumnStep):
 
 def _reasons(column: str, images: pa.Array) -> pa.Array:
     """Why each cannot be decoded, or else null."""
-    structs.check_has_bytes(images, column)
     return pa.array(encoded.each_image(images, _reason, column), pa.large_string())
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import invalid, nested, picking
+from feedmill.columns.buffers import bytes_of
 from feedmill.columns.nested import Offsets
 from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted, shown
 from feedmill.runtime import warning_counts
@@ -163,14 +164,10 @@ class _Bytes:
             array = array.fill_null("")
         if nested.is_text(self.kind):
             invalid.refuse(array, self.column)
-        if len(array):
-            _, bounds, content = array.buffers()
-            offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
-        else:
-            offsets, content = np.zeros(1, np.int64), None
+        offsets, content = bytes_of(array)
         lengths = np.diff(offsets)
         yield _ragged(lengths if nulls is None else np.where(nulls, -1, lengths), rows)
-        yield _ragged(np.frombuffer(content or b"", np.uint8), offsets[rows])
+        yield _ragged(content, offsets[rows])
 
     def join(self, buffers: Iterator[pa.Buffer], count: int) -> Any:
         lengths, validity = np.frombuffer(next(buffers), np.int64), None

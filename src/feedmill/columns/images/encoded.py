@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import features, nested
+from feedmill.columns.buffers import bytes_of
 from feedmill.columns.images.header import BadImage
-from feedmill.errors import RowError, UsageError, quoted
+from feedmill.errors import RowError, UsageError, quoted, shown
 from feedmill.runtime import parallel
 
 R = TypeVar("R")
@@ -37,21 +38,41 @@ def check_type(column: str, kind: pa.DataType, user: str) -> None:
         )
 
 
-def as_bytes(images: pa.Array) -> pa.Array:
+def as_bytes(images: pa.Array, column: str) -> pa.Array:
     """Images that are not in lists, as large_binary."""
-    images = nested.unwrapped(images)
-    if pa.types.is_struct(images.type):
-        images = nested.fields_of(images)[images.type.get_field_index("bytes")]
-    return images.cast(pa.large_binary())
+    if not pa.types.is_struct((images := nested.unwrapped(images)).type):
+        return images.cast(pa.large_binary())
+    # A struct may only name a file, and must not then pass for a row with no image.
+    fields = nested.fields_by_name(images)
+    is_named = np.asarray(fields["bytes"].is_null()) & np.asarray(fields["path"].is_valid())
+    for row in np.flatnonzero(is_named)[:1].tolist():
+        raise RowError(
+            row,
+            problem(
+                column,
+                f"has no bytes, only the path {shown(fields['path'][row].as_py())}",
+                f"Add its file with read_files({quoted(column)}).drop({quoted(column)}) or "
+                f"convert --read-files {shlex.quote(column)}. Then name the new column, "
+                f'"bytes", in place of {quoted(column)}.',
+            ),
+        )
+    return fields["bytes"].cast(pa.large_binary())
+
+
+def with_bytes(images: pa.Array, contents: list[bytes | None]) -> pa.Array:
+    """In the form that `images` has. A struct keeps its path."""
+    if not pa.types.is_struct((images := nested.unwrapped(images)).type):
+        is_fixed = pa.types.is_fixed_size_binary(images.type)
+        return pa.array(contents, pa.binary() if is_fixed else images.type)
+    fields = nested.fields_by_name(images)
+    fields["bytes"] = with_bytes(fields["bytes"], contents)
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=images.is_null())
 
 
 def contents(images: pa.Array) -> list[memoryview | None]:
-    """Of images that are not in lists. Nothing is copied."""
-    if not len(images := as_bytes(images)):
-        return []
-    _, bounds, content = images.buffers()
-    ends = np.frombuffer(bounds, np.int64, len(images) + 1, 8 * images.offset).tolist()
-    whole = memoryview(content or b"").cast("B")
+    """Of what `as_bytes` gives. Nothing is copied."""
+    offsets, content = bytes_of(images)
+    ends, whole = offsets.tolist(), content.data
     is_valid = images.is_valid().to_pylist() if images.null_count else [True] * len(images)
     return [whole[ends[i] : ends[i + 1]] if held else None for i, held in enumerate(is_valid)]
 
@@ -61,7 +82,7 @@ def each_image(images: pa.Array, use: Callable[[memoryview], R], column: str) ->
 
     For lists of images, call it from `nested.convert_leaves`, which finds the list's row.
     """
-    every = contents(images)
+    every = contents(as_bytes(images, column))
 
     def one(row: int) -> R | None:
         try:

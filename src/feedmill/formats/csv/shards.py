@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import nested
+from feedmill.columns.buffers import bytes_of
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import ByteRowWriter
 from feedmill.formats.contract import Piece, Rows, Stored, cannot_store
@@ -56,7 +57,7 @@ def _encode(batch: pa.RecordBatch) -> Rows:
 
 def _quoted(text: pa.Array) -> pa.Array:
     """Quotes just the values that need it."""
-    offsets, data = values.bytes_of(text)
+    offsets, data = bytes_of(text)
     quotes = data == _QUOTE
     special = np.flatnonzero(quotes | (data == _COMMA) | (data == _LF) | (data == _CR))
     needed = offsets[1:] == offsets[:-1]

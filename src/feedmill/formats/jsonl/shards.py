@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from feedmill import _native
 from feedmill.columns import nested
+from feedmill.columns.buffers import bytes_of
 from feedmill.errors import listed
 from feedmill.formats.byte_rows import ByteRowWriter
 from feedmill.formats.contract import Notices, Piece, Rows, Stored, cannot_store
@@ -155,7 +156,7 @@ def _lists(array: pa.Array, encode: nested.Convert, inner_shape: Sequence[int] =
 
 
 def _escaped(text: pa.Array) -> pa.Array:
-    _, data = values.bytes_of(text)
+    _, data = bytes_of(text)
     present = np.bincount(data[(data < _SPACE) | (data == _QUOTE) | (data == _BACKSLASH)])
     # From the top, so that backslashes are doubled before the other escapes add theirs.
     for character in map(chr, np.flatnonzero(present)[::-1]):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, invalid, nested
-from feedmill.columns.nested import Offsets
+from feedmill.columns.buffers import bytes_of
 from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import BlockSizes, Notices, Piece, Rows, Stored
@@ -44,15 +44,6 @@ def joined(*parts: pa.Array | str, between: str = "") -> pa.Array:
     """Null where any part is."""
     arguments = (literal(part) if isinstance(part, str) else part for part in (*parts, between))
     return pc.binary_join_element_wise(*arguments)
-
-
-def bytes_of(text: pa.Array) -> tuple[Offsets, npt.NDArray[np.uint8]]:
-    """Offsets that start at 0, and just the bytes that they span."""
-    _, places, data = text.buffers()
-    if not len(text):
-        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    offsets = np.frombuffer(places, np.int64, len(text) + 1, 8 * text.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def as_rows(lines: pa.Array, notices: Notices = frozenset()) -> Rows:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from feedmill import _native
 from feedmill.columns import casting, json_values, nested
+from feedmill.columns.buffers import bytes_of
 from feedmill.errors import RowError, how_to_read_as, printable, quoted, shown
 from feedmill.formats.plaintext import values
 
@@ -53,7 +54,7 @@ def decoded(members: pa.Array, kind: pa.DataType, column: str) -> pa.Array:
     if pa.types.is_integer(kind):
         with suppress(pa.ArrowInvalid):
             # Arrow would take 0x10.
-            if values.bytes_of(members)[1].max(initial=0) <= ord("9"):
+            if bytes_of(members)[1].max(initial=0) <= ord("9"):
                 return pc.ascii_trim_whitespace(members.cast(values.TEXT)).cast(kind)
         return _one_by_one(members, _integer, kind, column, "a 64-bit integer")
     try:
@@ -64,7 +65,7 @@ def decoded(members: pa.Array, kind: pa.DataType, column: str) -> pa.Array:
 
 
 def _json(members: pa.Array, column: str) -> pa.Array:
-    offsets, data = values.bytes_of(members)
+    offsets, data = bytes_of(members)
     with suppress(pa.ArrowInvalid):
         # A null has no bytes, and so is not JSON either.
         if len(_native.not_json(data.data, offsets.data)) == members.null_count:

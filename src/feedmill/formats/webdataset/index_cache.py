@@ -20,6 +20,7 @@ from feedmill.formats.webdataset.walk import Block, TarIndex, index_of
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import below, locate
+from feedmill.storage.checksums import checksum_text
 from feedmill.storage.store import Store
 
 FOLDER_VARIABLE = "FEEDMILL_CACHE_DIR"
@@ -124,7 +125,7 @@ def _cache_folder() -> str:
 
 
 def _checksum(text: bytes) -> bytes:
-    return b"crc32c:%08x" % _native.crc32c(text)
+    return checksum_text(_native.crc32c(text)).encode()
 
 
 def _take(lock: int, patience: float) -> bool:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import nested
+from feedmill.columns.buffers import bytes_of
 from feedmill.columns.nested import Offsets
 from feedmill.formats.plaintext import values
 from feedmill.formats.webdataset.walk import BLOCK
@@ -21,7 +22,7 @@ _BLANK = (bytes(_NAME_BYTES) + _FIELDS).ljust(257, b"\0") + b"ustar  ".ljust(BLO
 
 def lengths(array: pa.Array) -> Offsets:
     """Of large_binary values, where a null has no bytes."""
-    return np.diff(values.bytes_of(array)[0])
+    return np.diff(bytes_of(array)[0])
 
 
 def stored_bytes(name_lengths: Offsets, contents: pa.Array) -> Offsets:
@@ -51,7 +52,7 @@ def parts(keys: pa.Array, extension: str, contents: pa.Array) -> list[pa.Array]:
 
 def joined(arrays: list[pa.Array]) -> memoryview:
     rows = pc.binary_join_element_wise(*arrays, _scalar(""), null_handling="replace")
-    return values.bytes_of(rows)[1].data
+    return bytes_of(rows)[1].data
 
 
 def binary(offsets: Offsets, data: object) -> pa.Array:
@@ -60,7 +61,7 @@ def binary(offsets: Offsets, data: object) -> pa.Array:
 
 
 def _headers(names: pa.Array, sizes: Offsets, kind: str, wanted: npt.NDArray[np.bool_]) -> pa.Array:
-    offsets, data = values.bytes_of(names)
+    offsets, data = bytes_of(names)
     starts, name_lengths, sizes = offsets[:-1][wanted], np.diff(offsets)[wanted], sizes[wanted]
     headers = np.tile(np.frombuffer(_BLANK, np.uint8), (len(sizes), 1))
     places = np.arange(min(_NAME_BYTES, name_lengths.max(initial=0)))

@@ -27,7 +27,7 @@ def encoded(array: pa.Array, column: str) -> list[pa.Array]:
     """One large_binary array for each of `extensions`. No bytes lie under a null."""
     is_file, array = _is_file(array.type), nested.without_views(array)
     if is_file:
-        fields = dict(zip(array.type.names, nested.fields_of(array), strict=True))
+        fields = nested.fields_by_name(array)
         found = [*encoded(fields["bytes"], column), *encoded(fields["path"], column)]
         is_lost = pc.and_(array.is_valid(), pc.and_(found[0].is_null(), found[1].is_null()))
         if is_lost.true_count:
