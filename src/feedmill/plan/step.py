@@ -69,6 +69,8 @@ class Step:
     """What it has learnt, by column, or any other tables that it needs."""
     fitted_in: str | None = field(default=None, kw_only=True, metadata=UNRECORDED)
     """The output or file that `fitted` was loaded from, if it was learnt from other rows."""
+    is_of_read: bool = field(default=False, kw_only=True, metadata=UNRECORDED)
+    """Whether `read` added it for `where`, so that it only says which of the input is meant."""
 
     def __post_init__(self) -> None:
         self.schema: pa.Schema = self.input_schema
