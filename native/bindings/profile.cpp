@@ -85,12 +85,13 @@ class Profiler {
   }
 
   // Once for each column, after the last batch. report/sketch.py says what the entries mean.
-  nb::dict finish(size_t column, size_t top) {
+  nb::dict finish(size_t column, size_t top, bool with_texts) {
     Summary summary = std::move(summaries_.at(column));
     const bool is_text = summary.shortest != INT64_MAX;
     ValueCounter all(most_counted_);
     std::vector<ValueCount> counts;
-    std::vector<int64_t> pairs, ranks(32);
+    std::vector<int64_t> pairs, text_keys, ranks(32);
+    std::string heads;
     {
       const WithoutGil unlocked;
       for (auto& counters : idle_) all.merge(std::move(counters[column]));
@@ -99,6 +100,10 @@ class Profiler {
       for (size_t i = 0; i < counts.size(); ++i) {
         pairs[i] = is_text ? counts[i].size : counts[i].key;
         pairs[counts.size() + i] = counts[i].count;
+        if (is_text && with_texts) {
+          text_keys.push_back(counts[i].key);
+          heads += counts[i].head;
+        }
       }
       for (const uint8_t rank : all.ranks()) ++ranks[rank];
       top = std::min(top, counts.size());
@@ -122,6 +127,8 @@ class Profiler {
     found["has_fraction"] = summary.has_fraction;
     found["commonest"] = commonest;
     found["pairs"] = nb::bytes(pairs.data(), pairs.size() * sizeof(int64_t));
+    found["text_keys"] = nb::bytes(text_keys.data(), text_keys.size() * sizeof(int64_t));
+    found["heads"] = nb::bytes(heads.data(), heads.size());
     found["ranks"] = ranks;
     return found;
   }

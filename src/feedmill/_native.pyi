@@ -233,7 +233,7 @@ class Profiler:
     def add(self, batch: ProfileBatch, /) -> None:
         """In the batches' order."""
 
-    def finish(self, column: int, top: int, /) -> dict[str, Any]: ...
+    def finish(self, column: int, top: int, with_texts: bool, /) -> dict[str, Any]: ...
 
 def fold_rows(leaves: pa.Array, /) -> tuple[pa.Buffer | None, pa.Buffer, int]:
     """A struct's rows: their int64 offsets if their sizes vary, their bytes, and a head's size."""

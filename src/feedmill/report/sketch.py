@@ -23,6 +23,22 @@ Leaf: TypeAlias = pa.Array | tuple[pa.Array, pa.Array]
 TOP = 10
 # Below this, a count in a sample is mostly chance.
 _LEAST_SAMPLED = 16
+_LONGEST_HEAD = 200
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Each distinct string, in no order. They may be of a sample."""
+
+    keys: Keys
+    """A string has the same one in every sketch."""
+    sizes: Keys
+    counts: Keys
+    heads: bytes
+
+    def value(self, at: int) -> Value:
+        start, size = int(self.sizes[:at].clip(max=_LONGEST_HEAD).sum()), int(self.sizes[at])
+        return self.heads[start : start + min(size, _LONGEST_HEAD)], size
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,8 @@ class Sketch:
     """In order, each distinct key or string's size, and its count. It may be of a sample."""
     ranks: list[int]
     """Where `spread` is of a sample, how many of HyperLogLog's registers hold each rank."""
+    texts: Texts | None
+    """Of strings, where they were asked for."""
 
     @cached_property
     def sampled(self) -> int:
@@ -90,15 +108,17 @@ def new_profiler(leaves: int) -> _native.Profiler:
     return _native.Profiler(leaves, *limits(leaves))
 
 
-def sketches(profiler: _native.Profiler, count: int) -> list[Sketch]:
+def sketches(profiler: _native.Profiler, count: int, with_texts: bool = False) -> list[Sketch]:
     """One for each of its `count` leaves, once every batch has been added."""
 
     def finish(leaf: int) -> Sketch:
-        found = profiler.finish(leaf, TOP)
+        found = profiler.finish(leaf, TOP, with_texts)
         found["total"] = int.from_bytes(found["total"], "little", signed=True)
         keys, counts = np.frombuffer(found.pop("pairs"), np.int64).reshape(2, -1)
+        text_keys, heads = np.frombuffer(found.pop("text_keys"), np.int64), found.pop("heads")
+        texts = Texts(text_keys, keys, counts, heads) if len(text_keys) else None
         order = keys.argsort()
-        return Sketch(**found, spread=(keys[order], counts[order]))
+        return Sketch(**found, spread=(keys[order], counts[order]), texts=texts)
 
     return list(parallel.ordered(finish, range(count)))
 
