@@ -50,6 +50,7 @@ from feedmill.steps.split import split
 from feedmill.steps.split_text import SplitText
 from feedmill.steps.to_chat import ToChat
 from feedmill.steps.vocab import Vocab
+from feedmill.writing.single_file import FileOptions, write_file
 from feedmill.writing.write import write
 
 if TYPE_CHECKING:
@@ -421,6 +422,17 @@ class Dataset:
             join_cluster=join,
             filesystem=filesystem,
         )
+
+    def write_file(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Writes one plain file with no manifest, whole or not at all.
+
+        It takes these options of `write`: format, compression, compression_level, record,
+        overwrite, workers and filesystem.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"path must be the path of a file, not {shown(path)}.")
+        dest, filesystem = os.fspath(path), options.pop("filesystem", None)
+        write_file(self._plan, dest, FileOptions.check(dest, options), filesystem)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows in order, a few megabytes at a time."""

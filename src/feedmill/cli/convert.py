@@ -17,7 +17,7 @@ from feedmill.runtime import progress
 @step_flags.flags
 @options.reading
 def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
-    """Convert files, folders or patterns into a folder of shards.
+    """Convert files, folders or patterns into a folder of shards, or one file.
 
     Steps apply in the order listed below. If a run is stopped, the same command resumes it.
 
@@ -31,9 +31,15 @@ def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
       feedmill convert day1.csv data/ --split train=0.9,val=0.1 \\
         --clip 'I*=0:' --log1p 'I*' --normalize 'I*' --vocab 'C*'
       feedmill convert day2.csv test/ --like data/train
+      feedmill convert data/val val.csv --single-file
     """
     writing = Writing(dest, flags)
     given, tokens = step_flags.take(flags), Tokenizing(flags)
+    if writing.file and "split" in given:
+        raise click.UsageError(
+            "--split makes several parts, and --single-file one file.\n"
+            "Split into a folder first, then convert each part with --single-file."
+        )
     from feedmill.cli.steps import Steps
 
     steps = Steps(given, tokens)
@@ -44,4 +50,4 @@ def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
 
             write_parts(dataset, steps, writing)
         else:
-            writing.write(steps.after_split(dataset))
+            writing.write_any(steps.after_split(dataset))

@@ -45,4 +45,4 @@ def embed(sources: tuple[str, ...], dest: str, column: str, model: str, **flags:
     writing = Writing(dest, flags)
     settings = {name: flags.pop(name) for name in _OPTIONS}
     with heap.trimmed(), progress.shown():
-        writing.write(options.open_dataset(sources, flags).embed(column, model, **settings))
+        writing.write_any(options.open_dataset(sources, flags).embed(column, model, **settings))

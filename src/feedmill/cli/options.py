@@ -144,13 +144,18 @@ writing = together(
         help="tfrecord, parquet, csv, jsonl, arrow, hdf5, megatron or webdataset. "
         "By default DEST's suffix, else parquet.",
     ),
+    click.option(
+        "--single-file",
+        is_flag=True,
+        help="Write DEST as one plain file. A DEST of - is standard output, as CSV by default.",
+    ),
     click.option("--shards", type=int, metavar="N", help="Write exactly N shards."),
     click.option("--shard-size", metavar="SIZE", help="Most uncompressed bytes a shard [256MB]."),
     click.option(
         "--compression", default="auto", metavar="NAME", help="gzip, zstd, none and so on."
     ),
     click.option("--compression-level", type=int, metavar="N", help="Smaller, and slower."),
-    click.option("--overwrite", is_flag=True, help="Replace another dataset in DEST."),
+    click.option("--overwrite", is_flag=True, help="Replace another dataset, or file, at DEST."),
     click.option("--workers", type=int, metavar="N", help="Threads to use [every core]."),
     click.option("--engine", default="local", metavar="local|ray", help="Where the tasks run."),
 )

@@ -51,15 +51,19 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
 
     with progress.shown():
         dataset = images.apply(tokens.apply(options.open_dataset(sources, flags)), for_images)
-        manifest = writing.write(dataset.pack(capacity, **settings))
-        # Measured on the shards, so that it is also there when they were up to date.
-        survey = PackUsage(manifest._steps[-1])
-        with progress.bar("measuring", manifest.rows) as advance:
-            for batch in options.open_dataset([dest], {"columns": survey.columns}).batches():
+        writing.write_any(packs := dataset.pack(capacity, **settings))
+        survey = PackUsage(packs._plan.records[-1])
+        if writing.file:
+            rows = packs._pipeline
+        else:
+            # Measured on the shards, so that it is also there when they were up to date.
+            rows = options.open_dataset([dest], {"columns": survey.columns})._pipeline
+        with progress.bar("measuring", rows.known_rows()) as advance:
+            for batch in rows.stream(lambda batch: batch, columns=survey.columns):
                 survey.add(batch)
                 advance(len(batch))
     for line in _report(survey) if survey.packs else ():
-        click.echo(printable(line))
+        click.echo(printable(line), err=writing.is_to_stdout)
 
 
 def _numbers(given: dict[str, str] | None) -> dict[str, int]:

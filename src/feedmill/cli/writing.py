@@ -1,17 +1,21 @@
 """What the commands that write a dataset share: their flags' meaning, and the summary line."""
 
+import sys
 import time
+from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from feedmill.errors import counted, printable
+from feedmill.errors import UsageError, counted, printable
 from feedmill.runtime import progress
 
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset
     from feedmill.manifest.manifest import Manifest
+    from feedmill.writing.single_file import FileOptions
 
+_STDOUT = "-"
 _OPTIONS = (
     "shards",
     "shard_size",
@@ -34,11 +38,15 @@ class Writing:
         self.options = {name: flags.pop(name) for name in _OPTIONS if name in flags}
         # It stays there too, since it also says where the input is scanned.
         flags["engine"] = self.options["engine"]
-        output = table.write_format(dest, flags.pop("to"))
+        self._could_be_file = "single_file" in flags and _looks_like_a_file(dest)
+        is_single, to = flags.pop("single_file", False), flags.pop("to")
+        self.is_to_stdout = is_single and dest == _STDOUT
+        output = table.write_format(dest, "csv" if self.is_to_stdout and to is None else to)
         self.options["format"] = output.name
         # --record describes whichever side is TFRecord, and the output where both are.
         if output.name == "tfrecord" and flags.get("record") not in (None, "raw"):
             self.options["record"] = flags.pop("record")
+        self.file = self._file_options() if is_single else None
 
     def write(self, dataset: "Dataset", dest: str | None = None) -> "Manifest":
         dest = dest or self.dest
@@ -46,19 +54,65 @@ class Writing:
             manifest = dataset.write(dest, **self.options)
         started, self._started = self._started, time.perf_counter()
         click.echo(_summary(manifest, dest, report.reused_rows, self._started - started))
+        if dest == self.dest and self._could_be_file:
+            click.echo(f"{_name(dest)} is a folder. For one plain file, use --single-file.")
         return manifest
+
+    def write_any(self, dataset: "Dataset") -> None:
+        """A dataset, or with --single-file, a file."""
+        if (options := self.file) is None:
+            self.write(dataset)
+            return
+        from feedmill.writing.single_file import write_file, write_stream
+
+        if self.is_to_stdout:
+            name, out = "standard output", sys.stdout.buffer
+            # A bar would be drawn over the rows, and a library's print would join them.
+            with progress.hidden() if out.isatty() else nullcontext(), redirect_stdout(sys.stderr):
+                rows, size = write_stream(dataset._plan, out, name, options)
+        else:
+            name, (rows, size) = _name(self.dest), write_file(dataset._plan, self.dest, options)
+        seconds = time.perf_counter() - self._started
+        click.echo(
+            f"wrote {counted(rows, 'row')} as one {options.encoding.format} file "
+            f"({progress.in_bytes(size)}) to {name} in {seconds:.2f} s, "
+            f"{progress.abbreviated(rows / seconds)} rows/s",
+            err=self.is_to_stdout,
+        )
+
+    def _file_options(self) -> "FileOptions":
+        from feedmill.writing.single_file import FileOptions
+
+        options = FileOptions.check(self.dest, self.options)
+        if self.is_to_stdout and not options.is_text and sys.stdout.isatty():
+            raise UsageError(
+                "this output is binary, and standard output is a terminal.\n"
+                "Send it to a file with >, or to a program with |."
+            )
+        return options
+
+
+def _looks_like_a_file(dest: str) -> bool:
+    from feedmill.formats import table
+    from feedmill.storage import public_name
+
+    return dest == _STDOUT or (not dest.endswith("/") and bool(table.by_suffix(public_name(dest))))
+
+
+def _name(dest: str) -> str:
+    from feedmill.storage import public_name
+
+    return printable(public_name(dest) if "://" in dest else dest)
 
 
 def _summary(manifest: "Manifest", dest: str, reused_rows: int, seconds: float) -> str:
     from feedmill.manifest.manifest import shard_files
-    from feedmill.storage import public_name
 
-    dest = public_name(dest) if "://" in dest else dest
     size = progress.in_bytes(sum(file.bytes for file in shard_files(manifest)))
     shards = counted(len(manifest.shards), f"{manifest.format} shard")
     what = f"{counted(manifest.rows, 'row')} in {shards} ({size})"
     if reused_rows == manifest.rows > 0:
-        return f"{printable(dest)} is up to date: {what}"
+        return f"{_name(dest)} is up to date: {what}"
     rate = progress.abbreviated((manifest.rows - reused_rows) / seconds)
     resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
-    return f"wrote {what} to {printable(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}"
+    return f"wrote {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}"

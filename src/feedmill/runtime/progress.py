@@ -29,6 +29,15 @@ def shown() -> Iterator[WorkReport]:
         _report.reset(token)
 
 
+@contextmanager
+def hidden() -> Iterator[None]:
+    token = _report.set(None)
+    try:
+        yield
+    finally:
+        _report.reset(token)
+
+
 def reused(rows: int) -> None:
     """Notes rows that an earlier run had written, which must not count towards the speed."""
     if report := _report.get():

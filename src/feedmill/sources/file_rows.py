@@ -85,17 +85,12 @@ class FileRowSource(BaseSource):
     def check_destination(self, path: str, name: str) -> None:
         """`path` is as its storage resolves it."""
         folder, files = posixpath.join(path, ""), self.files
-        rows = range(len(files.paths))
-        # A link may lead anywhere, so each file is resolved.
-        for start in rows[:: sizes.MOST_BATCH_ROWS]:
-            paths = files.paths[start : start + sizes.MOST_BATCH_ROWS].to_pylist()
-            places = files.storage.resolve_all([files.folder + each for each in paths])
-            for own, place in zip(paths, places, strict=True):
-                if place.startswith(folder):
-                    raise FeedmillError(
-                        f"{name} holds the input {files.name}{own}, and a write never replaces or "
-                        "joins its own input.\nWrite to another folder, and swap them afterwards."
-                    )
+        for own, place in self._places():
+            if place.startswith(folder):
+                raise FeedmillError(
+                    f"{name} holds the input {files.name}{own}, and a write never replaces or "
+                    "joins its own input.\nWrite to another folder, and swap them afterwards."
+                )
         for root in self._roots:
             if root.would_include(f"{folder}part-00000", file_tree.fits):
                 raise FeedmillError(
@@ -113,6 +108,18 @@ class FileRowSource(BaseSource):
                         f"take {quoted(first)} for a class, and labels would shift.\n"
                         "Choose a destination outside it."
                     )
+
+    def would_read(self, path: str) -> bool:
+        is_taken_in = any(root.would_include(path, file_tree.fits) for root in self._roots)
+        return is_taken_in or any(place == path for _, place in self._places())
+
+    def _places(self) -> Iterator[tuple[str, str]]:
+        """Each file's own path, and its resolved one, since a link may lead anywhere."""
+        files = self.files
+        for start in range(0, len(files.paths), sizes.MOST_BATCH_ROWS):
+            paths = files.paths[start : start + sizes.MOST_BATCH_ROWS].to_pylist()
+            places = files.storage.resolve_all([files.folder + each for each in paths])
+            yield from zip(paths, places, strict=True)
 
     def _cut(self, most_bytes: int, least_a_file: int) -> FilePieces:
         own = self.files.sizes

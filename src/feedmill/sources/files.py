@@ -226,6 +226,9 @@ class FileSource:
                     "the output for more input.\nChoose a destination outside it."
                 )
 
+    def would_read(self, path: str) -> bool:
+        return any(root.would_include(path) for root in self._roots) or path in self._resolved()
+
     def _files(self) -> list[File]:
         return [file for entry in self._entries for file in entry.input.files]
 

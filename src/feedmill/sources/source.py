@@ -53,6 +53,9 @@ class BaseSource:
     def check_destination(self, path: str, name: str) -> None:
         pass
 
+    def would_read(self, path: str) -> bool:
+        return False
+
     def with_json_text(self, column: str) -> "InputSource | None":
         return None
 
@@ -84,6 +87,9 @@ class InputSource(Source, Protocol):
         """JSON that differs whenever the rows might. None where that cannot be told."""
 
     def check_destination(self, path: str, name: str) -> None: ...
+
+    def would_read(self, path: str) -> bool:
+        """Whether it reads the file at this resolved path, or would once that is there."""
 
     def with_json_text(self, column: str) -> "InputSource | None":
         """A copy that also gives the column's hidden `json_text`, if it is read from JSON."""

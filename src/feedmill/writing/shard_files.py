@@ -1,10 +1,11 @@
 """Writes blocks into shard files. The pool finishes each block first, as by compressing it."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -57,39 +58,54 @@ def write_shards(
     names: Iterable[str],
     advance: Advance,
 ) -> Iterator[Finished]:
-    def seal(block: ShardBlock) -> _Sealed:
-        tokens = [np.diff(part.tokens) for part in block.parts if part.tokens is not None]
-        return _Sealed(
-            writer.seal(block.parts) if block.parts else None,
-            sum(map(len, block.parts)),
-            sum(part.nbytes for part in block.parts),
-            frozenset().union(*(part.notices for part in block.parts)),
-            block.ends_shard,
-            np.concatenate(tokens) if tokens else None,
-        )
+    def create(name: str) -> AbstractContextManager[NewFile]:
+        return storage.create(f"{folder}/{name}")
 
-    sealed = parallel.ordered(seal, blocks)
+    scratch = folder if storage.is_local else temporary.root()
+    sealed = parallel.ordered(partial(_seal, writer), blocks)
     for first, name in zip(sealed, names, strict=False):
-        yield _write_shard(chain([first], sealed), writer, storage, folder, name, advance)
+        yield _write_shard(chain([first], sealed), writer, create, scratch, name, advance)
+
+
+def write_whole(
+    blocks: Iterable[ShardBlock], writer: Writer, file: NewFile, scratch: str, advance: Advance
+) -> Finished:
+    """One shard, even of no blocks, into an open file. `scratch` is a local folder."""
+    with closing(parallel.ordered(partial(_seal, writer), blocks)) as sealed:
+        # A fault in the first rows then shows before a byte is sent.
+        rest = chain(list(islice(sealed, 1)), sealed)
+        return _write_shard(rest, writer, lambda _: nullcontext(file), scratch, "", advance)
+
+
+def _seal(writer: Writer, block: ShardBlock) -> _Sealed:
+    tokens = [np.diff(part.tokens) for part in block.parts if part.tokens is not None]
+    return _Sealed(
+        writer.seal(block.parts) if block.parts else None,
+        sum(map(len, block.parts)),
+        sum(part.nbytes for part in block.parts),
+        frozenset().union(*(part.notices for part in block.parts)),
+        block.ends_shard,
+        np.concatenate(tokens) if tokens else None,
+    )
 
 
 def _write_shard(
     blocks: Iterator[_Sealed],
     writer: Writer,
-    storage: Storage,
-    folder: str,
+    create: Callable[[str], AbstractContextManager[NewFile]],
+    scratch: str,
     name: str,
     advance: Advance,
 ) -> Finished:
     """Takes blocks up to the one that ends a shard."""
-    file = writer.new_shard(folder if storage.is_local else temporary.root())
+    file = writer.new_shard(scratch)
     rows, raw_bytes = 0, writer.header_bytes
     starts = []
     tokens: list[Offsets] = []
     notices: Notices = frozenset()
     index = None
     with closing(file):
-        with _summed(storage, f"{folder}/{name}") as sink:
+        with _summed(create(name)) as sink:
             sink.write(file.begin())
             for block in blocks:
                 if block.rows:
@@ -107,7 +123,8 @@ def _write_shard(
                 sink.write([buffer])
         if writer.index_suffix:
             stem, suffix = posixpath.splitext(name)
-            index = _write_index(file.index(), storage, folder, stem + writer.index_suffix + suffix)
+            index_name = stem + writer.index_suffix + suffix
+            index = _write_index(file.index(), create(index_name), index_name)
     counts = np.concatenate(tokens) if tokens else None
     if counts is not None and file.piece_rows:
         # Only now is it known where the pieces are. Such a file is read by rows, not by offsets.
@@ -117,8 +134,10 @@ def _write_shard(
     return Finished(Shard(name, rows, sink.size, sink.checksum, raw_bytes, *listed, index), notices)
 
 
-def _write_index(content: Iterable[Bytes], storage: Storage, folder: str, name: str) -> IndexFile:
-    with _summed(storage, f"{folder}/{name}") as sink:
+def _write_index(
+    content: Iterable[Bytes], new_file: AbstractContextManager[NewFile], name: str
+) -> IndexFile:
+    with _summed(new_file) as sink:
         for buffer in content:
             sink.write([buffer])
     return IndexFile(name, sink.size, sink.checksum, sink.checksums)
@@ -150,8 +169,8 @@ class _SummedFile:
 
 
 @contextmanager
-def _summed(storage: Storage, path: str) -> Iterator[_SummedFile]:
-    with storage.create(path) as sink:
+def _summed(new_file: AbstractContextManager[NewFile]) -> Iterator[_SummedFile]:
+    with new_file as sink:
         sink.expect_sync()
         yield _SummedFile(sink)
         sink.sync()

@@ -20,20 +20,21 @@ from feedmill.formats.plaintext import values
 # quoted, and a CR before the line's end tells it from an empty string.
 _LONE_NULL = '""\r'
 
-_QUOTE, _COMMA, _CR, _LF = b'",\r\n'
+_QUOTE, _CR, _LF = b'"\r\n'
 # Spaces, which some readers trim, and the first byte of a byte order mark.
 _UNSAFE_FIRST_BYTES = np.frombuffer(b" \t\xef", np.uint8)
 
 
-def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
+def make_writer(schema: pa.Schema, options: WriteOptions, delimiter: str = ",") -> ByteRowWriter:
+    """Shards are read back with commas, so another `delimiter` is only for a single file."""
     if not len(schema):
         raise FeedmillError("there are no columns, and CSV needs one.\nWrite Parquet instead.")
     for name, kind in zip(schema.names, schema.types, strict=True):
         if not values.has_text(_value_type(kind)):
             raise cannot_store("CSV", (name,), kind, "Write JSON Lines or Parquet instead")
-    names = _quoted(values.literals(schema.names)).to_pylist()
-    header = f"{','.join(names)}\n".encode()
-    return ByteRowWriter(".csv", options, _encode, lambda _: "", header)
+    names = _quoted(values.literals(schema.names), delimiter).to_pylist()
+    header = f"{delimiter.join(names)}\n".encode()
+    return ByteRowWriter(".csv", options, partial(_encode, delimiter), lambda _: "", header)
 
 
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
@@ -44,22 +45,23 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
     return nested.unwrapped_type(nested.without_views_type(kind))
 
 
-def _encode(batch: pa.RecordBatch) -> Rows:
+def _encode(delimiter: str, batch: pa.RecordBatch) -> Rows:
     null = values.literal(_LONE_NULL if batch.num_columns == 1 else "")
     fields = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         array = nested.unwrapped(nested.without_views(column))
         text = values.as_text(array, name)
-        fields.append((_quoted(text) if values.is_string(array.type) else text).fill_null(null))
+        text = _quoted(text, delimiter) if values.is_string(array.type) else text
+        fields.append(text.fill_null(null))
     fields[-1] = values.joined(fields[-1], "\n")
-    return values.as_rows(values.joined(*fields, between=","))
+    return values.as_rows(values.joined(*fields, between=delimiter))
 
 
-def _quoted(text: pa.Array) -> pa.Array:
+def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
     """Quotes just the values that need it."""
     offsets, data = bytes_of(text)
     quotes = data == _QUOTE
-    special = np.flatnonzero(quotes | (data == _COMMA) | (data == _LF) | (data == _CR))
+    special = np.flatnonzero(quotes | (data == ord(delimiter)) | (data == _LF) | (data == _CR))
     needed = offsets[1:] == offsets[:-1]
     needed[~needed] = np.isin(data[offsets[:-1][~needed]], _UNSAFE_FIRST_BYTES)
     needed |= np.diff(np.searchsorted(special, offsets)) > 0
