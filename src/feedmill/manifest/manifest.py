@@ -2,20 +2,33 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
 from feedmill import _native
 from feedmill.columns.meaning import Meaning, Meanings
-from feedmill.errors import FeedmillError, shown
+from feedmill.errors import FeedmillError, UsageError, counted, shown
 from feedmill.formats import table
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Stored
 from feedmill.manifest import inferred_meanings
-from feedmill.manifest.int_pairs import IntPairs, Pair
+from feedmill.manifest.parts import PARTS, DamagedManifest, Listing, NewWrite, Parts
+from feedmill.manifest.shards import (
+    IndexFile,
+    Shard,
+    SideFile,
+    VocabFile,
+    file_to_json,
+    files_of,
+    shard_from_json,
+    with_pairs,
+)
+from feedmill.runtime.caching import cached
 from feedmill.runtime.pickling import ByColumn
 from feedmill.storage import Storage, reason
 from feedmill.storage.checksums import checksum_text
@@ -26,50 +39,9 @@ MARKER = "_unfinished"
 VOCAB = "_vocab"
 FITTED = "_fitted"
 FORMAT_VERSION = 1
-
-
-class DamagedManifest(FeedmillError):
-    """One that an overwrite may replace."""
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One file of a dataset. Of a Megatron pair, the .bin."""
-
-    name: str
-    rows: int
-    bytes: int
-    checksum: str
-    """CRC32C of the whole file, as "crc32c:" and eight hex digits."""
-    _raw_bytes: int = field(repr=False)
-    _starts: Sequence[Pair] = field(repr=False)
-    _checksums: Sequence[Pair] | None = field(default=None, repr=False)
-    _tokens: tuple[int, ...] | None = field(default=None, repr=False)
-    """From each of `_starts` to the next, the `input_ids` that are not padding."""
-    _index: "IndexFile | None" = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class SideFile:
-    name: str
-    """From the dataset's folder."""
-    bytes: int
-    checksum: str
-
-
-@dataclass(frozen=True)
-class IndexFile(SideFile):
-    """The second file of a shard that is a pair."""
-
-    checksums: Sequence[Pair]
-
-
-@dataclass(frozen=True)
-class VocabFile(SideFile):
-    fitted_as: str | None = None
-    """Its column's name at the step, where a later vocabulary took that name."""
-    fitted_on: dict[str, Any] | None = None
-    """As JSON, what the values that it counted meant, if they were ids themselves."""
+PARTS_VERSION = 2
+MOST_LISTED = 10_000
+"""Past so many shards, a manifest is in parts, and a reader takes only those that it needs."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,25 +64,107 @@ class Manifest:
     """As JSON, which only saved_steps.py reads, so that no damage to it keeps the rows unread."""
     _fitted: SideFile | None = None
     """Its tables, other than the vocabularies."""
+    _inputs: bytes | None = field(default=None, compare=False)
+    """Records of what one write read. `inputs` gives those of all the writes."""
+    _job: Any = None
+    """As JSON, what an append must have in common with it."""
+    _added: tuple[int, ...] = field(default_factory=tuple)
+    """How many shards each write after the first added."""
+    _parts: ClassVar[Parts | None] = None
+    """Set on one of format 2, which reads `shards` and `_added` when they are first asked for."""
 
     @property
     def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
+        return self._parts.rows if self._parts else sum(shard.rows for shard in self.shards)
+
+    @property
+    def _shard_count(self) -> int:
+        return self._parts.shard_count if self._parts else len(self.shards)
+
+    @property
+    def _writes(self) -> int:
+        return self._parts.writes if self._parts else 1 + len(self._added)
+
+    if not TYPE_CHECKING:  # Or mypy would let any name pass.
+
+        def __getattr__(self, name):
+            if not self._parts or name not in _FROM_PARTS:
+                raise AttributeError(f"'Manifest' object has no attribute {name!r}")
+            return cached(self, name, lambda: _FROM_PARTS[name](self._parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Manifest, tuple({**vars(self), "shards": ByColumn.of(Shard, self.shards)}.values())
+        """It stands alone, with no way to its store."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return Manifest, tuple({**values, "shards": ByColumn.of(Shard, self.shards)}.values())
 
     def __repr__(self) -> str:
-        return f"<Manifest: {self.rows:,} rows in {len(self.shards):,} {self.format} shards>"
+        return f"<Manifest: {self.rows:,} rows in {self._shard_count:,} {self.format} shards>"
+
+
+def shard_of(line: bytes) -> Shard:
+    return shard_from_json(json.loads(line))
+
+
+def _all_shards(parts: Parts) -> list[Shard]:
+    _ = parts.index  # Not on each of the threads below.
+    return list(map(shard_of, chain(*parts.storage.each(parts.lines, range(parts.writes)))))
+
+
+_FROM_PARTS = {
+    "shards": _all_shards,
+    "_added": lambda parts: tuple(parts.index.writes["shards"][1:].tolist()),
+}
+
+
+def _reading(manifest: Manifest, parts: Parts) -> Manifest:
+    for name in _FROM_PARTS:
+        del vars(manifest)[name]
+    vars(manifest)["_parts"] = parts
+    return manifest
+
+
+def with_only(manifest: Manifest, shards: list[Shard]) -> Manifest:
+    """It reads no part."""
+    return replace(manifest, shards=shards, _added=())
+
+
+def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
+    """What it was after its first writes."""
+    if writes > manifest._writes:
+        raise UsageError(
+            f"as_of is {writes:,}, and {name} has had {counted(manifest._writes, 'write')}.\n"
+            "If an append is running, wait for it. Else pass a number up to that."
+        )
+    if writes == manifest._writes or not manifest._parts:
+        return manifest
+    parts = manifest._parts.first(writes)
+    found = json.loads(parts.head(writes - 1))
+    # A vocabulary that has grown since still starts with the same values.
+    then = _with_head(found, [])
+    vocabularies = {
+        key: replace(manifest._vocabularies.get(key, file), values=file.values)
+        if file.values is not None
+        else file
+        for key, file in then._vocabularies.items()
+    }
+    then = replace(then, _vocabularies=vocabularies)
+    # One that was of format 1 is read as it was then, and so in the same order.
+    is_listed = found["format_version"] == FORMAT_VERSION
+    return with_only(then, _all_shards(parts)) if is_listed else _reading(then, parts)
+
+
+def inputs(manifest: Manifest) -> tuple[bytes, bool]:
+    """The records of all its writes' inputs, and whether every write had them."""
+    if parts := manifest._parts:
+        return parts.inputs(), parts.knows_inputs
+    return manifest._inputs or b"", manifest._inputs is not None
 
 
 def sizes_of_files(manifest: Manifest) -> dict[str, int]:
     """Of every file that it names."""
-    return {each.name: each.bytes for each in (*shard_files(manifest), *side_files(manifest))}
-
-
-def files_of(shard: Shard) -> tuple[Shard | IndexFile, ...]:
-    return (shard,) if shard._index is None else (shard, shard._index)
+    parts = manifest._parts.files() if manifest._parts else []
+    files = *shard_files(manifest), *side_files(manifest), *parts
+    return {each.name: each.bytes for each in files}
 
 
 def shard_files(manifest: Manifest) -> list[Shard | IndexFile]:
@@ -143,49 +197,59 @@ def stored(manifest: Manifest, shard: Shard) -> Stored:
     return found._replace(of_index=second)
 
 
-def file_to_json(file: Shard | SideFile) -> dict[str, Any]:
-    found = {name.lstrip("_"): value for name, value in vars(file).items() if value is not None}
-    found |= {key: list(found[key]) for key in ("starts", "checksums") if key in found}
-    return found | {"index": file_to_json(found["index"])} if "index" in found else found
-
-
-def shard_from_json(entry: Mapping[str, Any]) -> Shard:
-    name, starts = plain_name(entry["name"]), IntPairs.of(entry["starts"])
-    rows, size, raw_bytes = int(entry["rows"]), int(entry["bytes"]), int(entry["raw_bytes"])
-    checksums = IntPairs.of(entry["checksums"]) if "checksums" in entry else None
-    tokens = tuple(map(int, entry["tokens"])) if "tokens" in entry else None
-    if tokens is not None and (len(tokens) != len(starts) or min(tokens, default=0) < 0):
-        raise ValueError(f"the tokens of {name} are not a count for each of its starts")
-    optional = checksums, tokens, _index_from_json(entry["index"]) if "index" in entry else None
-    return Shard(name, rows, size, str(entry["checksum"]), raw_bytes, starts, *optional)
-
-
-def _index_from_json(entry: Mapping[str, Any]) -> IndexFile:
-    name, checksums = plain_name(entry["name"]), IntPairs.of(entry["checksums"])
-    return IndexFile(name, int(entry["bytes"]), str(entry["checksum"]), checksums)
-
-
-def _with_pairs(entry: dict[str, Any]) -> dict[str, Any]:
-    """As each shard is parsed, since the garbage collector would walk its lists many times."""
-    if "bytes" in entry and str(entry.get("checksum")).startswith("crc32c:"):
-        for key in ("starts", "checksums"):
-            try:
-                entry[key] = IntPairs.of(entry[key])
-            except (KeyError, TypeError, ValueError):
-                continue  # Refused later, once the manifest is known to be of this version.
-    return entry
-
-
 def owned_name(name: object) -> str:
-    """A plain name, or one in the folder of vocabularies."""
-    plain_name(name.removeprefix(f"{VOCAB}/") if isinstance(name, str) else name)
+    """A plain name, or one in the folder of vocabularies or of parts."""
+    plain_name(re.sub(f"^(?:{VOCAB}|{PARTS})/", "", name) if isinstance(name, str) else name)
     return str(name)
 
 
 def encode(manifest: Manifest) -> bytes:
+    """In format 1."""
+    head = _head(manifest, FORMAT_VERSION)
+    if manifest._inputs is not None:
+        head["inputs"] = base64.b64encode(manifest._inputs).decode()
+    return _spelled(head, "shards", [file_to_json(shard) for shard in manifest.shards])
+
+
+def encode_in_parts(
+    manifest: Manifest, after: Manifest | None, storage: Storage, folder: str, name: str
+) -> tuple[bytes, dict[str, list[bytes]]]:
+    """The root, and the new parts by name. `manifest` has just the shards that follow `after`'s."""
+    writes = [_new_write(manifest, PARTS_VERSION)]
+    if after and not after._parts:
+        writes.insert(0, _new_write(after, FORMAT_VERSION))
+    earlier = after._parts if after else None
+    parts, files = (earlier or Parts(storage, folder, name)).adding(writes)
+    totals = {key: getattr(parts, key) for key in _TOTALS}
+    head = _head(manifest, PARTS_VERSION) | totals
+    listings = [each._asdict() for each in parts.listings]
+    head["checksum"] = _checksum_of(head | {"parts": listings})
+    return _spelled(head, "parts", listings), files
+
+
+_TOTALS = "writes", "shard_count", "rows", "knows_inputs"
+
+
+def _new_write(manifest: Manifest, version: int) -> NewWrite:
+    def line(entry: object) -> bytes:
+        return f"{json.dumps(entry)}\n".encode()
+
+    # Only a manifest that was edited has any other id.
+    write_id = manifest._id if re.fullmatch("[0-9a-f]{16}", manifest._id) else "0" * 16
+    lines = [line(file_to_json(shard)) for shard in manifest.shards]
+    head = line(_head(manifest, version))
+    return NewWrite(write_id, head, manifest.shards, lines, manifest._inputs)
+
+
+def _checksum_of(root: Mapping[str, Any]) -> str:
+    rest = {key: value for key, value in root.items() if key != "checksum"}
+    return checksum_text(_native.crc32c(json.dumps(rest).encode()))
+
+
+def _head(manifest: Manifest, version: int) -> dict[str, Any]:
     schema = manifest.schema.serialize()
-    head = {
-        "format_version": FORMAT_VERSION,
+    return {
+        "format_version": version,
         "id": manifest._id,
         "format": manifest.format,
         "compression": manifest._compression,
@@ -201,11 +265,14 @@ def encode(manifest: Manifest) -> bytes:
         "ranks": manifest._ranks,
         "preprocessor": manifest._preprocessor,
         "fitted": manifest._fitted and file_to_json(manifest._fitted),
-    }
-    # A line for each key and each shard: easy to read, and far smaller than indented JSON.
-    lines = [f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items()]
-    shards = ",\n".join(f"    {json.dumps(file_to_json(shard))}" for shard in manifest.shards)
-    return f'{{\n{"".join(lines)}  "shards": [\n{shards}\n  ]\n}}\n'.encode()
+    } | ({} if manifest._job is None else {"job": manifest._job})
+
+
+def _spelled(head: Mapping[str, Any], last: str, entries: list[dict[str, Any]]) -> bytes:
+    """A line for each key and each entry: easy to read, and far smaller than indented JSON."""
+    lines = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
+    listed = ",\n".join(f"    {json.dumps(entry)}" for entry in entries)
+    return f'{{\n{lines}  "{last}": [\n{listed}\n  ]\n}}\n'.encode()
 
 
 def load(storage: Storage, folder: str, name: str) -> Manifest | None:
@@ -213,7 +280,7 @@ def load(storage: Storage, folder: str, name: str) -> Manifest | None:
     if (content := storage.read_if_present(f"{folder}/{MANIFEST}")) is None:
         return None
     try:
-        return _decoded(content, name)
+        return decoded(content, storage, folder, name)
     except FeedmillError:
         # A store is asked for the size and then the bytes. An overwrite may come between.
         if storage.read_if_present(f"{folder}/{MANIFEST}") == content:
@@ -221,52 +288,21 @@ def load(storage: Storage, folder: str, name: str) -> Manifest | None:
     return load(storage, folder, name)
 
 
-def _decoded(content: bytes, name: str) -> Manifest:
+def decoded(content: bytes, storage: Storage, folder: str, name: str) -> Manifest:
     try:
-        found = json.loads(content, object_hook=_with_pairs)
-        if found["format_version"] != FORMAT_VERSION:
+        found = json.loads(content, object_hook=with_pairs)
+        if found["format_version"] not in (FORMAT_VERSION, PARTS_VERSION):
             raise FeedmillError(
                 f"{name}/{MANIFEST} has format version {shown(found['format_version'])}, and this "
-                f"Feedmill knows version {FORMAT_VERSION}.\nUpgrade Feedmill."
+                f"Feedmill knows versions up to {PARTS_VERSION}.\nUpgrade Feedmill."
             )
-        message = base64.b64decode(found["schema"])
-        if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
-            raise ValueError("its schema does not match its checksum")
-        schema = pa.ipc.read_schema(pa.py_buffer(message))
-        if "meanings" not in found:
-            inferred_meanings.add_to(found, schema.names)
-        sizes = {column: int(size) for column, size in found["vocab_sizes"].items()}
-        fitted = found.get("fitted")
-        manifest = Manifest(
-            format=str(found["format"]),
-            schema=schema,
-            shards=[shard_from_json(entry) for entry in found["shards"]],
-            vocab_sizes=sizes,
-            _id=str(found["id"]),
-            _compression=found["compression"],
-            _settings=dict(found["settings"]),
-            _steps=list(found["steps"]),
-            _ranks=None if found["ranks"] is None else int(found["ranks"]),
-            _vocabularies={
-                column: VocabFile(
-                    owned_name(file["name"]),
-                    int(file["bytes"]),
-                    file["checksum"],
-                    file.get("fitted_as"),
-                    file.get("fitted_on"),
-                )
-                for column, file in dict(found["vocabularies"]).items()
-            },
-            _meanings={
-                column: Meaning.from_json(entry, sizes.get(column))
-                for column, entry in found["meanings"].items()
-            },
-            _preprocessor=found.get("preprocessor"),
-            _fitted=fitted
-            and SideFile(plain_name(fitted["name"]), int(fitted["bytes"]), fitted["checksum"]),
-        )
-        if manifest.format not in table.FORMATS:
-            raise ValueError(f"this version knows no format {shown(manifest.format)}")
+        if found["format_version"] == PARTS_VERSION:
+            if found["checksum"] != _checksum_of(found):
+                raise ValueError("it does not match its checksum")
+            listings = list(map(Listing.from_json, found["parts"]))
+            parts = Parts(storage, folder, name, listings, *(found[key] for key in _TOTALS))
+            return _reading(_with_head(found, []), parts)
+        manifest = _with_head(found, [shard_from_json(entry) for entry in found["shards"]])
         if manifest.rows != found["rows"]:
             raise ValueError("its shards' rows do not add up to its total")
     except (ValueError, KeyError, TypeError, AttributeError, OSError, RecursionError) as error:
@@ -276,4 +312,49 @@ def _decoded(content: bytes, name: str) -> Manifest:
         if isinstance(error, ForeignName):
             raise FeedmillError(fault) from error
         raise DamagedManifest(f"{fault} The same write with overwrite=True mends it.") from error
+    return manifest
+
+
+def _with_head(found: dict[str, Any], shards: list[Shard]) -> Manifest:
+    message = base64.b64decode(found["schema"])
+    if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
+        raise ValueError("its schema does not match its checksum")
+    schema = pa.ipc.read_schema(pa.py_buffer(message))
+    if "meanings" not in found:
+        inferred_meanings.add_to(found, schema.names)
+    sizes = {column: int(size) for column, size in found["vocab_sizes"].items()}
+    fitted = found.get("fitted")
+    manifest = Manifest(
+        format=str(found["format"]),
+        schema=schema,
+        shards=shards,
+        vocab_sizes=sizes,
+        _id=str(found["id"]),
+        _compression=found["compression"],
+        _settings=dict(found["settings"]),
+        _steps=list(found["steps"]),
+        _ranks=None if found["ranks"] is None else int(found["ranks"]),
+        _vocabularies={
+            column: VocabFile(
+                owned_name(file["name"]),
+                int(file["bytes"]),
+                file["checksum"],
+                file.get("fitted_as"),
+                file.get("fitted_on"),
+                int(file["values"]) if "values" in file else None,
+            )
+            for column, file in dict(found["vocabularies"]).items()
+        },
+        _meanings={
+            column: Meaning.from_json(entry, sizes.get(column))
+            for column, entry in found["meanings"].items()
+        },
+        _preprocessor=found.get("preprocessor"),
+        _fitted=fitted
+        and SideFile(plain_name(fitted["name"]), int(fitted["bytes"]), fitted["checksum"]),
+        _inputs=base64.b64decode(found["inputs"]) if "inputs" in found else None,
+        _job=found.get("job"),
+    )
+    if manifest.format not in table.FORMATS:
+        raise ValueError(f"this version knows no format {shown(manifest.format)}")
     return manifest

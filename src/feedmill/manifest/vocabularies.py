@@ -14,7 +14,7 @@ from feedmill.columns.meaning import Meaning
 from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, warn
 from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import manifest as manifests
-from feedmill.manifest.manifest import VocabFile
+from feedmill.manifest.shards import VocabFile
 from feedmill.storage import Storage, locate_sources, public_name
 from feedmill.storage.checksums import checksum_text
 
@@ -120,5 +120,5 @@ def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
             f"{name}/{file.name} has the checksum {found}, and the manifest says "
             f"{file.checksum}.\n{RESTORE}"
         )
-    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).slice(0, file.values)
     return with_fitted_on(table, Meaning.from_json(file.fitted_on) if file.fitted_on else None)

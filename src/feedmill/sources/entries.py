@@ -11,7 +11,8 @@ from feedmill.formats import detect, table
 from feedmill.formats.contract import Format
 from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input
-from feedmill.manifest.manifest import Manifest, Shard
+from feedmill.manifest.manifest import Manifest
+from feedmill.manifest.shards import Shard
 from feedmill.runtime import parallel
 from feedmill.runtime.pickling import ByColumn
 from feedmill.sources.walk import Listed, Root

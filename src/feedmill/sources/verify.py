@@ -92,6 +92,8 @@ def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:
             if each.manifest:
                 dataset = Written(each.manifest, each.file.storage, folder, name)
                 saved_steps.in_dataset(dataset, with_vocabularies=False)
+            if each.manifest and each.manifest._parts:
+                each.manifest._parts.check()
         except FeedmillError as error:
             findings.problems.append(str(error))
 

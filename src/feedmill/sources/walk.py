@@ -14,7 +14,8 @@ from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
 from feedmill.formats.placeholders import DVC_SUFFIX
-from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest, Shard, SideFile, files_of
+from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest
+from feedmill.manifest.shards import Shard, SideFile, files_of
 from feedmill.sources import hf_folders
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import fits

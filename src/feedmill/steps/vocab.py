@@ -20,7 +20,7 @@ from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.engines.engine import THREADS
 from feedmill.errors import UsageError, how_to_read_as, listed, quoted, shown
 from feedmill.manifest import vocabularies
-from feedmill.manifest.manifest import VocabFile
+from feedmill.manifest.shards import VocabFile
 from feedmill.plan import incoming_ids
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan

@@ -7,7 +7,7 @@ up, and needs to delete nothing else.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -17,7 +17,8 @@ from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest import saved_steps
-from feedmill.manifest.manifest import FITTED, MANIFEST, MARKER, VOCAB, DamagedManifest, Manifest
+from feedmill.manifest.manifest import FITTED, MANIFEST, MARKER, VOCAB, Manifest
+from feedmill.manifest.parts import PARTS, DamagedManifest
 from feedmill.storage import Storage, is_folder
 from feedmill.storage.lease import CLAIMS
 from feedmill.storage.names import plain_name
@@ -27,7 +28,10 @@ STAGING = "_staging"
 LOCK = "_lock"
 # In STAGING, beside the folders that ids name.
 _NAMING = "naming"
-_OWN_NAME = re.compile(rf"(?:part-\d+|{FITTED}|{VOCAB}/.+)-([0-9a-f]{{16}})\.[a-z0-9.]+")
+_FOLDERS = VOCAB, PARTS
+_OWN_NAME = re.compile(
+    rf"(?:part-\d+|{FITTED}|{VOCAB}/.+|{PARTS}/\d+)-([0-9a-f]{{16}})\.[a-z0-9.]+"
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Destination:
         and one that lacks its Preprocessor is written again.
         """
         found, _ = self._existing(write_id, overwrite)
-        if not found or found._id != write_id or self._missing_files(found):
+        if not found or found._id != write_id or self._missing(manifests.sizes_of_files(found)):
             return None
         if overwrite and not saved_steps.is_final(found._preprocessor):
             return None
@@ -96,9 +100,89 @@ class Destination:
         finally:
             self._delete_leftovers()
 
-    def begin(self, write_id: str, format: str, *, overwrite: bool) -> Scratch:
-        """Needs the lock, as do `publish` and `tidy`."""
-        (old, live), marker = self._existing(write_id, overwrite), self._read_marker()
+    def to_append_to(self) -> Manifest | None:
+        """The dataset that is there. Needs the lock, as do `begin`, `publish` and `tidy`."""
+        old, marker = manifests.load(*self._place), self._read_marker()
+        if old and marker and marker.id == old._id:
+            self.tidy(old)
+        return old
+
+    def begin(
+        self, write_id: str, format: str, *, overwrite: bool, after: Manifest | None = None
+    ) -> Scratch:
+        """`after` is the dataset that it appends to."""
+        marker = self._read_marker()
+        if after:
+            # Only to clear up does an append look at the old files, which may be very many.
+            live = set(manifests.sizes_of_files(after)) if marker else set()
+            owned = marker.files - live if marker else frozenset()
+        else:
+            live, owned = self._to_replace(write_id, format, overwrite, marker)
+        staging = Scratch(self.storage, self._at(f"{STAGING}/{write_id}"))
+        if marker and marker.id == write_id:
+            self.storage.make_folder(staging.folder)
+            self._unpublish(marker, staging, keep=live)
+            receipts.delete_unfinished(staging)
+        elif marker:
+            self._discard(marker, keep=live)
+        self._write_marker(_Marker(write_id, owned))
+        self.storage.make_folder(staging.folder)
+        return staging
+
+    def publish(
+        self,
+        manifest: Manifest,
+        staging: Scratch,
+        moves: Mapping[str, str],
+        after: Manifest | None = None,
+    ) -> Manifest:
+        """Gives the whole dataset's. With `after`, `manifest` has only the new shards."""
+        sizes = manifests.sizes_of_files(manifest)
+        if after or len(manifest.shards) > manifests.MOST_LISTED:
+            root, parts = manifests.encode_in_parts(manifest, after, *self._place)
+            for name, content in parts.items():
+                with self.storage.create(f"{staging.folder}/{name}") as new:
+                    new.write([whole := b"".join(content)])
+                    new.sync()
+                moves, sizes[f"{PARTS}/{name}"] = {**moves, name: f"{PARTS}/{name}"}, len(whole)
+        else:
+            root = manifests.encode(manifest)
+        marker = self._read_marker()
+        replaced = [file.name for file in manifests.side_files(after)] if after else []
+        owned = frozenset([*moves.values(), *replaced, *(marker.files if marker else ())])
+        self._write_marker(_Marker(manifest._id, owned, moves))
+        folders = [self._at(each) for each in _folders_of(moves.values())]
+        for folder in folders:
+            self.storage.make_folder(folder)
+        self.storage.move_all(staging.folder, self.path, moves)
+        for folder in (*folders, self.path):
+            self.storage.sync_folder(folder)
+        if missing := self._missing(sizes, may_list=not after):
+            raise FeedmillError(
+                f"{self.name} does not hold {listed(missing)} as written.\n"
+                "Make sure that nothing else changes the folder, then run the same call again."
+            )
+        # The manifest goes last: a reader that finds it may trust every shard it names.
+        self.storage.replace(self._at(MANIFEST), root)
+        self._finish(set(sizes))
+        return manifests.decoded(root, *self._place) if after else manifest
+
+    def tidy(self, manifest: Manifest) -> None:
+        """Leaves `manifest`'s dataset in the folder, and nothing else that a write put there."""
+        self._finish(set(manifests.sizes_of_files(manifest)))
+
+    def _finish(self, keep: set[str]) -> None:
+        if marker := self._read_marker():
+            self._delete_all_but(marker, keep)
+            # The deletions must be durable before the marker, the only record of them, is deleted.
+            self.storage.sync_folder(self.path)
+            self.storage.delete(self._at(MARKER))
+
+    def _to_replace(
+        self, write_id: str, format: str, overwrite: bool, marker: _Marker | None
+    ) -> tuple[set[str], frozenset[str]]:
+        """The old dataset's files, and all that writes have put in the folder."""
+        old, live = self._existing(write_id, overwrite)
         owned = live | (marker.files if marker else set())
         foreign = detect.data_files(self.storage, self.path, owned, format)
         if foreign and overwrite:
@@ -112,46 +196,14 @@ class Destination:
         if old and old._id != write_id and not overwrite:
             raise FeedmillError(
                 f"{self.name} already holds another dataset, of {old.rows:,} rows.\n"
-                "Replace it with overwrite=True or --overwrite, or choose another destination."
+                "Replace it with overwrite=True or --overwrite, add to it with append=True or "
+                "--append, or choose another destination."
             )
+        return live, frozenset(owned)
 
-        staging = Scratch(self.storage, self._at(f"{STAGING}/{write_id}"))
-        if marker and marker.id == write_id:
-            self.storage.make_folder(staging.folder)
-            self._unpublish(marker, staging, keep=live)
-            receipts.delete_unfinished(staging)
-        elif marker:
-            self._discard(marker, keep=live)
-        self._write_marker(_Marker(write_id, frozenset(owned)))
-        self.storage.make_folder(staging.folder)
-        return staging
-
-    def publish(self, manifest: Manifest, staging: Scratch, moves: Mapping[str, str]) -> None:
-        marker = self._read_marker()
-        owned = frozenset(moves.values()) | (marker.files if marker else frozenset())
-        self._write_marker(_Marker(manifest._id, owned, moves))
-        if manifest._vocabularies:
-            self.storage.make_folder(self._at(VOCAB))
-        self.storage.move_all(staging.folder, self.path, moves)
-        if manifest._vocabularies:
-            self.storage.sync_folder(self._at(VOCAB))
-        self.storage.sync_folder(self.path)
-        if missing := self._missing_files(manifest):
-            raise FeedmillError(
-                f"{self.name} does not hold {listed(missing)} as written.\n"
-                "Make sure that nothing else changes the folder, then run the same call again."
-            )
-        # The manifest goes last: a reader that finds it may trust every shard it names.
-        self.storage.replace(self._at(MANIFEST), manifests.encode(manifest))
-        self.tidy(manifest)
-
-    def tidy(self, manifest: Manifest) -> None:
-        """Leaves `manifest`'s dataset in the folder, and nothing else that a write put there."""
-        if marker := self._read_marker():
-            self._delete_all_but(marker, set(manifests.sizes_of_files(manifest)))
-            # The deletions must be durable before the marker, the only record of them, is deleted.
-            self.storage.sync_folder(self.path)
-            self.storage.delete(self._at(MARKER))
+    @property
+    def _place(self) -> tuple[Storage, str, str]:
+        return self.storage, self.path, self.name
 
     def _at(self, name: str) -> str:
         return f"{self.path}/{name}"
@@ -165,35 +217,41 @@ class Destination:
     def _existing(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
         """The manifest in the folder, and its dataset's files."""
         try:
-            old = manifests.load(self.storage, self.path, self.name)
+            old = manifests.load(*self._place)
+            return old, set(manifests.sizes_of_files(old)) if old else set()
         except DamagedManifest:
             if not overwrite or not (files := self._files_by_id(write_id)):
                 raise
             return None, files
-        return old, set(manifests.sizes_of_files(old)) if old else set()
 
     def _files_by_id(self, write_id: str) -> set[str]:
-        """For a lost or damaged manifest: files named with this write's id, or one in its text."""
+        """For a lost or damaged manifest: files with this write's id, or one that it names."""
         text = (self.storage.read_if_present(self._at(MANIFEST)) or b"").decode("latin-1")
-        names = filter(None, map(_OWN_NAME.fullmatch, self._sizes(True)))
-        return {name[0] for name in names if name[1] == write_id or name[1] in text}
+        names = list(filter(None, map(_OWN_NAME.fullmatch, self._sizes(_FOLDERS))))
+        ids = {write_id, *(name[1] for name in names if name[0].startswith(PARTS))}
+        ids.update(each for each in {name[1] for name in names} if each in text)
+        return {name[0] for name in names if name[1] in ids}
 
-    def _sizes(self, with_vocabularies: bool) -> dict[str, int]:
+    def _sizes(self, folders: Iterable[str]) -> dict[str, int]:
         sizes = {info.base_name: info.size for info in self.storage.children(self.path)}
-        for info in self.storage.children(self._at(VOCAB)) if with_vocabularies else ():
-            sizes[f"{VOCAB}/{info.base_name}"] = info.size
+        for folder in folders:
+            for info in self.storage.children(self._at(folder)):
+                sizes[f"{folder}/{info.base_name}"] = info.size
         return sizes
 
-    def _missing_files(self, manifest: Manifest) -> list[str]:
-        found = self._sizes(bool(manifest._vocabularies))
-        wanted = manifests.sizes_of_files(manifest)
+    def _missing(self, wanted: Mapping[str, int], *, may_list: bool = True) -> list[str]:
+        if may_list:
+            found = self._sizes(_folders_of(wanted))
+        else:
+            infos = self.storage.each(self.storage.info, map(self._at, wanted))
+            found = {name: info.size for name, info in zip(wanted, infos, strict=True)}
         return [name for name, size in wanted.items() if found.get(name) != size]
 
     def _unpublish(self, marker: _Marker, staging: Scratch, keep: set[str]) -> None:
         """Undoes a publication that was cut short, so that its shards are found and reused."""
         if not marker.moves:
             return
-        published = self._sizes(True).keys() - keep
+        published = self._sizes(_folders_of(marker.moves.values())).keys() - keep
         left = {info.base_name for info in self.storage.children(staging.folder)}
         moves = marker.moves.items()
         back = {final: name for name, final in moves if final in published and name not in left}
@@ -209,12 +267,11 @@ class Destination:
     def _delete_all_but(self, marker: _Marker, keep: set[str]) -> None:
         self.storage.each(self.storage.delete, map(self._at, sorted(marker.files - keep)))
         self.storage.delete_folder(self._at(f"{STAGING}/{marker.id}"))
-        self._delete_leftovers()
+        self._delete_leftovers(_folders_of(marker.files - keep))
 
-    def _delete_leftovers(self) -> None:
-        for info in filter(is_folder, self.storage.children(self.path)):
-            if info.base_name not in (STAGING, VOCAB):
-                continue
+    def _delete_leftovers(self, folders: Iterable[str] = ()) -> None:
+        infos = self.storage.each(self.storage.info, map(self._at, (STAGING, *folders)))
+        for info in filter(is_folder, infos):
             inside = {each.path for each in self.storage.children(info.path)}
             if (naming := self._at(f"{STAGING}/{_NAMING}")) in inside:
                 self.storage.delete_folder(naming)
@@ -237,3 +294,7 @@ class Destination:
         except (ValueError, KeyError, TypeError, AttributeError):
             # Markers are written whole, so someone else made this one. Its names are ignored.
             return _Marker("unknown", frozenset())
+
+
+def _folders_of(names: Iterable[str]) -> list[str]:
+    return sorted({name.partition("/")[0] for name in names if "/" in name})

@@ -11,8 +11,9 @@ from feedmill.columns import fields, json_text, meaning, nested
 from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, warn
 from feedmill.manifest import saved_steps
-from feedmill.manifest.manifest import FITTED, SideFile
+from feedmill.manifest.manifest import FITTED
 from feedmill.manifest.saved_steps import Description, SavedStep, SavedSteps
+from feedmill.manifest.shards import SideFile
 from feedmill.plan.conform import Conform
 from feedmill.plan.step import Step
 from feedmill.sources.source import InputSource

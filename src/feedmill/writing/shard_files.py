@@ -14,15 +14,9 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.formats.checksums import CheckedFile
 from feedmill.formats.contract import CUT, Notices, Writer
-from feedmill.manifest.manifest import (
-    IndexFile,
-    Manifest,
-    Shard,
-    SideFile,
-    shard_files,
-    side_files,
-    stored,
-)
+from feedmill.manifest.manifest import Manifest, shard_files, side_files, stored
+from feedmill.manifest.parts import DamagedManifest
+from feedmill.manifest.shards import IndexFile, Shard, SideFile
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError, temporary
@@ -192,6 +186,11 @@ def is_sound(storage: Storage, folder: str, manifest: Manifest) -> bool:
             return False
         return True
 
+    try:
+        if manifest._parts:
+            manifest._parts.check()
+    except DamagedManifest:
+        return False
     files: list[Shard | SideFile] = [*side_files(manifest), *shard_files(manifest)]
     with closing(parallel.ordered(matches, files)) as verdicts:
         return all(verdicts)

@@ -8,7 +8,7 @@ from itertools import count
 
 from feedmill.engines import receipts
 from feedmill.engines.engine import Scratch
-from feedmill.manifest import manifest
+from feedmill.manifest import shards as entries
 from feedmill.runtime.warning_counts import WarningCounts
 from feedmill.writing.shard_files import Finished
 
@@ -26,7 +26,7 @@ def record_shard(
         "notices": sorted(finished.notices),
         "counted": sorted(counted),
     }
-    receipts.record(staging, manifest.file_to_json(finished.shard) | extra)
+    receipts.record(staging, entries.file_to_json(finished.shard) | extra)
 
 
 def record_end(
@@ -44,7 +44,7 @@ def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts,
         receipt["first_row"] == rows
     ):
         notices = frozenset((kind, column) for kind, column in receipt["notices"])
-        found.append(Finished(manifest.shard_from_json(receipt), notices))
+        found.append(Finished(entries.shard_from_json(receipt), notices))
         rows, counted = rows + receipt["rows"], receipt.get("counted", [])
     end = receipts.get(staging, f"{task}.done")
     if (end.get("shards"), end.get("rows")) == (len(found), rows):

@@ -14,7 +14,8 @@ from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines.engine import Scratch
 from feedmill.formats import parquet
 from feedmill.formats.options import WriteOptions
-from feedmill.manifest.manifest import VOCAB, Shard, VocabFile
+from feedmill.manifest.manifest import VOCAB
+from feedmill.manifest.shards import Shard, VocabFile
 from feedmill.manifest.vocabularies import fitted_on, meaning_of, with_fitted_on
 from feedmill.plan.step import Step
 from feedmill.runtime import parallel
@@ -64,7 +65,7 @@ def stage(
         taken.add(stem.lower())
         path = moves[file.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
         files[name] = VocabFile(
-            path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None
+            path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None, len(table)
         )
         digests = meaning_of(table, file.checksum).digests
         for each in holders:

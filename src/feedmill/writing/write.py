@@ -20,7 +20,8 @@ from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, w
 from feedmill.formats import table
 from feedmill.formats.contract import Rows, Writer
 from feedmill.formats.options import WriteOptions
-from feedmill.manifest.manifest import FORMAT_VERSION, Manifest, Shard, files_of
+from feedmill.manifest.manifest import FORMAT_VERSION, Manifest
+from feedmill.manifest.shards import Shard, files_of
 from feedmill.packing import per_token
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
