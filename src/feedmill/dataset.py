@@ -23,6 +23,7 @@ from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Step
 from feedmill.runtime.arguments import by_column, whole_number
+from feedmill.sources.by_shard import total
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
 from feedmill.sources.stream import StreamSource
@@ -72,6 +73,7 @@ def read(
     The format and compression are told from the content, then the name. docs/reading.md lists
     the options: `delimiter`, `header`, `names`, `encoding`, `types`, `null_values`, and so on.
     With `format="files"` each file is a row, and subfolders are classes, or those in `classes`.
+    `as_of=n` reads a dataset that has been appended to as it was after its first n writes.
     Paths may be URIs such as s3://, or lie in a `filesystem` of pyarrow's or fsspec's.
     With `engine="ray"`, the scan of files that carry no schema runs on a Ray cluster.
     """
@@ -467,7 +469,7 @@ class Dataset:
         return self._plan.head(whole_number("n", n, least=0))
 
     def count(self) -> int:
-        return sum(self._pipeline.counts())
+        return total(self._pipeline.counts())
 
     def examples(self) -> Iterator[bytes]:
         """Each row as a serialized tf.train.Example, or with lists of lists, SequenceExample."""

@@ -35,6 +35,7 @@ class ReadOptions:
     record: str = "auto"
     on_error: str = "error"
     classes: tuple[str, ...] | None = None
+    as_of: int | None = None
 
     @classmethod
     def check(cls, given: Mapping[str, Any]) -> Self:
@@ -44,6 +45,8 @@ class ReadOptions:
         values = {name: value for name, value in given.items() if value is not None}
         for name in values.keys() & {"columns", "names", "null_values"}:
             values[name] = _strings(name, values[name])
+        if "as_of" in values:
+            values["as_of"] = whole_number("as_of", values["as_of"])
         if "classes" in values:
             values["classes"] = _classes(values["classes"])
         if "types" in values:

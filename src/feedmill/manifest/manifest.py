@@ -116,7 +116,8 @@ _FROM_PARTS = {
 }
 
 
-def _reading(manifest: Manifest, parts: Parts) -> Manifest:
+def in_parts(head: Manifest, parts: Parts) -> Manifest:
+    manifest = with_only(head, [])
     for name in _FROM_PARTS:
         del vars(manifest)[name]
     vars(manifest)["_parts"] = parts
@@ -150,7 +151,7 @@ def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
     then = replace(then, _vocabularies=vocabularies)
     # One that was of format 1 is read as it was then, and so in the same order.
     is_listed = found["format_version"] == FORMAT_VERSION
-    return with_only(then, _all_shards(parts)) if is_listed else _reading(then, parts)
+    return with_only(then, _all_shards(parts)) if is_listed else in_parts(then, parts)
 
 
 def inputs(manifest: Manifest) -> tuple[bytes, bool]:
@@ -301,7 +302,7 @@ def decoded(content: bytes, storage: Storage, folder: str, name: str) -> Manifes
                 raise ValueError("it does not match its checksum")
             listings = list(map(Listing.from_json, found["parts"]))
             parts = Parts(storage, folder, name, listings, *(found[key] for key in _TOTALS))
-            return _reading(_with_head(found, []), parts)
+            return in_parts(_with_head(found, []), parts)
         manifest = _with_head(found, [shard_from_json(entry) for entry in found["shards"]])
         if manifest.rows != found["rows"]:
             raise ValueError("its shards' rows do not add up to its total")

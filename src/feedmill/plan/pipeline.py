@@ -20,6 +20,7 @@ from feedmill.plan.route import Chunk, Route, key_column
 from feedmill.plan.step import Step
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.progress import Advance
+from feedmill.sources.by_shard import place_of, starts_of, total
 from feedmill.sources.file_pieces import bytes_of, rows_of
 from feedmill.sources.source import UNCOUNTED, Source
 
@@ -59,14 +60,14 @@ class Pipeline:
 
     def known_rows(self) -> int | None:
         counts = self._known_counts()
-        return None if counts is None else sum(counts)
+        return None if counts is None else total(counts)
 
     def counts(self, runner: Engine = THREADS) -> Sequence[int]:
         self.source.count_rows()
         counts = self._known_counts()
         if counts is None:
-            planned, total = tasks.for_counting(self.piece_bytes), sum(self._piece_rows)
-            self.remember(engine.run(runner, self._count, planned, "counting", total))
+            planned, rows = tasks.for_counting(self.piece_bytes), total(self._piece_rows)
+            self.remember(engine.run(runner, self._count, planned, "counting", rows))
             counts = self._counted
         return counts
 
@@ -163,12 +164,8 @@ class Pipeline:
         return self._chunk_of(row).fault(RowError(0, problem))
 
     def _chunk_of(self, row: int) -> Chunk:
-        for piece, held in enumerate(self.counts()):
-            if row < held:
-                chunks = self._kept(self._filter_route, range(piece, piece + 1))
-                return next(_within(chunks, row, 1))
-            row -= held
-        raise IndexError(row)
+        piece, row = place_of(row, starts_of(self.counts()))
+        return next(_within(self._kept(self._filter_route, range(piece, piece + 1)), row, 1))
 
     def miscounted(self, piece: int) -> FeedmillError:
         """Work is planned from the counts, so other rows than were counted would get lost."""

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -67,6 +67,26 @@ def folders_below_roots(entries: Sequence[Entry], roots: Sequence[Root]) -> list
             path = f"{posixpath.dirname(path)}/{source.member}"
         found.append(path.rpartition("/")[0])
     return found
+
+
+def appended_files(entries: Sequence[Entry]) -> list[list[range]]:
+    """For each dataset, which entries each write after its first added."""
+    datasets = {id(each.manifest): each.manifest for each in entries if each.manifest}
+    has_grown = any(manifest._added for manifest in datasets.values())
+    # By name, since a pickle parts a manifest's shards from the entries'.
+    known = ((at, each) for at, each in enumerate(entries if has_grown else ()) if each.shard)
+    numbers = {(id(e.manifest), e.shard and e.shard.name): at for at, e in known}
+
+    def among(manifest: Manifest, start: int, stop: int) -> range:
+        keys = ((id(manifest), shard.name) for shard in manifest.shards[start:stop])
+        own = [numbers[key] for key in keys if key in numbers]
+        return range(min(own), max(own) + 1) if own else range(0)
+
+    def by_write(manifest: Manifest) -> list[range]:
+        ends = accumulate(manifest._added, initial=len(manifest.shards) - sum(manifest._added))
+        return [among(manifest, *bounds) for bounds in pairwise(ends)]
+
+    return list(map(by_write, datasets.values()))
 
 
 def _identify(files: Sequence[Listed], given: Format | None) -> list[Entry]:

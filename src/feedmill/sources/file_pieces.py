@@ -4,6 +4,7 @@ Planning needs only their sizes, and a worker only its own few. Made all at once
 files would take seconds to pickle, and again for each worker to unpickle.
 """
 
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -41,7 +42,37 @@ class Sizes(NamedTuple):
         self.tokens.extend(more.tokens)
 
 
-class FilePieces(Sequence[Piece]):
+class LazyPieces(Sequence[Piece]):
+    @property
+    @abstractmethod
+    def rows(self) -> Sequence[int]: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> Sequence[int]: ...
+
+    @property
+    @abstractmethod
+    def tokens(self) -> Sequence[int | None]: ...
+
+    @abstractmethod
+    def piece(self, number: int) -> Piece: ...
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Piece: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Piece]: ...
+
+    def __getitem__(self, index: int | slice) -> Piece | list[Piece]:
+        chosen = range(len(self))[index]
+        return list(map(self.piece, chosen)) if isinstance(chosen, range) else self.piece(chosen)
+
+
+class FilePieces(LazyPieces):
     """`stored` gives a file's own pieces by its number, and `conformers` has one for each file.
 
     Pieces with no rows are left out. If it `keeps` them, a number always gives the same object.
@@ -57,10 +88,17 @@ class FilePieces(Sequence[Piece]):
     ) -> None:
         self._keeps = keeps
         self._stored, self._conformers, self._sizes = stored, conformers, sizes
-        self.rows, self.nbytes = sizes.rows, sizes.nbytes
         self._firsts = [0, *accumulate(sizes.per_file)]
         self._own: dict[int, Sequence[Piece]] = {}
         self._made: dict[int, Piece] = {}
+
+    @property
+    def rows(self) -> list[int]:
+        return self._sizes.rows
+
+    @property
+    def nbytes(self) -> list[int]:
+        return self._sizes.nbytes
 
     @property
     def tokens(self) -> list[int | None]:
@@ -80,27 +118,18 @@ class FilePieces(Sequence[Piece]):
         conformers = [changed[id(each)] for each in self._conformers]
         return FilePieces(self._stored, conformers, self._sizes, keeps=self._keeps)
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def of_files(self, files: range) -> range:
+        return range(self._firsts[files.start], self._firsts[files.stop])
 
-    @overload
-    def __getitem__(self, index: int) -> Piece: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[Piece]: ...
-
-    def __getitem__(self, index: int | slice) -> Piece | list[Piece]:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return [self[number] for number in chosen]
-        if chosen not in self._made:
-            file = bisect_right(self._firsts, chosen) - 1
-            own = self._with_rows(file)[chosen - self._firsts[file]]
+    def piece(self, number: int) -> Piece:
+        if number not in self._made:
+            file = bisect_right(self._firsts, number) - 1
+            own = self._with_rows(file)[number - self._firsts[file]]
             if not self._keeps:
                 return self._conformers[file].piece(own)
             # Of two threads that get here, both must keep the first one's.
-            self._made.setdefault(chosen, self._conformers[file].piece(own))
-        return self._made[chosen]
+            self._made.setdefault(number, self._conformers[file].piece(own))
+        return self._made[number]
 
     def _with_rows(self, file: int) -> Sequence[Piece]:
         if file not in self._own:
@@ -112,12 +141,12 @@ class FilePieces(Sequence[Piece]):
 
 
 def rows_of(pieces: Sequence[Piece]) -> Sequence[int]:
-    return pieces.rows if isinstance(pieces, FilePieces) else [piece.rows for piece in pieces]
+    return pieces.rows if isinstance(pieces, LazyPieces) else [piece.rows for piece in pieces]
 
 
 def tokens_of(pieces: Sequence[Piece]) -> Sequence[int | None]:
-    return pieces.tokens if isinstance(pieces, FilePieces) else [piece.tokens for piece in pieces]
+    return pieces.tokens if isinstance(pieces, LazyPieces) else [piece.tokens for piece in pieces]
 
 
 def bytes_of(pieces: Sequence[Piece]) -> Sequence[int]:
-    return pieces.nbytes if isinstance(pieces, FilePieces) else [piece.nbytes for piece in pieces]
+    return pieces.nbytes if isinstance(pieces, LazyPieces) else [piece.nbytes for piece in pieces]

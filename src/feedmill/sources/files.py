@@ -25,7 +25,7 @@ from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
 from feedmill.sources import documents, salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
-from feedmill.sources.entries import Entry, entries_of, folders_below_roots
+from feedmill.sources.entries import Entry, appended_files, entries_of, folders_below_roots
 from feedmill.sources.file_pieces import FilePieces, Sizes
 from feedmill.sources.memory import table_pieces
 from feedmill.sources.partitions import partition_values
@@ -62,7 +62,8 @@ class FileSource:
         self._cluster = cluster
         self._entries, self.format = entries_of(files, given)
         self._constants = partition_values(folders_below_roots(self._entries, self._roots))
-        if unfit := sorted(options.given().keys() - self.format.read_options - FOR_EVERY_SOURCE):
+        fit = self.format.read_options | FOR_EVERY_SOURCE | {"as_of"}
+        if unfit := sorted(options.given().keys() - fit):
             raise UsageError(
                 f"{listed(unfit)} cannot apply to {self._entries[0].input.name}, which is "
                 f"{self.format.name}.\nLeave it out, or name the format with format= or --from."
@@ -165,6 +166,11 @@ class FileSource:
 
         entries = self._entries if self.options.record != "raw" else []
         return list(map(of, {id(entry.manifest): entry for entry in entries}.values()))
+
+    def appended(self) -> list[list[range]]:
+        pieces = self.pieces
+        assert isinstance(pieces, FilePieces)
+        return [list(map(pieces.of_files, each)) for each in appended_files(self._entries)]
 
     def in_small_pieces(self) -> Self:
         return self

@@ -43,25 +43,32 @@ class Folders:
             return pafs.FileInfo(path, pafs.FileType.Directory)
 
     def _top_and_more(self, storage: Storage, path: str, name: str) -> pafs.FileInfo:
-        """Where `path` is likely a folder, a store is meanwhile asked for its listing and its
-        manifest: the wait is then for two requests, and not five."""
-        # Other file systems may fail to list a file, in ways that would be tried again.
-        is_cheap = isinstance(storage, Store) and storage.is_flat and storage.lists_levels
-        if not is_cheap or WILDCARD.search(path) or table.by_suffix(path):
-            return storage.info(path)
-
-        # What fails or is absent here is asked for again when it is needed.
-        def listing() -> None:
-            with suppress(FeedmillError):
-                self._fetched[storage, path] = storage.children(path)
+        """Also looks for a manifest, since that of a large dataset spares the listing. Where
+        `path` is likely a folder, a store is asked for both at once."""
 
         def manifest() -> None:
-            with suppress(FeedmillError):
+            # What fails or is absent here is asked for again when it is needed.
+            with suppress(FeedmillError, OSError):
                 if found := manifests.load(storage, path, name):
-                    self._manifests[storage, path] = found
+                    self.keep_to(storage, path, found)
 
-        asks: list[Callable[[], pafs.FileInfo]] = [partial(storage.info, path), listing, manifest]
-        return storage.each(lambda ask: ask(), asks)[0]
+        is_cheap = isinstance(storage, Store) and storage.is_flat and storage.lists_levels
+        if is_cheap and not WILDCARD.search(path) and not table.by_suffix(path):
+            asks: list[Callable[[], pafs.FileInfo]] = [partial(storage.info, path), manifest]
+            return storage.each(lambda ask: ask(), asks)[0]
+        if is_folder(info := storage.info(path)):
+            manifest()
+        return info
+
+    def keep_to(self, storage: Storage, folder: str, manifest: Manifest) -> None:
+        self._manifests[storage, folder] = manifest
+
+    def large(self, storage: Storage, folder: str) -> Manifest | None:
+        """Its manifest, if `top` found one of a dataset that is too large to list."""
+        found = self._manifests.get((storage, folder))
+        return (
+            found if found and found._parts and found._shard_count > manifests.MOST_LISTED else None
+        )
 
     def children(self, storage: Storage, folder: str) -> list[pafs.FileInfo]:
         if (storage, folder) not in self._fetched:
@@ -82,6 +89,10 @@ class Folders:
         """Finds a dataset's files without a listing. False if there is no manifest to go by."""
         if not (manifest := self.manifest(storage, folder, name)):
             return False
+        if self.large(storage, folder):
+            # A walk asks for the shards that it is not shown.
+            self._fetched[storage, folder] = [storage.info(f"{folder}/{MANIFEST}")]
+            return True
         names = [MANIFEST, *(each.name for each in manifests.shard_files(manifest))]
         paths = [f"{folder}/{each}" for each in names]
         self._fetched[storage, folder] = [i for i in storage.each(storage.info, paths) if i.is_file]

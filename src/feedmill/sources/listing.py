@@ -9,12 +9,13 @@ from itertools import islice
 
 import pyarrow.fs as pafs
 
-from feedmill.errors import FeedmillError, listed, quoted, warn
+from feedmill.errors import FeedmillError, UsageError, listed, quoted, warn
 from feedmill.formats import detect, megatron, notes, placeholders
 from feedmill.formats.contract import Format
 from feedmill.formats.files import AS_FILES
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN
+from feedmill.manifest import manifest as manifests
 from feedmill.sources import braces, hf_folders, pairs
 from feedmill.sources.folders import Folders
 from feedmill.sources.patterns import WILDCARD
@@ -34,11 +35,22 @@ class NoMatch(FeedmillError):
     pass
 
 
-def find(
-    locations: Sequence[str], filesystem: object, given: Format | None, *, salvage: bool
-) -> tuple[list[Root], list[Listed]]:
-    roots, folders = open_roots(locations, filesystem, given)
-    return roots, _listed([Walk(root, salvage, None, folders) for root in roots], given)
+def files_below(
+    roots: Sequence[Root], folders: Folders, given: Format | None, *, salvage: bool
+) -> list[Listed]:
+    return _listed([Walk(root, salvage, None, folders) for root in roots], given)
+
+
+def go_back(roots: Sequence[Root], folders: Folders, writes: int) -> None:
+    """From now on, the dataset is as it was after so many."""
+    root, name = roots[0], roots[0].name or "."
+    is_one_folder = len(roots) == 1 and root.pattern == ()
+    if not (manifest := is_one_folder and folders.manifest(root.storage, root.path, name)):
+        raise UsageError(
+            "as_of counts the writes of one dataset that Feedmill wrote, and the source is not "
+            "the folder of one.\nName that folder alone, or leave as_of out."
+        )
+    folders.keep_to(root.storage, root.path, manifests.as_of(manifest, writes, name))
 
 
 def open_roots(
@@ -51,8 +63,9 @@ def open_roots(
     roots = [replace(r, choice=c) if c else r for r, (_, c) in zip(found, spelled, strict=True)]
     by_folder: dict[tuple[Store, str], list[tuple[str, ...]]] = {}
     for root in roots:
-        if isinstance(root.storage, Store) and root.pattern is not None:
-            by_folder.setdefault((root.storage, root.path), []).append(root.pattern)
+        is_listed = root.pattern is not None and not folders.large(root.storage, root.path)
+        if isinstance(root.storage, Store) and is_listed:
+            by_folder.setdefault((root.storage, root.path), []).append(root.pattern or ())
 
     def fetch(place: tuple[Store, str]) -> None:
         # In turn, so that the first one's listings serve the rest.

@@ -12,11 +12,12 @@ from feedmill.errors import FeedmillError, UsageError, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.sources import hf_dataset, listing
+from feedmill.sources import hf_dataset, large_dataset, listing
 from feedmill.sources.file_rows import FileRowSource
 from feedmill.sources.files import FileSource
 from feedmill.sources.frames import pandas_table, polars_table
 from feedmill.sources.heads import identified
+from feedmill.sources.large_dataset import LargeDataset
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 from feedmill.sources.stream import StreamSource
@@ -38,8 +39,13 @@ def open_source(
             return FileRowSource(
                 *listing.open_roots(_locations(source), filesystem, given), options
             )
-        salvage = options.on_error == "skip"
-        roots, files = listing.find(_locations(source), filesystem, given, salvage=salvage)
+        roots, folders = listing.open_roots(_locations(source), filesystem, given)
+        if options.as_of:
+            listing.go_back(roots, folders, options.as_of)
+        large = len(roots) == 1 and folders.large(roots[0].storage, roots[0].path)
+        if large and large_dataset.suits(large, options):
+            return LargeDataset(roots[0], large, given, options)
+        files = listing.files_below(roots, folders, given, salvage=options.on_error == "skip")
         return _open_files(roots, files, given, options, cluster)
 
     for_files = {"format": format_name, "filesystem": filesystem}

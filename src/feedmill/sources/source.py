@@ -65,6 +65,9 @@ class BaseSource:
     def datasets(self) -> Sequence[Written | None]:
         return ()
 
+    def appended(self) -> list[list[range]]:
+        return []
+
     def in_small_pieces(self) -> Self:
         return self
 
@@ -99,6 +102,9 @@ class InputSource(Source, Protocol):
 
     def datasets(self) -> Sequence[Written | None]:
         """Those that Feedmill wrote and that it reads, with None for any other files."""
+
+    def appended(self) -> list[list[range]]:
+        """For each dataset that it reads, the pieces that each write after the first added."""
 
     def in_small_pieces(self) -> "InputSource":
         """The same rows, cut finely enough for a shuffle, where any cut is as easy to read."""

@@ -14,6 +14,7 @@ from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
 from feedmill.formats.inputs import Input
 from feedmill.formats.placeholders import DVC_SUFFIX
+from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import MANIFEST, MARKER, Manifest
 from feedmill.manifest.shards import Shard, SideFile, files_of
 from feedmill.sources import hf_folders
@@ -84,10 +85,7 @@ class Walk:
         if manifest and (shards := _chosen(manifest, base.__eq__)):
             kind = pafs.FileType.File
             info = pafs.FileInfo(file.path, kind, size=file.size, mtime_ns=file.modified_ns)
-            children = {base: info}
-            for other in {each.name for each in files_of(shards[0])} - {base}:
-                children[other] = root.storage.info(posixpath.join(folder, other))
-            yield from self._shards(manifest, shards, children, name)
+            yield from self._shards(manifest, shards, {base: info}, folder, name)
         else:
             is_unknown = not manifest and (root.storage, folder) in self.folders.unlisted
             if is_unknown and _SHARD_NAME.fullmatch(base):
@@ -96,6 +94,10 @@ class Walk:
                     "read. So its checksums are not checked, and its types are the file's own."
                 )
             yield Listed(file)
+
+    def of_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Listed]:
+        """In the root's folder, which is not listed."""
+        return self._shards(manifest, [shard], {}, self.root.path, self.root.name)
 
     def _folder(
         self, folder: str, name: str, parts: tuple[str, ...], above: frozenset[str]
@@ -123,7 +125,7 @@ class Walk:
             near = set(bases)
             # A shard that the folder lacks is an error, and so must be tried too.
             shards = _chosen(manifest, lambda n: (n in near or n not in children) and fitting(n))
-            yield from self._shards(manifest, shards, children, name)
+            yield from self._shards(manifest, shards, children, folder, name)
             if whole:
                 self._note_extra_files(manifest, folder, name, children.keys())
                 return
@@ -199,13 +201,19 @@ class Walk:
         manifest: Manifest,
         shards: Sequence[Shard],
         children: Mapping[str, pafs.FileInfo],
+        folder: str,
         folder_name: str,
     ) -> Iterator[Listed]:
         any_size = self.salvage and table.named(manifest.format).salvage is not None
         storage, start = self.root.storage, posixpath.join(folder_name, "")
 
+        # The listing may be older than the manifest, if an append came between.
+        unseen = [each.name for s in shards for each in files_of(s) if each.name not in children]
+        infos = storage.each(storage.info, [posixpath.join(folder, each) for each in unseen])
+        late = {each.base_name: each for each in infos if each.is_file}
+
         def checked(wanted: Shard | SideFile) -> File | None:
-            info, name = children.get(wanted.name), start + wanted.name
+            info, name = children.get(wanted.name, late.get(wanted.name)), start + wanted.name
             # Only a file has a size.
             if info is None or (size := info.size) is None:
                 why = info and placeholders.why_absent(storage, info.path, name)
@@ -237,6 +245,9 @@ class Walk:
             warn(f"{name} may not be listed, so any extra files in it go unnoticed.")
         if MARKER in names or all(map(detect.is_hidden, names - known)):
             return
+        # Later appends' shards are not foreign.
+        if (latest := manifests.load(self.root.storage, folder, name or ".")) and latest._parts:
+            known.update(file.name for file in manifests.shard_files(latest))
         extra = detect.data_files(self.root.storage, folder, known, manifest.format)
         if self.problems is not None:
             self.problems.extend(
