@@ -8,7 +8,8 @@ namespace feedmill {
 namespace {
 
 // Field ids from parquet.thrift.
-constexpr int file_row_groups = 4, group_columns = 1, chunk_metadata = 3, chunk_crypto = 8;
+constexpr int file_row_groups = 4, file_column_orders = 7, type_order = 1, total_float_order = 2;
+constexpr int group_columns = 1, chunk_metadata = 3, chunk_crypto = 8;
 enum ColumnMetadataField {
   physical_type = 1,
   encodings = 2,
@@ -46,7 +47,7 @@ void read_sizes(ThriftReader& in, int type, ChunkPlace& place) {
   });
 }
 
-ChunkPlace read_metadata(ThriftReader& in, int type) {
+ChunkPlace read_metadata(ThriftReader& in, int type, Span footer) {
   ChunkPlace place;
   int64_t dictionary_start = 0;
   in.fields(type, [&](int64_t id, int field) {
@@ -61,7 +62,10 @@ ChunkPlace read_metadata(ThriftReader& in, int type) {
       case size: place.size = in.integer(field); break;
       case data: place.start = in.integer(field); break;
       case dictionary: dictionary_start = in.integer(field); break;
-      case statistics: place.width = read_width(in, field); break;
+      case statistics:
+        place.statistics = in.position() - footer.data;
+        place.width = read_width(in, field);
+        break;
       case size_statistics: read_sizes(in, field, place); break;
       default: in.skip(field);
     }
@@ -70,14 +74,26 @@ ChunkPlace read_metadata(ThriftReader& in, int type) {
   return place;
 }
 
-ChunkPlace read_chunk(ThriftReader& in, int type) {
+ChunkPlace read_chunk(ThriftReader& in, int type, Span footer) {
   ChunkPlace place;
   in.fields(type, [&](int64_t id, int field) {
     if (id == chunk_crypto) place.codec = -1;
     if (id != chunk_metadata) return in.skip(field);
-    place = read_metadata(in, field);
+    place = read_metadata(in, field, footer);
   });
   return place;
+}
+
+std::vector<bool> read_orders(ThriftReader& in, int type) {
+  std::vector<bool> known;
+  in.items(type, [&](int order) {
+    known.push_back(false);
+    in.fields(order, [&](int64_t id, int field) {
+      known.back() = id == type_order || id == total_float_order;
+      in.skip(field);
+    });
+  });
+  return known;
 }
 
 }  // namespace
@@ -85,17 +101,22 @@ ChunkPlace read_chunk(ThriftReader& in, int type) {
 std::vector<ChunkPlace> chunk_places(Span footer, size_t columns) {
   ThriftReader in(footer);
   std::vector<ChunkPlace> places;
+  std::vector<bool> orders;
   in.fields(ThriftReader::structure, [&](int64_t id, int groups) {
+    if (id == file_column_orders) return void(orders = read_orders(in, groups));
     if (id != file_row_groups) return in.skip(groups);
     in.items(groups, [&](int group) {
       const size_t before = places.size();
       in.fields(group, [&](int64_t id, int chunks) {
         if (id != group_columns) return in.skip(chunks);
-        in.items(chunks, [&](int chunk) { places.push_back(read_chunk(in, chunk)); });
+        in.items(chunks, [&](int chunk) { places.push_back(read_chunk(in, chunk, footer)); });
       });
       if (places.size() - before != columns) throw ThriftReader::Malformed{};
     });
   });
+  if (orders.size() == columns) {
+    for (size_t at = 0; at < places.size(); ++at) places[at].has_order = orders[at % columns];
+  }
   return places;
 }
 

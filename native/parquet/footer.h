@@ -14,6 +14,8 @@ struct ChunkPlace {
   int64_t width = 8;        // the bytes that its statistics say a signed integer needs: 2, 4 or 8
   int64_t full_size = 0;    // of its pages, decompressed
   int64_t text_bytes = -1;  // of its strings, decoded, which older writers do not state
+  int64_t statistics = 0;   // where they start in the footer, if it has any
+  int64_t has_order = 0;    // whether the footer says that their bounds go by the type's own order
   int64_t type = -1;        // physical, by its number
   // The highest levels that its histograms count, if it has them.
   int64_t most_repetition = -1, most_definition = -1;

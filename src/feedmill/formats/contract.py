@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
+from feedmill.columns.bounds import Bounds
+from feedmill.columns.fields import Path
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, how_to_drop, quoted
 from feedmill.formats.inputs import Input
@@ -15,6 +17,8 @@ from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.storage import Bytes
 
 Read = Callable[[Sequence[str]], Iterator[pa.RecordBatch]]
+Statistics = Callable[[Sequence[Path]], Mapping[Path, Bounds]]
+"""Of a file's pieces that have rows: the bounds of any of these fields that it knows."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Scan:
     pieces: Sequence[Piece]
     has_json_text: bool = False
     """Whether the pieces can also give each column's hidden `json_text`."""
+    statistics: Statistics | None = None
 
 
 class Stored(NamedTuple):
@@ -208,6 +213,7 @@ class Format:
     """Opens one of our own shards, with no I/O where the manifest says enough."""
     piece_bytes: PieceBytes | None = None
     """Set where those pieces are the blocks, so that no shard need be opened to plan."""
+    shard_statistics: Callable[[Input, Stored], Statistics] | None = None
     salvage: Callable[[Sequence[tuple[Input, Stored]]], list[Scan]] | None = None
     """Opens what is sound of our own shards, with their types. Without it, `scan` does."""
     writer: Callable[[pa.Schema, WriteOptions], Writer] | None = None
@@ -221,7 +227,7 @@ class Format:
     warn_of_guess: Callable[[Input, ReadOptions], None] | None = None
     """Given a source's first file where no format was named, warns if another seems meant."""
     read_options: frozenset[str] = frozenset()
-    """The ReadOptions that apply. `columns` and `types` apply to every format."""
+    """The ReadOptions that apply. `columns`, `types` and `where` apply to every format."""
     compressions: Mapping[str | None, range] = field(default_factory=dict)
     """What it can write, the default first, each with its levels."""
 

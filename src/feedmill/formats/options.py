@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from feedmill.columns.condition import Condition
 from feedmill.columns.names import repeated
 from feedmill.columns.types import parse_type
 from feedmill.errors import UsageError, nearest, quoted, shown
 from feedmill.runtime.arguments import by_column, flag, one_of, whole_number
 
-FOR_EVERY_SOURCE = frozenset({"columns", "types"})
+FOR_EVERY_SOURCE = frozenset({"columns", "types", "where"})
 DEFAULT_SHARD_SIZE = "256MB"
 
 
@@ -35,6 +36,7 @@ class ReadOptions:
     record: str = "auto"
     on_error: str = "error"
     classes: tuple[str, ...] | None = None
+    where: Condition | None = None
     as_of: int | None = None
 
     @classmethod
@@ -49,6 +51,8 @@ class ReadOptions:
             values["as_of"] = whole_number("as_of", values["as_of"])
         if "classes" in values:
             values["classes"] = _classes(values["classes"])
+        if "where" in values:
+            values["where"] = Condition.of(values["where"])
         if "types" in values:
             types = values["types"]
             if isinstance(types, pa.Schema):

@@ -1,7 +1,7 @@
 """Parquet. A piece is a row group."""
 
 from feedmill.formats.contract import Format
-from feedmill.formats.parquet.reader import open_shard, piece_bytes, scan
+from feedmill.formats.parquet.reader import open_shard, piece_bytes, scan, shard_statistics
 from feedmill.formats.parquet.writer import ParquetWriter
 
 
@@ -16,6 +16,7 @@ FORMAT = Format(
     scan=scan,
     open_shard=open_shard,
     piece_bytes=piece_bytes,
+    shard_statistics=shard_statistics,
     writer=ParquetWriter,
     recognises=_recognises,
     compressions={

@@ -28,6 +28,8 @@ class ChunkPlace(NamedTuple):
     width: int
     full_size: int
     text_bytes: int
+    statistics: int
+    has_order: int
     type: int
     most_repetition: int
     most_definition: int
@@ -45,9 +47,8 @@ class Places:
     def __init__(self, file: pq.ParquetReader) -> None:
         # From the footer's bytes, since pyarrow's objects for chunks end the process where one is
         # damaged or encrypted.
-        metadata, footer = file.metadata, pa.BufferOutputStream()
-        metadata.write_metadata_file(footer)
-        found = _native.parquet_chunks(footer.getvalue()[len(b"PAR1") :], metadata.num_columns)
+        metadata = file.metadata
+        found = _native.parquet_chunks(serialized(metadata), metadata.num_columns)
         if found is None:
             raise pa.ArrowInvalid("its row groups lack columns")
         shape = metadata.num_row_groups, metadata.num_columns, len(ChunkPlace._fields)
@@ -56,12 +57,17 @@ class Places:
         self._may_hide_compression = _is_old_arrow(metadata)
         self._columns: dict[tuple[str, int | None], ParquetColumn | None] = {}
         self._leaves: dict[str, list[int]] = {}
-        for leaf, path in enumerate(file.column_paths):
+        self._paths: list[list[str]] = file.column_paths
+        for leaf, path in enumerate(self._paths):
             self._leaves.setdefault(path[0], []).append(leaf)
 
     def leaves(self, names: Iterable[str]) -> list[int]:
         """By index, since pyarrow takes the name "a.b" for a struct's field too."""
         return sorted(leaf for name in set(names) for leaf in self._leaves.get(name, ()))
+
+    def leaf_at(self, path: Sequence[str]) -> int | None:
+        found = [leaf for leaf in self.leaves(path[:1]) if self._paths[leaf] == list(path)]
+        return found[0] if len(found) == 1 else None
 
     def spans(self, group: int, names: Sequence[str]) -> list[range]:
         chunks = self._chunks[group, self.leaves(names), :2].tolist()
@@ -138,6 +144,12 @@ class Places:
     @cached_property
     def _signed(self) -> set[str]:
         return {field.name for field in self.schema if pa.types.is_signed_integer(field.type)}
+
+
+def serialized(metadata: pq.FileMetaData) -> bytes:
+    footer = pa.BufferOutputStream()
+    metadata.write_metadata_file(footer)
+    return bytes(footer.getvalue()[len(b"PAR1") :])
 
 
 def _varies(kind: pa.DataType) -> bool:

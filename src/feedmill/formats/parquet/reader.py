@@ -12,15 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.columns import features, sizes
+from feedmill.columns.bounds import Bounds
+from feedmill.columns.fields import Path
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import BlockSizes, Piece, Scan, Stored
+from feedmill.formats.contract import BlockSizes, Piece, Scan, Statistics, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.parquet import int96
 from feedmill.formats.parquet.footers import Footer
 from feedmill.formats.parquet.places import Places
 from feedmill.formats.parquet.row_group import RowGroup
+from feedmill.formats.parquet.statistics import bounds_in
 from feedmill.formats.stored_index import with_named_index
 from feedmill.runtime import parallel
 
@@ -95,6 +98,9 @@ class _File:
             except _DAMAGE as error:
                 self._blame(error)
 
+    def statistics(self, paths: Sequence[Path]) -> dict[Path, Bounds]:
+        return bounds_in(metadata := self.metadata(), self._places(metadata), paths)
+
     def read_int96(self, unit: str, leaf: int) -> Iterator[pa.RecordBatch]:
         buffer = _STREAM_BUFFER if self.input.file.storage.is_local else _STORE_BUFFER
         with replace(self, int96_unit=unit).open(self.metadata(), buffer) as file:
@@ -159,13 +165,20 @@ def scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
 
 def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     """A row group is a block of the manifest's, so the footer can wait until rows are wanted."""
-    blocks = stored_blocks(shard, stored)
-    read = _File(shard, promised=(stored.rows, len(blocks)), blocks=blocks).read
-    pieces = []
-    for group, block in enumerate(blocks):
+    file, pieces = _own(shard, stored), []
+    for group, block in enumerate(file.blocks):
         nbytes = int(piece_bytes(stored, block.sizes))
-        pieces.append(block.piece(nbytes, partial(read, group, nbytes)))
+        pieces.append(block.piece(nbytes, partial(file.read, group, nbytes)))
     return pieces
+
+
+def shard_statistics(shard: Input, stored: Stored) -> Statistics:
+    return _own(shard, stored).statistics
+
+
+def _own(shard: Input, stored: Stored) -> _File:
+    blocks = stored_blocks(shard, stored)
+    return _File(shard, promised=(stored.rows, len(blocks)), blocks=blocks)
 
 
 def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
@@ -206,7 +219,7 @@ class _Scanner:
             schema = self._schema = found.schema
         leaves = layout.int96_leaves if file.repairs is None else []
         survey = int96.survey(file.input.name, leaves, file.read_int96) if leaves else None
-        return Scan(schema, found.pieces), survey
+        return Scan(schema, found.pieces, statistics=file.statistics), survey
 
     def _layout_of(self, reader: pq.ParquetReader, int96_unit: str) -> _StoredSchema:
         # Not metadata.schema, which makes a cycle that keeps the footer until a full collection.

@@ -1,4 +1,4 @@
-"""Just enough of Thrift's compact protocol to move a row group from one footer to another.
+"""Just enough of Thrift's compact protocol to move a row group, and to read its statistics.
 
 A struct is a dict from field id to (type, value). Values that are never looked into stay as bytes.
 """
@@ -7,15 +7,15 @@ from typing import Any
 
 Struct = dict[int, tuple[int, Any]]
 
-I16, I32, I64, LIST, STRUCT = 4, 5, 6, 9, 12
-_TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _SET = 1, 2, 3, 7, 8, 10
+TRUE, I16, I32, I64, BINARY, LIST, STRUCT = 1, 4, 5, 6, 8, 9, 12
+_FALSE, _BYTE, _DOUBLE, _SET = 2, 3, 7, 10
 _INTEGERS = (I16, I32, I64)
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, at: int) -> None:
         self.data = data
-        self.at = 0
+        self.at = at
 
     def take(self, count: int) -> bytes:
         self.at += count
@@ -38,7 +38,7 @@ class _Reader:
             kind = header & 0x0F
             field_id = field_id + (header >> 4) if header >> 4 else self.value(I16)
             # A field's header holds its boolean.
-            fields[field_id] = kind, (b"" if kind in (_TRUE, _FALSE) else self.value(kind))
+            fields[field_id] = kind, (b"" if kind in (TRUE, _FALSE) else self.value(kind))
         return fields
 
     def value(self, kind: int) -> Any:
@@ -47,17 +47,17 @@ class _Reader:
             return (zigzag >> 1) ^ -(zigzag & 1)
         if kind == STRUCT:
             return self.struct()
-        if kind == _BINARY:
+        if kind == BINARY:
             return self.take(self.varint())
         if kind in (LIST, _SET):
             header = self.take(1)[0]
             count = header >> 4 if header >> 4 < 15 else self.varint()
             return header & 0x0F, [self.value(header & 0x0F) for _ in range(count)]
-        return self.take({_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[kind])
+        return self.take({TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[kind])
 
 
-def decode(data: bytes) -> Struct:
-    return _Reader(data).struct()
+def decode(data: bytes, at: int = 0) -> Struct:
+    return _Reader(data, at).struct()
 
 
 def encode(fields: Struct) -> bytes:
@@ -69,7 +69,7 @@ def encode(fields: Struct) -> bytes:
 def _put(out: bytearray, kind: int, value: Any) -> None:
     if kind in _INTEGERS:
         _put_varint(out, (value << 1) ^ (value >> 63))
-    elif kind == _BINARY:
+    elif kind == BINARY:
         _put_varint(out, len(value))
         out += value
     elif isinstance(value, bytes):
