@@ -31,7 +31,8 @@ def test_the_flag_makes_a_file(feedmill):
 @pytest.mark.parametrize(("dest", "is_told"), [("a.jsonl", 1), ("-", 1), ("a", 0), ("a.jsonl/", 0)])
 def test_without_it_a_files_name_is_a_folder_and_the_summary_says_so(feedmill, dest, is_told):
     status, out, _ = feedmill("convert", "in.parquet", dest)
-    assert status == 0 and os.path.isfile(f"{dest}/_manifest.json")
+    assert status == 0
+    assert os.path.isfile(f"{dest}/_manifest.json")
     assert out.count("--single-file") == is_told
 
 
@@ -42,7 +43,8 @@ def test_standard_output_holds_only_the_rows(feedmill):
     status, out, error = feedmill(
         "pack", *TO_STDOUT[1:], "--to", "jsonl", "--columns", "input_ids", "--capacity=input_ids=4"
     )
-    assert status == 0 and sorted(json.loads(out)["input_ids"]) == [1, 2, 3]
+    assert status == 0
+    assert sorted(json.loads(out)["input_ids"]) == [1, 2, 3]
     assert "2 samples in 1 pack" in error
 
 
@@ -53,7 +55,8 @@ def test_binary_goes_to_a_pipe_and_not_to_a_terminal(capsysbinary, monkeypatch):
     for flags in (["--to", "parquet"], ["--to", "jsonl", "--compression", "gzip"]):
         assert cli.run([*TO_STDOUT, *flags]) == 2
         out, error = capsysbinary.readouterr()
-        assert not out and b"standard output is a terminal" in error
+        assert not out
+        assert b"standard output is a terminal" in error
     assert cli.run([*TO_STDOUT, "--to", "jsonl"]) == 0
 
 

@@ -97,7 +97,8 @@ def test_a_file_is_replaced_only_with_overwrite_and_keeps_its_link_and_mode():
     assert len(pd.read_csv("link.csv")) == 3
     fm.read(ROWS[:1]).write_file("link.csv", overwrite=True)
     assert len(pd.read_csv("deep/er/o.csv")) == 1
-    assert os.path.islink("link.csv") and os.stat("link.csv").st_mode & 0o777 == 0o600
+    assert os.path.islink("link.csv")
+    assert os.stat("link.csv").st_mode & 0o777 == 0o600
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced():
@@ -108,7 +109,8 @@ def test_a_file_that_appears_meanwhile_is_not_replaced():
 
     with pytest.raises(fm.FeedmillError, match="already exists"):
         fm.read(ROWS).map(rival).write_file("o.parquet")
-    assert everything() == ["o.parquet"] and len(pq.read_table("o.parquet")) == 1
+    assert everything() == ["o.parquet"]
+    assert len(pq.read_table("o.parquet")) == 1
 
 
 @pytest.mark.parametrize("step", ["create", "move"])
@@ -120,7 +122,8 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(monkeypatch, step):
     monkeypatch.setattr(Disk, step, full)
     with pytest.raises(fm.FeedmillError, match=r"cannot write to o\.csv: No space left"):
         fm.read(ROWS[:1]).write_file("o.csv", overwrite=True)
-    assert everything() == ["o.csv"] and len(pd.read_csv("o.csv")) == 3
+    assert everything() == ["o.csv"]
+    assert len(pd.read_csv("o.csv")) == 3
 
 
 def test_a_bad_row_leaves_nothing():
