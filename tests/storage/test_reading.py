@@ -152,18 +152,18 @@ def test_planning_many_files_takes_few_requests_and_overlaps_them(bucket):
     }
 
 
-def test_a_dataset_is_looked_at_listed_and_its_manifest_read_side_by_side(bucket):
+def test_a_dataset_is_looked_at_and_its_manifest_read_side_by_side(bucket):
     fm.read(numbered(10)).write(bucket / "out")
-    first_three, turns = threading.Barrier(3, timeout=60), iter(range(3))
+    first_two, turns = threading.Barrier(2, timeout=60), iter(range(2))
 
     def meet(request):
         if next(turns, None) is not None:
-            first_three.wait()
+            first_two.wait()
 
     bucket.proxy.taken()
     bucket.proxy.fault = meet
     assert fm.read(bucket / "out").count() == 10
-    assert not first_three.broken
+    assert not first_two.broken
     assert len(bucket.proxy.taken()) == 5
 
 

@@ -15,7 +15,9 @@ import numpy.typing as npt
 
 from feedmill.errors import UsageError
 from feedmill.loader.dealing import Part, deal, take
+from feedmill.loader.shard_groups import ShardGroups
 from feedmill.runtime import randomness
+from feedmill.sources.by_shard import ByShard, total
 
 MOST_LANES = 1_000_000
 
@@ -77,22 +79,26 @@ class Epoch:
     def __init__(self, counts: Sequence[int], order: Order, number: int) -> None:
         self.order = order
         self._number = number
-        rows = sum(counts)
+        rows = total(counts)
         self._lengths = rows_before(rows, np.arange(order.lanes), order.lanes)
         # Windows are evened out, since a short last one would be drawn from few pieces.
         rounds = max(1, -(-(longest := int(self._lengths[0])) // order.window))
         self._window = -(-longest // rounds)
         key = randomness.key(order.seed, "lanes", number) if order.shuffle else None
-        self._lanes = deal(counts, self._lengths, rounds, key)
+        self._lanes = (
+            ShardGroups(counts, self._lengths, self._window, key)
+            if isinstance(counts, ByShard) and rows
+            else deal(counts, self._lengths, rounds, key)
+        )
 
     def windows(self, lane: int, first: int = 0) -> Iterator[Window]:
         """A lane's windows, from the one that holds its row `first`."""
-        length, parts = int(self._lengths[lane]), deque(self._lanes[lane])
-        if first >= length:
+        if first >= (length := int(self._lengths[lane])):
             return
         start = first - first % self._window if self.order.shuffle else first
-        take(parts, start)
+        groups, parts = self._groups(lane, start), deque[Part]()
         while start < length:
+            parts = parts or next(groups)
             if self.order.shuffle:
                 rows = min(self._window, length - start)
                 key = randomness.key(self.order.seed, "window", self._number, lane, start)
@@ -108,6 +114,12 @@ class Epoch:
                 start, start + rows, taken, key, follows=follows, rest=rest, epoch=self._number
             )
             start += rows
+
+    def _groups(self, lane: int, first: int) -> Iterator[deque[Part]]:
+        if isinstance(self._lanes, ShardGroups):
+            return self._lanes.of_lane(lane, first)
+        take(parts := deque(self._lanes[lane]), first)
+        return iter([parts])
 
 
 class Steps:

@@ -13,6 +13,7 @@ from feedmill.plan.kept_rows import Kept
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
+from feedmill.sources.by_shard import ByShard
 from feedmill.sources.file_pieces import rows_of, tokens_of
 
 _COUNTING = (
@@ -26,6 +27,8 @@ def token_counts(pipeline: Pipeline, name: str | None = None) -> Sequence[int]:
     pipeline.source.count_rows()
     pieces = pipeline.source.pieces
     known = tokens_of(pieces) if _is_as_stored(pipeline) else [None] * len(pieces)
+    if isinstance(known, ByShard):
+        return known
     counts = [count or 0 for count in known]
     if all(counts):
         return counts

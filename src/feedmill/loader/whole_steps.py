@@ -1,12 +1,15 @@
 """The order of packs that were balanced across ranks: steps are shuffled, and each stays whole."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from typing import Any
 
+import numpy as np
+
+from feedmill.columns.nested import offsets_of
 from feedmill.loader.dealing import Part
 from feedmill.loader.order import Epoch, Order, Window
+from feedmill.sources.by_shard import ByShard, place_of, starts_of, total
 
 
 class EpochOfSteps:
@@ -16,30 +19,45 @@ class EpochOfSteps:
     """
 
     def __init__(self, counts: Sequence[int], order: Order, number: int, size: int) -> None:
-        self._size, self._number = size, number
-        self._starts = [0, *accumulate(counts)]
-        self._whole = self._starts[-1] // size
-        self._first_steps = [min(self._whole, -(-start // size)) for start in self._starts]
-        steps = [stop - start for start, stop in pairwise(self._first_steps)]
-        self._steps = Epoch(steps, replace(order, window=max(1, order.window // size)), number)
+        self._counts, self._size, self._number = counts, size, number
+        self._starts, self._rows = starts_of(counts), total(counts)
+        self._whole = self._rows // size
+        order = replace(order, window=max(1, order.window // size))
+        self._steps = Epoch(self._in_steps(counts), order, number)
 
     def windows(self, lane: int, first: int = 0) -> Iterator[Window]:
         size = self._size
         for window in self._steps.windows(lane, first // size):
             parts: list[Part] = []
             for piece, start, stop in window.parts:
-                before = self._first_steps[piece]
+                before = int(self._steps_before(self._starts[piece]))
                 parts += self._parts((before + start) * size, (before + stop) * size)
             bounds = window.start * size, window.stop * size
             yield Window(*bounds, parts, window.key, size, epoch=self._number)
-        start, stop = self._whole * size, self._starts[-1]
+        start, stop = self._whole * size, self._rows
         if max(start, first) < stop:
             yield Window(start, stop, list(self._parts(start, stop)), None, epoch=self._number)
+
+    def _steps_before(self, rows: Any) -> Any:
+        return np.minimum(self._whole, -(-rows // self._size))
+
+    def _in_steps(self, counts: Sequence[int]) -> Sequence[int]:
+        def steps(rows: Any, start: int = 0) -> Any:
+            return np.diff(self._steps_before(start + offsets_of(np.array(rows, np.int64))))
+
+        if not isinstance(counts, ByShard):
+            return list(steps(counts).tolist())
+
+        def of_shards(shards: Sequence[int]) -> list[list[int]]:
+            pairs = zip(counts.of_shards(shards), counts.shard_starts[shards], strict=True)
+            return [steps(*pair).tolist() for pair in pairs]
+
+        return ByShard(steps(counts.totals), counts.firsts, of_shards, lambda: steps(counts))
 
     def _parts(self, start: int, stop: int) -> Iterator[Part]:
         """Where these rows of the dataset are."""
         while start < stop:
-            piece = bisect_right(self._starts, start) - 1
-            first, end = self._starts[piece], min(stop, self._starts[piece + 1])
-            yield Part(piece, start - first, end - first)
-            start = end
+            piece, first = place_of(start, self._starts)
+            rows = min(stop - start, self._counts[piece] - first)
+            yield Part(piece, first, first + rows)
+            start += rows
