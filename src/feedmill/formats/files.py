@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -51,6 +51,10 @@ class FileList:
         path, size, time = self.paths[row].as_py(), int(self.sizes[row]), int(self.times[row])
         names = self.folder + path, self.name + path
         return File(self.storage, *names, size, None if time == NO_TIME else time, self.is_fixed)
+
+    def take(self, rows: npt.NDArray[np.int64]) -> "FileList":
+        paths = self.paths.take(nested.array_of(rows))
+        return replace(self, paths=paths, sizes=self.sizes[rows], times=self.times[rows])
 
     @property
     def path_starts(self) -> nested.Offsets:

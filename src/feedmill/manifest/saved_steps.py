@@ -78,8 +78,10 @@ def missing(problem: str) -> SavedSteps:
     return SavedSteps(pa.schema([]), problem=problem)
 
 
-def in_dataset(dataset: Written, *, with_vocabularies: bool = True) -> SavedSteps:
-    """Without them, it only shows that the rest is sound."""
+def in_dataset(
+    dataset: Written, *, with_vocabularies: bool = True, loaded: Mapping[str, pa.Table] = {}
+) -> SavedSteps:
+    """Without them, it only shows that the rest is sound. `loaded` has any that are at hand."""
     manifest, storage, folder, name = dataset
     if (description := manifest._preprocessor) is None:
         return missing(
@@ -93,6 +95,8 @@ def in_dataset(dataset: Written, *, with_vocabularies: bool = True) -> SavedStep
     def vocabulary(column: str) -> pa.Table:
         if not with_vocabularies:
             return pa.table({})
+        if column in loaded:
+            return loaded[column]
         return vocabularies.load(storage, folder, name, manifest._vocabularies[column])
 
     _check(description, f"{name}/{MANIFEST}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Advance = Callable[[int], None]
 
@@ -14,6 +15,16 @@ class WorkReport:
     """Figures for the summary that a command prints."""
 
     reused_rows: int = 0
+    added: "Added | None" = None
+
+
+class Added(NamedTuple):
+    """What an append did."""
+
+    rows: int = 0
+    shards: int = 0
+    bytes: int = 0
+    skipped_inputs: int = 0
 
 
 _report: ContextVar[WorkReport | None] = ContextVar("feedmill_report", default=None)
@@ -42,6 +53,11 @@ def reused(rows: int) -> None:
     """Notes rows that an earlier run had written, which must not count towards the speed."""
     if report := _report.get():
         report.reused_rows += rows
+
+
+def appended(added: Added) -> None:
+    if report := _report.get():
+        report.added = added
 
 
 @contextmanager

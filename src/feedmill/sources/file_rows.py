@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +22,10 @@ from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.file_pieces import FilePieces, Sizes
 from feedmill.sources.folder_classes import labelled
 from feedmill.sources.folders import Folders
+from feedmill.sources.origins import Origin, time_of
 from feedmill.sources.source import BaseSource
 from feedmill.sources.walk import Root
+from feedmill.storage import File
 
 PATH, BYTES, FOLDER, LABEL = "path", "bytes", "folder", "label"
 
@@ -44,15 +46,42 @@ class FileRowSource(BaseSource):
                 "bytes as they are.\nLeave it out."
             )
         tree = file_tree.list_files(roots, folders)
-        self.files, self._roots = tree.files, roots
-        self._rows = _Rows(tree.files, *labelled(tree, options.classes))
+        self._roots, self._options = roots, options
+        self._hold(_Rows(tree.files, *labelled(tree, options.classes)))
         self._finds_classes = bool(self._rows.classes) and options.classes is None
-        stored = self._rows.schema
-        self.schema = merged_schema(sightings_in([("", stored)]), options, lambda _: False)
-        self._conformer = Conformer(self.schema, stored.names)
-        has_labels = LABEL in self.schema.names
-        self.meanings = {LABEL: features.of_classes(self._rows.classes)} if has_labels else {}
-        self.pieces = self._cut(sizes.PIECE_BYTES, _LEAST_BYTES_A_FILE)
+
+    def origins(self, most: int | None = None) -> list[Origin] | None:
+        files, classes = self.files, self._rows.classes
+        if most is not None and len(files.paths) > most:
+            return None
+        labels = self._rows.labels.tolist() or repeat(None)
+        times = [None if each == NO_TIME else each for each in files.times.tolist()]
+        found, is_fixed = [], files.is_fixed
+        each = zip(self._places(), files.sizes.tolist(), times, labels, strict=False)
+        for (own, place), size, time, label in each:
+            file = File(files.storage, files.folder + own, files.name + own, size, time, is_fixed)
+            # Its name and its class are values of its row, so under others it is another row.
+            folders = f"{'' if label is None else classes[label]}/{own.rpartition('/')[2]}"
+            found.append(Origin(file.name, place, [file], size, time_of([file]), folders))
+        return found
+
+    def only(self, origins: Sequence[int]) -> Self:
+        rows, numbers, source = self._rows, np.array(origins, np.int64), copy(self)
+        labels = rows.labels[numbers] if rows.classes else rows.labels
+        source._hold(_Rows(self.files.take(numbers), rows.classes, labels))
+        return source
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """A copy whose labels are places in `classes`, if it found its own and all are there."""
+        rows, numbers = self._rows, {name: number for number, name in enumerate(classes)}
+        if not self._finds_classes or any(
+            rows.classes[label] not in numbers for label in np.unique(rows.labels)
+        ):
+            return self
+        labels = np.array([numbers.get(name, 0) for name in rows.classes], np.int32)[rows.labels]
+        source = copy(self)
+        source._hold(_Rows(self.files, list(classes), labels))
+        return source
 
     def in_small_pieces(self) -> Self:
         count = len(self.files.sizes)
@@ -120,6 +149,14 @@ class FileRowSource(BaseSource):
             paths = files.paths[start : start + sizes.MOST_BATCH_ROWS].to_pylist()
             places = files.storage.resolve_all([files.folder + each for each in paths])
             yield from zip(paths, places, strict=True)
+
+    def _hold(self, rows: "_Rows") -> None:
+        self.files, self._rows, stored = rows.files, rows, rows.schema
+        self.schema = merged_schema(sightings_in([("", stored)]), self._options, lambda _: False)
+        self._conformer = Conformer(self.schema, stored.names)
+        has_labels = LABEL in self.schema.names
+        self.meanings = {LABEL: features.of_classes(rows.classes)} if has_labels else {}
+        self.pieces = self._cut(sizes.PIECE_BYTES, _LEAST_BYTES_A_FILE)
 
     def _cut(self, most_bytes: int, least_a_file: int) -> FilePieces:
         own = self.files.sizes

@@ -1,7 +1,9 @@
 """A source of files."""
 
+import json
 import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,8 +12,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import features, json_text, meaning
+from feedmill.columns import features, json_text, meaning, nested
 from feedmill.columns.meaning import Meaning, Meanings
+from feedmill.columns.names import MissingColumn
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, UsageError, listed, warn
@@ -25,9 +28,10 @@ from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
 from feedmill.sources import documents, salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
-from feedmill.sources.entries import Entry, appended_files, entries_of, folders_below_roots
+from feedmill.sources.entries import Entries, Entry, appended_files, entries_of, folders_below_roots
 from feedmill.sources.file_pieces import FilePieces, Sizes
 from feedmill.sources.memory import table_pieces
+from feedmill.sources.origins import Origin, time_of
 from feedmill.sources.partitions import partition_values
 from feedmill.sources.shard_sizes import shard_sizes
 from feedmill.sources.source import Opened
@@ -150,12 +154,46 @@ class FileSource:
 
     def with_types(self, types: Mapping[str, pa.DataType]) -> Self:
         if self.format.sample is None or all(map(self._uses_manifest, self._entries)):
+            # Only a folder's value is guessed: month=10 is a number, unless month=09 is beside it.
+            keys = {key for each in {id(c): c for c in self._constants}.values() for key in each}
+            types = {n: kind for n, kind in types.items() if n in keys and nested.is_text(kind)}
+        if not types:
             return self
         if self._opened and all(pa.field(*each) in self.schema for each in types.items()):
             return self
         source = copy(self)
         source.options = replace(self.options, types={**types, **self.options.types})
         source._opened = None
+        return source
+
+    def origins(self, most: int | None = None) -> list[Origin] | None:
+        if most is not None and len(self._entries) > most:
+            return None
+        spelled = {
+            at: "/".join(f"{key}={value}" for key, value in sorted(each.items()))
+            for at, each in {id(each): each for each in self._constants}.items()
+        }
+        places, found = iter(self._resolved()), []
+        for entry, constants in zip(self._entries, self._constants, strict=True):
+            place = "\n".join([next(places) for _ in entry.input.files])
+            found.append(_origin(entry, place, spelled[id(constants)]))
+        return found
+
+    def only(self, origins: Sequence[int]) -> Self:
+        is_plain = not (self._opened and any(map(json_text.is_hidden, self.schema.names)))
+        if is_plain and len(origins) == len(self._entries):
+            return self
+        source = copy(self)
+        for name in ("meanings", "ranks", "history"):
+            vars(source).pop(name, None)
+        source._entries = Entries(self._entries[at] for at in origins)
+        source._constants = [self._constants[at] for at in origins]
+        source._opened = None
+        if self._opened:
+            source._scanned = [self._scanned[at] for at in origins]
+            # The columns that an option names may all have been in the other files.
+            with suppress(MissingColumn):
+                source._opened = source._conformed(source._scanned)
         return source
 
     def datasets(self) -> list[Written | None]:
@@ -338,6 +376,18 @@ class FileSource:
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
         return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
+
+
+def _origin(entry: Entry, place: str, folders: str) -> Origin:
+    name, files, member = entry.input.name, entry.input.files, entry.input.member or ""
+    size = sum([file.size for file in files])
+    if (shard := entry.shard) is None:
+        return Origin(name, f"{place}\n{member}", files, size, time_of(files), folders, member)
+    # A shard's name has its write's id, and so does for a time, even in a copy.
+    version = int(meaning.digest([shard.name, shard.checksum]), 16) | 1
+    sums = [shard.rows or shard.name, shard._raw_bytes, shard.checksum, *(shard._checksums or ())]
+    checksums = json.dumps([*sums, shard._index and shard._index.checksum])
+    return Origin(name, place, files, size, version, folders, checksums=checksums)
 
 
 def _has_json_text(scan: Scan | Manifest) -> bool:

@@ -24,6 +24,7 @@ from feedmill.sources.by_shard import ByShard, place_of
 from feedmill.sources.file_pieces import FilePieces, LazyPieces, tokens_of
 from feedmill.sources.files import FileSource
 from feedmill.sources.folders import Folders
+from feedmill.sources.origins import Origin
 from feedmill.sources.source import BaseSource
 from feedmill.sources.walk import Root, Walk
 
@@ -87,6 +88,13 @@ class LargeDataset(BaseSource):
 
     def would_read(self, path: str) -> bool:
         return self._first.would_read(path)
+
+    def origins(self, most: int | None = None) -> Sequence[Origin] | None:
+        # A plain write does not list it for that.
+        return self.listed.origins() if most is None else None
+
+    def only(self, origins: Sequence[int]) -> FileSource:
+        return self.listed.only(origins)
 
     def datasets(self) -> Sequence[Written | None]:
         return self._first.datasets()

@@ -1,8 +1,8 @@
 """A source that is a table in memory."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 
 import pyarrow as pa
@@ -11,9 +11,10 @@ from feedmill.columns import features, sizes
 from feedmill.formats.contract import Piece
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.stored_index import without_unnamed_index
-from feedmill.runtime import parallel
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
+from feedmill.sources.origins import Origin
 from feedmill.sources.source import BaseSource
+from feedmill.sources.table_digest import TableDigest, digest
 
 NAME = "the table"
 
@@ -39,18 +40,32 @@ class MemorySource(BaseSource):
         self.meanings = features.common(self.schema, [(NAME, stored, features.in_schema(stored))])
 
     def identity(self) -> object:
-        # Afresh for each write: a table may share its memory with an array that has since changed.
-        digests = parallel.ordered(self._digest, self.pieces)
         schema = features.with_features(self.schema, self.meanings)
-        return [schema.serialize().hex().decode(), *digests]
+        return [schema.serialize().hex().decode(), *self._digest()]
 
-    def _digest(self, piece: Piece) -> str:
-        sink = _Digest()
-        # A stream, since a batch that is serialised alone leaves out its dictionaries.
-        with pa.ipc.new_stream(sink, self.schema) as stream:
-            for batch in piece.read(self.schema.names):
-                stream.write_batch(batch)
-        return sink.hash.hexdigest()
+    def origins(self, most: int | None = None) -> list[Origin]:
+        rows = sum(piece.rows for piece in self.pieces)
+        return [Origin(NAME, "", (), rows, None, digest=self._digest().values)]
+
+    def _digest(self) -> TableDigest:
+        # Afresh for each write: a table may share its memory with an array that has since changed.
+        known = {} if (held := _digests.get()) is None else held
+        if self not in known:
+            known[self] = digest(self.pieces, self.schema.names)
+        return known[self]
+
+
+_digests: ContextVar[dict[MemorySource, TableDigest] | None] = ContextVar("digests", default=None)
+
+
+@contextmanager
+def unchanging() -> Iterator[None]:
+    """Within it, each table is hashed only once."""
+    token = _digests.set({})
+    try:
+        yield
+    finally:
+        _digests.reset(token)
 
 
 def _outgrows(column: pa.Table) -> bool:
@@ -59,16 +74,6 @@ def _outgrows(column: pa.Table) -> bool:
     except pa.ArrowException:
         return True
     return False
-
-
-class _Digest:
-    """As much of a file as Arrow needs to write to."""
-
-    closed = False
-
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.write = self.hash.update
 
 
 def cut(table: pa.Table, rows: int) -> list[tuple[int, int, int]]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
 from feedmill.manifest.saved_steps import Written
+from feedmill.sources.origins import Origin
 
 UNCOUNTED = -1
 """The `rows` of a one-shot stream's piece. Every other piece knows its own."""
@@ -62,6 +63,12 @@ class BaseSource:
     def with_types(self, types: Mapping[str, pa.DataType]) -> Self:
         return self
 
+    def origins(self, most: int | None = None) -> Sequence[Origin] | None:
+        return ()
+
+    def only(self, origins: Sequence[int]) -> "InputSource":
+        return self  # type: ignore[return-value]
+
     def datasets(self) -> Sequence[Written | None]:
         return ()
 
@@ -99,6 +106,12 @@ class InputSource(Source, Protocol):
 
     def with_types(self, types: Mapping[str, pa.DataType]) -> "InputSource":
         """A copy that parses these columns as these types, where it would have to guess theirs."""
+
+    def origins(self, most: int | None = None) -> Sequence[Origin] | None:
+        """Its inputs, found with no scan. A stream has none. None if there are over `most`."""
+
+    def only(self, origins: Sequence[int]) -> "InputSource":
+        """With just these of its `origins`, by number, and no hidden column."""
 
     def datasets(self) -> Sequence[Written | None]:
         """Those that Feedmill wrote and that it reads, with None for any other files."""

@@ -1,0 +1,31 @@
+"""A source's inputs, as an append needs them to tell which are in a dataset already."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from feedmill.storage import File
+
+
+class Origin(NamedTuple):
+    """A file, a pair, a member of a zip archive, or a table in memory."""
+
+    name: str
+    place: str
+    """As its storage resolves it. Empty for a table."""
+    files: Sequence[File]
+    size: int
+    time: int | None
+    """With `place` and `size`, it stands for the content. None where nothing does."""
+    folders: str = ""
+    """What its rows take from its path, such as partition values."""
+    member: str = ""
+    digest: str = ""
+    """Of the content, where that is known with no read."""
+    checksums: str = ""
+    """Of one of our own shards, as its manifest gives them."""
+
+
+def time_of(files: Sequence[File]) -> int | None:
+    if any(file.modified_ns is None and not file.is_fixed for file in files):
+        return None
+    return sum(file.modified_ns or 0 for file in files)
