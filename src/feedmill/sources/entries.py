@@ -53,13 +53,17 @@ def entries_of(files: Sequence[Listed], given: Format | None) -> tuple[Entries, 
     return Entries([entry for entry in entries if entry.format]), _one_format(entries)
 
 
-def folders_below_roots(entries: Sequence[Entry], roots: Sequence[Root]) -> list[str]:
-    """Each input's folder, from the one that all the roots share."""
+def shared_length(roots: Sequence[Root]) -> int:
+    """Of the path, from its first slash, of the folder that they all share."""
     folders = [
         posixpath.dirname(root.path) if root.pattern is None else root.path for root in roots
     ]
-    shared = len(posixpath.commonpath([f"/{folder.lstrip('/')}" for folder in folders]))
-    found = []
+    return len(posixpath.commonpath([f"/{folder.lstrip('/')}" for folder in folders]))
+
+
+def folders_below_roots(entries: Sequence[Entry], roots: Sequence[Root]) -> list[str]:
+    """Each input's folder, from the one that all the roots share."""
+    shared, found = shared_length(roots), []
     for entry in entries:
         source = entry.input
         path = f"/{source.file.path.lstrip('/')}"[shared:]

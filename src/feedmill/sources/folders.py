@@ -29,6 +29,8 @@ class Folders:
         """The children, by name, of each folder that a walk has entered."""
         self.unlisted: set[tuple[Storage, str]] = set()
         """Folders that may not be listed. There, a missing file looks like a forbidden one."""
+        self.ruled_out: set[tuple[Storage, str]] = set()
+        """What a walk must not enter, since its name rules out a `where`."""
 
     def top(self, storage: Storage, path: str, name: str, *, ahead: bool) -> pafs.FileInfo:
         """What `path` is. `ahead`: whether to ask at once for what a folder would need next."""

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -54,15 +54,15 @@ def go_back(roots: Sequence[Root], folders: Folders, writes: int) -> None:
 
 
 def open_roots(
-    locations: Sequence[str], filesystem: object, given: Format | None
+    locations: Sequence[str], filesystem: object, given: Format | None, *, fetch_all: bool = True
 ) -> tuple[list[Root], Folders]:
-    """With what a store holds below them, fetched at once."""
+    """With what a store holds below them, fetched at once if all of it is wanted."""
     folders = Folders()
     spelled = spelled_out(locations, filesystem, given)
     found = _find_roots([name for name, _ in spelled], filesystem, folders, given)
     roots = [replace(r, choice=c) if c else r for r, (_, c) in zip(found, spelled, strict=True)]
     by_folder: dict[tuple[Store, str], list[tuple[str, ...]]] = {}
-    for root in roots:
+    for root in roots if fetch_all else ():
         is_listed = root.pattern is not None and not folders.large(root.storage, root.path)
         if isinstance(root.storage, Store) and is_listed:
             by_folder.setdefault((root.storage, root.path), []).append(root.pattern or ())
@@ -182,9 +182,12 @@ def _root(
     return Root(storage, path, name, pattern)
 
 
-def list_leniently(location: str, problems: list[str]) -> tuple[Root, list[Listed]]:
+def list_leniently(
+    location: str, problems: list[str], ruled_out: Iterable[tuple[Storage, str]] = ()
+) -> tuple[Root, list[Listed]]:
     """Notes in `problems` what is wrong with a dataset's files, and goes on."""
     (root,) = _find_roots([location], None, folders := Folders(), None)
+    folders.ruled_out.update(ruled_out)
     return root, _listed([Walk(root, False, problems, folders)], None)
 
 
@@ -209,7 +212,8 @@ def _listed(walks: Sequence[Walk], given: Format | None) -> list[Listed]:
             foreign = [each.file.name[start:] for each in kept if not each.shard]
             hf_folders.warn_of_mixed_splits(walk.root.name, foreign)
     if len(first.problems or ()) == noted:
-        check_matched([(root, bool(kept)) for root, kept in data], _SKIPPED)
+        every = zip(walks, data, strict=True)
+        check_matched([(w.root, bool(kept or w.passed_over)) for w, (_, kept) in every], _SKIPPED)
     return [each for files in pairs.each_once(data) for each in files]
 
 
@@ -219,7 +223,7 @@ def _may_pair(given: Format | None) -> bool:
 
 def _paired(walk: Walk, given: Format | None) -> list[Listed]:
     noted, files = len(walk.problems or ()), _walked(walk)
-    if not _may_pair(given):
+    if not _may_pair(given) or walk.root.path in walk.passed_over:
         return files
 
     def by_prefix() -> list[Listed]:

@@ -74,9 +74,13 @@ class Walk:
     hidden_data: list[str] = field(default_factory=list)
     unfetched: list[str] = field(default_factory=list)
     """What DVC's stubs stand for, where it is absent."""
+    passed_over: list[str] = field(default_factory=list)
+    """What it came to of `Folders.ruled_out`."""
 
     def files(self) -> Iterator[Listed]:
         root = self.root
+        if self.passes_over(root.path):
+            return
         if (file := root.file) is None:
             yield from self._folder(root.path, root.name, (), frozenset())
             return
@@ -94,6 +98,11 @@ class Walk:
                     "read. So its checksums are not checked, and its types are the file's own."
                 )
             yield Listed(file)
+
+    def passes_over(self, path: str) -> bool:
+        if is_out := (self.root.storage, path) in self.folders.ruled_out:
+            self.passed_over.append(path)
+        return is_out
 
     def of_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Listed]:
         """In the root's folder, which is not listed."""
@@ -145,7 +154,8 @@ class Walk:
             info, child = children[base], start + base
             is_file = info.is_file
             if not is_file and is_folder(info) and fits((*parts, base), pattern, partly=True):
-                yield from self._folder(info.path, child, (*parts, base), above | {real})
+                if not self.passes_over(info.path):
+                    yield from self._folder(info.path, child, (*parts, base), above | {real})
             elif is_file and base.endswith(DVC_SUFFIX):
                 target = base.removesuffix(DVC_SUFFIX)
                 is_meant = fits((*parts, target), pattern, partly="." not in target)
