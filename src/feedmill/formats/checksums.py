@@ -14,7 +14,7 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Stored
-from feedmill.storage import File, ranges, reason
+from feedmill.storage import File, cache, ranges, reason
 from feedmill.storage.checksums import checksum_text
 
 RESTORE = "Copy the dataset again, or write it again with overwrite=True or --overwrite."
@@ -56,6 +56,16 @@ class CheckedFile:
 
     def read(self, offset: int, length: int, rows: range | None = None) -> pa.Buffer:
         """Reads the whole spans that hold the bytes. `rows` are those that they are wanted for."""
+        try:
+            return self._read(offset, length, rows)
+        except Mismatch:
+            if not self.file.forget() or not self.has_spans:
+                raise
+        # The cache may have kept the damage of a shard that has since been mended.
+        with cache.using(None):
+            return self._read(offset, length, rows)
+
+    def _read(self, offset: int, length: int, rows: range | None) -> pa.Buffer:
         if offset < 0 or length <= 0 or not (spans := self.spans(offset, offset + length)):
             return pa.py_buffer(b"")
         cuts = self.cuts[spans.start : spans.stop + 1]

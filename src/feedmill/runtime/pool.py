@@ -33,6 +33,8 @@ class _ThreadState(threading.local):
     outer_pool: "Pool | None" = None
     """Takes the place of `worker_of` while this thread runs the user's code."""
     default_workers: int | None = None
+    cache: Any = None
+    """The local cache for reads from stores. A job has that of the thread which submitted it."""
     is_waiting = has_fetched = False
 
     def __init__(self) -> None:
@@ -44,18 +46,21 @@ this = _ThreadState()
 
 class Job(Generic[R]):
     def __init__(self, work: Callable[[], R] | None) -> None:
-        self.work = work
+        self.work, self._cache = work, this.cache
         self.done = False
         self.error: BaseException | None = None
         self.value: R
 
     def run(self) -> None:
         work, self.work = self.work, None
+        before, this.cache = this.cache, self._cache
         try:
             if work is not None:
                 self.value = work()
         except BaseException as error:
             self.error = error
+        finally:
+            this.cache = before
 
 
 class Pool:

@@ -16,6 +16,7 @@ import pyarrow.fs as pafs
 from feedmill.runtime import parallel
 from feedmill.storage import retries
 from feedmill.storage.client import (
+    ENDPOINT_SETTINGS,
     FLAT_SCHEMES,
     MOST_PARTS,
     PART_BYTES,
@@ -35,12 +36,6 @@ _MOST_OPEN_OBJECTS = 16384
 _MOST_OPEN_FILES = 64
 # By default, Google's library goes on trying for a quarter of an hour.
 _GCS_RETRY_TIME = timedelta(seconds=3)
-_ENDPOINT_SETTINGS = (
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_PROFILE",
-    "CLOUD_STORAGE_EMULATOR_ENDPOINT",
-)
 
 
 def client_for(filesystem: pafs.FileSystem, takes_limits: bool | None = None) -> Client:
@@ -57,7 +52,7 @@ class ArrowClient(Client):
         self.most_bytes = MOST_PARTS * PART_BYTES if self.scheme == "s3" else None
         if self.is_flat:
             endpoint = filesystem.__reduce__()[1][0].get("endpoint_override")
-            self.server = endpoint or repr(list(map(os.environ.get, _ENDPOINT_SETTINGS)))
+            self.server = endpoint or repr(list(map(os.environ.get, ENDPOINT_SETTINGS)))
         if self.scheme == "gs":
             rebuild, (options,) = filesystem.__reduce__()
             limit = options["retry_time_limit"] or _GCS_RETRY_TIME

@@ -14,6 +14,12 @@ Version = tuple[int, int | None]
 PART_BYTES = 10 << 20
 MOST_PARTS = 10_000
 FLAT_SCHEMES = ("s3", "gs")
+ENDPOINT_SETTINGS = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_PROFILE",
+    "CLOUD_STORAGE_EMULATOR_ENDPOINT",
+)
 _SCHEMES = {"s3a": "s3", "gcs": "gs"}
 
 

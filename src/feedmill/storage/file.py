@@ -12,7 +12,7 @@ import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
 from feedmill.runtime import parallel
-from feedmill.storage import ranges
+from feedmill.storage import cache, ranges
 from feedmill.storage.contract import Storage, StoreError, reason
 from feedmill.storage.store import Store
 
@@ -71,7 +71,8 @@ class File:
         """For a footer. It skips the check for changes, which each later read of rows makes."""
         if self.storage.is_local:
             return self._on_disk(mapped=False, checked=False)
-        return replace(self, is_fixed=True).open()
+        # What goes into the cache must be of this version.
+        return (self if cache.current() else replace(self, is_fixed=True)).open()
 
     def read(self, offset: int, length: int) -> pa.Buffer:
         """Fewer than `length` bytes only at the end of the file."""
@@ -87,6 +88,13 @@ class File:
         if not now.is_file and not self.storage.is_local:
             raise StoreError(self.cannot_open("No such file or directory"))
 
+    def forget(self) -> bool:
+        """Drops it from the local cache, as when it proves damaged. False if it cannot be there."""
+        if self.storage.is_local or not (kept := cache.current()):
+            return False
+        kept.forget(self)
+        return True
+
     def _on_disk(self, *, mapped: bool, checked: bool) -> pa.NativeFile:
         try:
             if checked:
@@ -99,9 +107,13 @@ class File:
         return self._fetched([range(offset, offset + length)])[0]
 
     def _fetched(self, spans: Sequence[range]) -> list[pa.Buffer]:
+        kept = cache.current()
+        return kept.read(self, spans, self._downloaded) if kept else self._downloaded(spans)
+
+    def _downloaded(self, spans: Sequence[range]) -> list[pa.Buffer]:
         with parallel.waiting(for_store=True):
-            if len(spans) == 1:
-                parts = [self._unchecked(spans[0])]
+            if len(spans) <= 1:
+                parts = list(map(self._unchecked, spans))
             else:
                 parts = self.storage.each(self._unchecked, spans)
             # pyarrow can neither ask for one version of an object nor say which one it got. But

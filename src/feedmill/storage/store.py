@@ -1,6 +1,8 @@
 """An object store, or any other file system but this machine's, where each call is a request."""
 
+import hashlib
 import io
+import os
 import pickle
 import posixpath
 import secrets
@@ -14,7 +16,7 @@ import pyarrow.fs as pafs
 
 from feedmill.runtime import parallel
 from feedmill.storage import failures, lease, ranges, retries
-from feedmill.storage.client import Client, Limits, Version
+from feedmill.storage.client import ENDPOINT_SETTINGS, Client, Limits, Version
 from feedmill.storage.contract import NewFile, R, Storage, StoreError, T, is_folder
 from feedmill.storage.failures import Kind
 from feedmill.storage.spool import Spool
@@ -64,6 +66,19 @@ class Store:
     @property
     def server(self) -> str | None:
         return self._client.server
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs between stores that have the same paths, and where it can, not between runs."""
+        if self.server is not None:
+            return f"{self._client.scheme} {self.server}"
+        pickler = pickle.Pickler(settings := io.BytesIO())
+        pickler.fast = True  # Or equal strings would pickle by whether they are one object.
+        try:
+            pickler.dump([self._client, *map(os.environ.get, ENDPOINT_SETTINGS)])
+        except Exception:
+            return secrets.token_hex(16)
+        return hashlib.sha256(settings.getvalue()).hexdigest()
 
     def ask(self, path: str, send: Callable[[Any], R]) -> R:
         """Any request, whose errors name `path`. `send` is given the client."""
