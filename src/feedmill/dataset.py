@@ -51,6 +51,7 @@ from feedmill.steps.split import split
 from feedmill.steps.split_text import SplitText
 from feedmill.steps.to_chat import ToChat
 from feedmill.steps.vocab import Vocab
+from feedmill.steps.where import matching, with_compared_columns
 from feedmill.writing.single_file import FileOptions, write_file
 from feedmill.writing.write import write
 
@@ -64,6 +65,7 @@ def read(
     *,
     format: str | None = None,
     columns: Names | None = None,
+    where: str | pc.Expression | None = None,
     filesystem: Any = None,
     engine: str = "local",
     **options: Any,
@@ -72,16 +74,22 @@ def read(
 
     The format and compression are told from the content, then the name. docs/reading.md lists
     the options: `delimiter`, `header`, `names`, `encoding`, `types`, `null_values`, and so on.
+    `where` keeps the rows that match, as in "day >= 5 and country = DE", and leaves unread the
+    folders and row groups that cannot hold any.
     With `format="files"` each file is a row, and subfolders are classes, or those in `classes`.
     `as_of=n` reads a dataset that has been appended to as it was after its first n writes.
     Paths may be URIs such as s3://, or lie in a `filesystem` of pyarrow's or fsspec's.
     With `engine="ray"`, the scan of files that carry no schema runs on a Ray cluster.
     """
     join = cluster(engine)
-    checked = ReadOptions.check({"columns": columns, **options})
-    if isinstance(source, Dataset) and format is None and checked.given().keys() <= {"columns"}:
+    checked = ReadOptions.check({"columns": columns, "where": where, **options})
+    is_as_it_is = format is None and checked.given().keys() <= {"columns", "where"}
+    if isinstance(source, Dataset) and is_as_it_is:
+        if checked.where:
+            return Dataset(matching(source._plan, checked))
         return source.select(checked.columns) if checked.columns else source
-    return Dataset(Plan(open_source(source, format, checked, filesystem, join)))
+    opened = open_source(source, format, with_compared_columns(checked), filesystem, join)
+    return Dataset(matching(Plan(opened), checked))
 
 
 class Dataset:

@@ -110,6 +110,13 @@ reading = together(
         help="The input's format, if not as it seems. files: each file is a row.",
     ),
     listing("--columns", "Read only these columns."),
+    click.option(
+        "--where",
+        multiple=True,
+        callback=lambda _, __, given: " and ".join(given) if given else None,
+        metavar="FILTER",
+        help="Read only the rows that match, as in 'day >= 5 and country = DE'.",
+    ),
     mapping("--types", "COL=TYPE", "Read a column as this type."),
     click.option(
         "--delimiter",

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from feedmill.columns import exact, nested
+from feedmill.columns import casting, exact, nested
 from feedmill.columns.expressions import (
     COMPARISONS,
     OPAQUE,
@@ -27,6 +27,7 @@ from feedmill.columns.expressions import (
     walk,
 )
 from feedmill.columns.fields import Path
+from feedmill.errors import RowError
 
 Flags: TypeAlias = npt.NDArray[np.bool_]
 Outcomes: TypeAlias = npt.NDArray[np.uint8]
@@ -59,16 +60,34 @@ class Bounds(NamedTuple):
         return cls(kind, ends, ends, ~always, always, always)
 
     @classmethod
-    def of_constants(cls, values: pa.Array) -> Self:
-        """Each run has one of `values` in every row."""
-        ends, is_null = values.cast(_type_of_ends(values.type)), _is(TRUE, values.is_null())
-        return cls(values.type, ends, ends, ~is_null, ~is_null, is_null)
+    def of_constants(cls, values: Sequence[pa.Scalar | None], kind: pa.DataType) -> "Bounds":
+        """Each run has its value in every row, cast to `kind`. None stands for any values."""
+        # Most runs share theirs.
+        distinct = {id(each): each for each in values if each is not None and each.is_valid}
+        numbers = {key: number for number, key in enumerate([*distinct, id(None)], 1)}
+        unknown = cls.unknown(kind, 1)
+        null = unknown._replace(has_values=~unknown.has_values)
+        every = cls.joined([null, *_constants(list(distinct.values()), kind), unknown])
+        return every.take(np.array([numbers.get(id(each), 0) for each in values], np.int64))
 
     @classmethod
     def joined(cls, parts: Sequence["Bounds"]) -> Self:
         kinds, least, most, *flags = zip(*parts, strict=True)
         ends = pa.concat_arrays(least), pa.concat_arrays(most)
         return cls(kinds[0], *ends, *map(np.concatenate, flags))
+
+    def take(self, runs: nested.Offsets) -> "Bounds":
+        ends = (each.take(nested.array_of(runs)) for each in (self.least, self.most))
+        return Bounds(self.kind, *ends, *(each[runs] for each in self[3:]))
+
+    def differs_from(self, constants: "Bounds") -> bool:
+        """Whether any run is sure to hold another value than its constant."""
+        if self.least.null_count == len(self.least):
+            return False
+        # Text that was cut lies further out than any value.
+        tests = (pc.greater, pc.less) if _is_bytes(self.kind) else (pc.not_equal,) * 2
+        pairs = zip(tests, (self.least, self.most), strict=True)
+        return any(test(ends, constants.least).true_count for test, ends in pairs)
 
     def cast(self, kind: pa.DataType) -> "Bounds":
         """Once the values are cast. Few casts keep their order."""
@@ -79,6 +98,17 @@ class Bounds(NamedTuple):
                 least, most = (exact.cast(each, _type_of_ends(kind)) for each in self[1:3])
                 return self._replace(kind=kind, least=least, most=most)
         return Bounds.unknown(kind, len(self.least))._replace(has_values=self.has_values)
+
+
+def _constants(values: Sequence[pa.Scalar], kind: pa.DataType) -> list[Bounds]:
+    try:
+        own = [casting.cast(pa.array(values), kind, "")] if values else []
+    except (RowError, *_FAILURES):
+        if len(values) == 1:
+            return [Bounds.unknown(kind, 1)]
+        return [each for value in values for each in _constants([value], kind)]
+    ends, always = [each.cast(_type_of_ends(kind)) for each in own], np.ones(len(values), bool)
+    return [Bounds(kind, each, each, always, always, ~always) for each in ends]
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:

@@ -13,6 +13,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import features, nested, sizes
+from feedmill.columns.condition import Condition
+from feedmill.columns.expressions import projected
 from feedmill.errors import FeedmillError, UsageError, listed, quoted
 from feedmill.formats.contract import Piece
 from feedmill.formats.files import FORMAT, NO_TIME, FileList
@@ -49,6 +51,9 @@ class FileRowSource(BaseSource):
         self._roots, self._options = roots, options
         self._hold(_Rows(tree.files, *labelled(tree, options.classes)))
         self._finds_classes = bool(self._rows.classes) and options.classes is None
+        if options.where and (matches := self._matches(options.where)) is not None:
+            self._hold(self.only(matches)._rows)
+            self.settled = options.where
 
     def origins(self, most: int | None = None) -> list[Origin] | None:
         files, classes = self.files, self._rows.classes
@@ -95,7 +100,7 @@ class FileRowSource(BaseSource):
         rows, digest = self._rows, hashlib.blake2b(digest_size=16)
         for part in (*self.files.paths.buffers()[1:], self.files.sizes.data, rows.labels.data):
             digest.update(part)
-        return digest.hexdigest()
+        return digest.hexdigest() + (self._options.where.digest if self._options.where else "")
 
     def identity(self) -> object:
         files = self.files
@@ -149,6 +154,18 @@ class FileRowSource(BaseSource):
             paths = files.paths[start : start + sizes.MOST_BATCH_ROWS].to_pylist()
             places = files.storage.resolve_all([files.folder + each for each in paths])
             yield from zip(paths, places, strict=True)
+
+    def _matches(self, where: Condition) -> list[int] | None:
+        """None where that cannot be told without opening the files."""
+        condition = where.as_expression(self.schema)
+        if BYTES in where.names or not where.names:
+            return None
+        batches = (batch for piece in self.pieces for batch in piece.read(where.names))
+        try:
+            masks = [projected(condition, batch).fill_null(False) for batch in batches]
+        except pa.ArrowInvalid:
+            return None  # The filter names the row.
+        return list(np.flatnonzero(pa.chunked_array(masks).to_numpy()))
 
     def _hold(self, rows: "_Rows") -> None:
         self.files, self._rows, stored = rows.files, rows, rows.schema

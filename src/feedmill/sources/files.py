@@ -13,26 +13,29 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedmill.columns import features, json_text, meaning, nested
+from feedmill.columns.condition import Condition
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.names import MissingColumn
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, UsageError, listed, warn
 from feedmill.formats.checksums import RESTORE
-from feedmill.formats.contract import Format, Piece, Scan, Stored
+from feedmill.formats.contract import Format, Piece, Scan, Statistics, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN, IDX
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
-from feedmill.sources import documents, salvage
+from feedmill.sources import documents, piece_pruning, salvage
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entries, Entry, appended_files, entries_of, folders_below_roots
 from feedmill.sources.file_pieces import FilePieces, Sizes
+from feedmill.sources.folder_pruning import RuledOut, refuse_numbers_as_text
 from feedmill.sources.memory import table_pieces
 from feedmill.sources.origins import Origin, time_of
 from feedmill.sources.partitions import partition_values
+from feedmill.sources.piece_pruning import NOTHING, WHOLE, Choice
 from feedmill.sources.shard_sizes import shard_sizes
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
@@ -60,12 +63,19 @@ class FileSource:
         given: Format | None,
         options: ReadOptions,
         cluster: Callable[[], Engine] | None = None,
+        ruled_out: RuledOut | None = None,
     ) -> None:
         self._roots = roots
         self.options = options
         self._cluster = cluster
         self._entries, self.format = entries_of(files, given)
-        self._constants = partition_values(folders_below_roots(self._entries, self._roots))
+        ruled_out = ruled_out or RuledOut()
+        # The folders that a `where` has ruled out have a say in the columns and their types.
+        folders = folders_below_roots(self._entries, self._roots)
+        values = partition_values([*folders, *ruled_out.folders])
+        self._constants, self._unread_values = values[: len(folders)], values[len(folders) :]
+        self._is_ruled_out = ruled_out.is_all
+        self._choice: Choice | None = None
         fit = self.format.read_options | FOR_EVERY_SOURCE | {"as_of"}
         if unfit := sorted(options.given().keys() - fit):
             raise UsageError(
@@ -91,6 +101,20 @@ class FileSource:
     def pieces(self) -> Sequence[Piece]:
         return self._open().pieces
 
+    @property
+    def settled(self) -> Condition | None:
+        is_settled = self._choice and all(share.is_settled for share in self._choice.shares)
+        return self.options.where if is_settled else None
+
+    @property
+    def belied(self) -> frozenset[str]:
+        return self._choice.belied if self._choice else frozenset()
+
+    def check_where(self) -> None:
+        assert self.options.where is not None
+        values = [*self._constants, *self._unread_values]
+        refuse_numbers_as_text(self.options.where, self.schema, values)
+
     @cached_property
     def meanings(self) -> Meanings:
         schema, ids = self.schema, {}
@@ -109,6 +133,8 @@ class FileSource:
         if self.options.on_error == "skip" or entries[0].manifest is None:
             return None
         ranks, at = entries[0].manifest._ranks, 0
+        if ranks and self._choice and self._choice.grain % ranks:
+            return None
         while ranks and at < len(entries):
             if (manifest := entries[at].manifest) is None or manifest._ranks != ranks:
                 return None
@@ -126,9 +152,8 @@ class FileSource:
 
     def files(self) -> list[tuple[Input, Stored | None]]:
         """Each input, with what its manifest says if it is one of our own shards."""
-        return [
-            (entry.input, _stored(entry) if entry.manifest else None) for entry in self._entries
-        ]
+        entries = map(self._entries.__getitem__, self._wanted())
+        return [(entry.input, _stored(entry) if entry.manifest else None) for entry in entries]
 
     def count_rows(self) -> None:
         self._open()
@@ -177,9 +202,13 @@ class FileSource:
         for entry, constants in zip(self._entries, self._constants, strict=True):
             place = "\n".join([next(places) for _ in entry.input.files])
             found.append(_origin(entry, place, spelled[id(constants)]))
-        return found
+        if not (self._choice and (where := self.options.where)):
+            return found
+        parts = ["" if share == WHOLE else where.digest for share in self._choice.shares]
+        return [found[at]._replace(where=parts[at]) for at in self._wanted()]
 
     def only(self, origins: Sequence[int]) -> Self:
+        origins = list(map(self._wanted().__getitem__, origins))
         is_plain = not (self._opened and any(map(json_text.is_hidden, self.schema.names)))
         if is_plain and len(origins) == len(self._entries):
             return self
@@ -189,6 +218,8 @@ class FileSource:
         source._entries = Entries(self._entries[at] for at in origins)
         source._constants = [self._constants[at] for at in origins]
         source._opened = None
+        if choice := self._choice:
+            source._choice = choice._replace(shares=[choice.shares[at] for at in origins])
         if self._opened:
             source._scanned = [self._scanned[at] for at in origins]
             # The columns that an option names may all have been in the other files.
@@ -214,11 +245,13 @@ class FileSource:
         return self
 
     def digest_of_names(self) -> str:
-        return ""
+        return self.options.where.digest if self.options.where else ""
 
     def peek(self, rows: int) -> Opened | None:
         sample = self.format.sample
-        if self._opened or sample is None or any(map(self._uses_manifest, self._entries)):
+        if self._opened or self.options.where or sample is None:
+            return None
+        if any(map(self._uses_manifest, self._entries)):
             return None
         # A sample would go round the checksums, unless its records have their own.
         if self.format.salvage is None and any(entry.manifest for entry in self._entries):
@@ -272,6 +305,12 @@ class FileSource:
 
     def would_read(self, path: str) -> bool:
         return any(root.would_include(path) for root in self._roots) or path in self._resolved()
+
+    def _wanted(self) -> Sequence[int]:
+        """The entries of which a `where` leaves any rows."""
+        if self._choice is None:
+            return range(len(self._entries))
+        return [at for at, share in enumerate(self._choice.shares) if share != NOTHING]
 
     def _files(self) -> list[File]:
         return [file for entry in self._entries for file in entry.input.files]
@@ -361,8 +400,10 @@ class FileSource:
             if scan.schema.get_field_index(key) < 0
         ]
         sightings = sightings_in(stored + in_folders)
+        for key, value in {k: v for each in self._unread_values for k, v in each.items()}.items():
+            sightings.setdefault(key, {value.type: "a folder's name"})
         is_one_write = len(writes := self._writes()) == 1 and writes[0] is not None
-        stored_pieces = partial(_stored_pieces, self._entries, scans)
+        stored_pieces: piece_pruning.Stored = partial(_stored_pieces, self._entries, scans)
         sizes = _sizes(self._entries, scans)
         pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
         is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
@@ -375,7 +416,26 @@ class FileSource:
         conformers: list[Conformer] = []
         for (_, scan, constants), length in zip(firsts, lengths, strict=True):
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
+        # Once, so that a copy with other types or fewer files has the same rows of each.
+        if (where := self.options.where) and self._choice is None:
+            statistics = partial(_statistics, self._entries, scans)
+            files = piece_pruning.Files(self._roots[0].storage, conformers, sizes, statistics)
+            self._choice = piece_pruning.choose(where, schema, files)
+            if self._is_ruled_out:
+                self._choice = self._choice._replace(shares=[NOTHING] * len(scans))
+        if self._choice:
+            stored_pieces, sizes = self._choice.of(stored_pieces, sizes)
         return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
+
+
+def _statistics(
+    entries: Sequence[Entry], scans: Sequence[Scan | Manifest], file: int
+) -> tuple[pa.Schema, Statistics] | None:
+    scan, entry = scans[file], entries[file]
+    if isinstance(scan, Scan):
+        return scan.statistics and (scan.schema, scan.statistics)
+    of_shard = entry.format and entry.format.shard_statistics
+    return of_shard and (scan.schema, of_shard(entry.input, _stored(entry)))
 
 
 def _origin(entry: Entry, place: str, folders: str) -> Origin:

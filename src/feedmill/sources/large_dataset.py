@@ -34,7 +34,7 @@ _SHARDS_KEPT = 4096
 
 def suits(manifest: Manifest, options: ReadOptions) -> bool:
     """The other ways to read it must open every shard first."""
-    is_plain = options.on_error == "error" and options.record != "raw"
+    is_plain = options.on_error == "error" and options.record != "raw" and not options.where
     return is_plain and table.named(manifest.format).piece_bytes is not None
 
 

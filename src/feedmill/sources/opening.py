@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,9 +16,11 @@ from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.sources import hf_dataset, large_dataset, listing
 from feedmill.sources.file_rows import FileRowSource
 from feedmill.sources.files import FileSource
+from feedmill.sources.folder_pruning import RuledOut
 from feedmill.sources.frames import pandas_table, polars_table
 from feedmill.sources.heads import identified
 from feedmill.sources.large_dataset import LargeDataset
+from feedmill.sources.matching_files import open_matching
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 from feedmill.sources.stream import StreamSource
@@ -39,14 +42,19 @@ def open_source(
             return FileRowSource(
                 *listing.open_roots(_locations(source), filesystem, given), options
             )
-        roots, folders = listing.open_roots(_locations(source), filesystem, given)
+        roots, folders = listing.open_roots(
+            _locations(source), filesystem, given, fetch_all=not options.where
+        )
         if options.as_of:
             listing.go_back(roots, folders, options.as_of)
         large = len(roots) == 1 and folders.large(roots[0].storage, roots[0].path)
         if large and large_dataset.suits(large, options):
             return LargeDataset(roots[0], large, given, options)
+        open_files = partial(_open_files, roots, given, options, cluster)
+        if options.where:
+            return open_matching(roots, folders, given, options, open_files)
         files = listing.files_below(roots, folders, given, salvage=options.on_error == "skip")
-        return _open_files(roots, files, given, options, cluster)
+        return open_files(files, RuledOut())
 
     for_files = {"format": format_name, "filesystem": filesystem}
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)
@@ -66,14 +74,15 @@ def open_source(
 
 def _open_files(
     roots: Sequence[Root],
-    files: Sequence[Listed],
     given: Format | None,
     options: ReadOptions,
     cluster: Callable[[], Engine] | None,
+    files: Sequence[Listed],
+    ruled_out: RuledOut,
 ) -> FileSource:
     believed = identified(files, given)
     try:
-        return FileSource(roots, believed, given, options, cluster)
+        return FileSource(roots, believed, given, options, cluster, ruled_out)
     except FeedmillError as error:
         if not any(each.format and each.file.storage.is_local for each in believed):
             # From a store, only the file at fault is worth a second look.
@@ -84,7 +93,7 @@ def _open_files(
                     placeholders.check_file(each.file, parquet.FORMAT)
             raise
     # A name may have lied, and content comes first.
-    return FileSource(roots, files, given, options, cluster)
+    return FileSource(roots, files, given, options, cluster, ruled_out)
 
 
 def _as_table(source: Any) -> pa.Table | None:

@@ -23,6 +23,9 @@ class Origin(NamedTuple):
     """Of the content, where that is known with no read."""
     checksums: str = ""
     """Of one of our own shards, as its manifest gives them."""
+    where: str | None = None
+    """Digests the `where` that picks among its rows, or is empty if it is known to keep them all.
+    None where only the plan's steps tell."""
 
 
 def time_of(files: Sequence[File]) -> int | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
+from feedmill.columns.condition import Condition
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
 from feedmill.manifest.saved_steps import Written
@@ -44,6 +45,7 @@ class BaseSource:
     ranks: int | None = None
     history: Sequence[dict[str, Any]] = ()
     meanings: Mapping[str, Meaning] = {}
+    settled: Condition | None = None
 
     def count_rows(self) -> None:
         pass
@@ -93,6 +95,10 @@ class InputSource(Source, Protocol):
     def meanings(self) -> Meanings:
         """What its manifests say that its columns' ids mean."""
 
+    @property
+    def settled(self) -> Condition | None:
+        """The `where` that it was opened with, if it has left out every row that fails it."""
+
     def identity(self) -> object | None:
         """JSON that differs whenever the rows might. None where that cannot be told."""
 
@@ -123,4 +129,7 @@ class InputSource(Source, Protocol):
         """The same rows, cut finely enough for a shuffle, where any cut is as easy to read."""
 
     def digest_of_names(self) -> str:
-        """Where the rows are files, of their paths, sizes and labels. The same on any machine."""
+        """Of its `where`, and of the paths, sizes and labels of files that are rows.
+
+        The same on any machine.
+        """

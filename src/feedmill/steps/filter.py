@@ -2,13 +2,12 @@
 
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import casting, names, nested
+from feedmill.columns import casting, expressions, names, nested
 from feedmill.errors import RowError, UsageError, shown
 from feedmill.plan.step import UNRECORDED, Step
 from feedmill.storage import reason
@@ -36,8 +35,7 @@ class Filter(Step):
         self._check()
         text = str(self.condition)
         self.expression, self.digest = text, None
-        with suppress(pa.ArrowException):
-            _, (serialized,) = self.condition.__reduce__()
+        if (serialized := expressions.serialized(self.condition)) is not None:
             self.digest = hashlib.sha256(serialized).hexdigest()
             self.expression = _with_whole_sets(text, serialized)
         # pyarrow does not say which columns an expression reads, but its text holds their names.
@@ -65,15 +63,7 @@ class Filter(Step):
             raise RowError(row, problem) from error
 
     def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
-        from pyarrow import acero  # Slow to import, and few jobs need it.
-
-        table = acero.TableSourceNodeOptions(pa.Table.from_batches([batch]))
-        plan = [
-            acero.Declaration("table_source", table),
-            acero.Declaration("project", acero.ProjectNodeOptions([self.condition])),
-        ]
-        result = acero.Declaration.from_sequence(plan).to_table(use_threads=False)
-        return result.column(0).combine_chunks()
+        return expressions.projected(self.condition, batch)
 
     def _binds(self) -> bool:
         try:
