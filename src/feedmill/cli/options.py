@@ -117,6 +117,7 @@ reading = together(
         metavar="FILTER",
         help="Read only the rows that match, as in 'day >= 5 and country = DE'.",
     ),
+    click.option("--as-of", type=int, metavar="N", help="Read a dataset's first N writes."),
     mapping("--types", "COL=TYPE", "Read a column as this type."),
     click.option(
         "--delimiter",

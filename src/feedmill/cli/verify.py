@@ -26,8 +26,10 @@ def verify(sources: tuple[str, ...], **flags: Any) -> None:
     from feedmill.formats.options import ReadOptions
     from feedmill.sources.verify import verify as check
 
-    if flags["on_error"] == "skip" or flags["columns"]:
-        raise click.UsageError("verify reads everything: leave out --on-error and --columns.")
+    if flags["on_error"] == "skip" or flags["columns"] or flags["as_of"] is not None:
+        raise click.UsageError(
+            "verify reads everything: leave out --on-error, --columns and --as-of."
+        )
     name = flags.pop("format")
     with progress.shown():
         report = check(sources, table.named(name) if name else None, ReadOptions.check(flags))
