@@ -71,7 +71,8 @@ class Saved:
         if manifest is None or not manifest._vocabularies:
             raise FeedmillError(
                 f"{self.name} holds no vocabularies.\n"
-                "Name the folder of a finished write that had a vocab step."
+                "Name the folder of a finished write that had a vocab step. Until a dataset "
+                "that grows has its first rows, leave out extend=."
             )
         self._files = manifest._vocabularies
 

@@ -1,7 +1,7 @@
 """lookup: adds the columns of a side table, which it holds whole, by key."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
@@ -10,7 +10,17 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill.columns import casting, content, hidden, meaning, names, nested, picking, sizes
+from feedmill.columns import (
+    casting,
+    content,
+    hidden,
+    meaning,
+    names,
+    nested,
+    picking,
+    row_hashes,
+    sizes,
+)
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.types import NANOSECONDS
 from feedmill.columns.value_index import ValueIndex
@@ -99,6 +109,38 @@ class Lookup(Step):
         arrays = [made[name] if name in made else batch.column(name) for name in wanted]
         return pa.RecordBatch.from_arrays(arrays, wanted)
 
+    def change_from(self, fitted: Mapping[str, pa.Table]) -> str | None:
+        """How it gives other values than an earlier side table, for a key that that one has.
+
+        A Preprocessor keeps only nulls of the columns that no output is made from.
+        """
+        old = _SideTable(fitted[_TABLE], self.on)
+        if sorted(old.rows.schema.names) != sorted(self._side.rows.schema.names):
+            return f"it had the columns {listed(old.rows.schema.names)}"
+        if not len(old.rows):
+            return None
+        pairs = zip(self.on, old.keys, self._side.keys, strict=True)
+        for name, before, now in pairs:
+            if _family(before.type) != _family(now.type):
+                return f"column {quoted(name)} was {before.type}, and is {now.type}"
+        places = self._side.find(old.keys)
+        for row in np.flatnonzero(places == 0)[:1]:
+            return f"it has lost the key {self._key_at(old.keys, int(row))}"
+        for name in self._added:
+            before, now = old.rows[name], picking.take(self._side.rows[name], places - 1)
+            if before.null_count == len(before):
+                continue
+            if before.type != now.type:
+                return f"column {quoted(name)} was {before.type}, and is {now.type}"
+            hashes = row_hashes.of_columns([before]), row_hashes.of_columns([now])
+            for row in np.flatnonzero(np.not_equal(*hashes).any(axis=1))[:1]:
+                return f"the key {self._key_at(old.keys, int(row))} has another {quoted(name)}"
+        return None
+
+    def _key_at(self, keys: Sequence[pa.Array], row: int) -> str:
+        values = (shown(casting.value_at(key, row)) for key in keys)
+        return ", ".join(f"{quoted(n)} = {value}" for n, value in zip(self.on, values, strict=True))
+
     def _looked_up(self, keys: Sequence[pa.Array], columns: list[str]) -> list[pa.Array]:
         keys = [nested.unwrapped(key) for key in keys]
         for lists in (key for key in keys if nested.is_list(key.type)):
@@ -131,10 +173,7 @@ class Lookup(Step):
             (file, at), (first_file, first) = (
                 source.locate(int(kept[n])) for n in (row, firsts[row])
             )
-            values = (shown(casting.value_at(key, int(row))) for key in keys)
-            key = ", ".join(
-                f"{quoted(n)} = {value}" for n, value in zip(self.on, values, strict=True)
-            )
+            key = self._key_at(keys, int(row))
             where = "" if first_file == file else f"{first_file}, "
             raise FeedmillError(
                 f"{file}, row {at + 1:,}: the side table has the key {key} in {where}row "

@@ -125,9 +125,7 @@ class Vocab(ColumnStep):
 
     @property
     def effect(self) -> object:
-        """A vocabulary gives the same ids wherever, and however, it was fitted."""
-        digests = {k: meaning.digest_of_values(t["value"]) for k, t in _by_id(self.fitted).items()}
-        return [self.name, {name: digests[id(table)] for name, table in self.fitted.items()}]
+        return effect_of(self.fitted)
 
     def meanings(self, before: Meanings) -> Meanings:
         after = {**before, **self._meanings}
@@ -224,6 +222,12 @@ class Vocab(ColumnStep):
                 "and a shared vocabulary holds integers or strings, not both.\n"
                 f"Cast it first, with {how_to_cast(number, types[number], 'string')}."
             )
+
+
+def effect_of(fitted: Mapping[str, pa.Table]) -> object:
+    """A vocabulary gives the same ids wherever, and however, it was fitted."""
+    digests = {k: meaning.digest_of_values(t["value"]) for k, t in _by_id(fitted).items()}
+    return [Vocab.name, {name: digests[id(table)] for name, table in fitted.items()}]
 
 
 def _limit(
