@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedmill.loader.budget import shared_out
+from feedmill.loader.eras import Timeline
 from feedmill.loader.mixing import Mixer, Phase
 from feedmill.loader.order import Epoch, Order
-from feedmill.loader.passes import Passes
+from feedmill.loader.passes import Deal, Passes
 from feedmill.loader.stretches import EpochStretches, RunStretches, Seat
 
 FEW = 3
@@ -30,6 +31,10 @@ def mixer_of(weights, lanes):
 def random_weights(random, count):
     weights = [random.choice([0, 1e-6, random.random(), 2 ** -random.uniform(0, 9)]) for _ in count]
     return weights if any(weights) else [1, *weights[1:]]
+
+
+def passes_of(counts, order, together=1):
+    return Passes(Timeline((), sum(counts)), order.lanes, lambda _: Deal(counts, order, together))
 
 
 def rows_of(windows, counts):
@@ -162,7 +167,7 @@ def test_the_passes_are_a_plain_loaders_epochs_end_to_end(counts, lanes, window,
         for lane in range(lanes):
             rows |= {at * lanes + lane: row for at, row in rows_of(epoch.windows(lane), counts)}
         places += [rows[place] for place in range(size)]
-    passes = Passes(counts, order)
+    passes = passes_of(counts, order)
     for lane in range(lanes):
         found = (row for at, row in rows_of(passes.windows(lane, first), counts) if at >= first)
         assert list(islice(found, 50 - first)) == places[lane::lanes][first:50]
@@ -176,7 +181,7 @@ def test_the_passes_are_a_plain_loaders_epochs_end_to_end(counts, lanes, window,
     st.integers(0, 30),
 )
 def test_a_short_step_leaves_the_later_passes_steps_whole(counts, ranks, window, shuffle, first):
-    passes, size = Passes(counts, Order(shuffle, 3, 1, window), ranks), sum(counts)
+    passes, size = passes_of(counts, Order(shuffle, 3, 1, window), ranks), sum(counts)
     rows = [row for _, row in islice(rows_of(passes.windows(0, 0), counts), 40 + 6 * size)]
     for start in range(0, 6 * size, size):
         assert sorted(rows[start : start + size]) == list(range(size))

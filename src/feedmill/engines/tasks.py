@@ -1,7 +1,7 @@
 """Which rows go to which task. For a write, that never depends on the number of workers."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -46,6 +46,18 @@ def by_bytes(piece_bytes: Sequence[int], least: int) -> list[Task]:
     cuts = {bisect_left(running, running[-1] * i // count) for i in range(count)}
     runs = pairwise(sorted(cuts | {len(piece_bytes)}))
     return [Task(number, range(start, end)) for number, (start, end) in enumerate(runs)]
+
+
+def apart(piece_bytes: Sequence[int], least: int, runs: Iterable[range]) -> list[Task]:
+    """As `by_bytes`, where what is before, in and after each of these runs is planned alone."""
+    edges = {0, len(piece_bytes), *(edge for run in runs if run for edge in (run.start, run.stop))}
+    every = list(piece_bytes)
+    planned = (
+        range(start, stop)[task.pieces.start : task.pieces.stop]
+        for start, stop in pairwise(sorted(edges))
+        for task in by_bytes(every[start:stop], least)
+    )
+    return [Task(*each) for each in enumerate(planned)]
 
 
 def by_rows(piece_rows: Sequence[int], rows: int) -> list[Task]:

@@ -1,12 +1,14 @@
 """A plain Loader's way through its rows: epoch after epoch, with a state of version 1."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feedmill.errors import warn
 from feedmill.loader import settings, state
+from feedmill.loader.eras import Era
 from feedmill.loader.feed import Planned
 from feedmill.loader.images import Origin
 from feedmill.loader.opening import Sources
@@ -14,10 +16,9 @@ from feedmill.loader.order import Order, Steps, shares
 from feedmill.loader.passes import epoch_of
 from feedmill.loader.pieces import RowPieces
 from feedmill.loader.settings import WINDOW_BYTES, Delivery, Ordering
-from feedmill.loader.state import Fingerprint, Place
+from feedmill.loader.state import Fingerprints, Place
 from feedmill.loader.window import Lane, Picking, as_read
 from feedmill.runtime import randomness
-from feedmill.runtime.caching import once
 
 
 class Epochs:
@@ -25,11 +26,14 @@ class Epochs:
         pieces = sources.pieces[None]
         assert isinstance(pieces, RowPieces)
         self._pieces, self._delivery = pieces, delivery
-        self.settings: dict[str, Any] = {}
+        self._data = Fingerprints(pieces)
+
+    def settings(self, start: Place, ordering: Ordering) -> dict[str, Any]:
         """What else the steps from a place depend on, besides the delivery and the ranks."""
+        return {}
 
     def length(self, ordering: Ordering, rank: int, world_size: int) -> int:
-        return self._steps(0, world_size).of_rank(rank)
+        return self._steps(Place(), world_size).of_rank(rank)
 
     def settled(self, ordering: Ordering, world_size: int) -> Ordering:
         lanes = ordering.lanes or (1 if self._pieces.together > 1 else world_size)
@@ -37,16 +41,22 @@ class Epochs:
         return ordering._replace(lanes=lanes, window=min(rows, randomness.MOST_PERMUTED))
 
     def planner(self, ordering: Ordering, start: Place, rank: int, world_size: int) -> "_Planner":
-        steps, size = self._steps(start.row, world_size), self._delivery.batch_size
+        steps, size = self._steps(start, world_size), self._delivery.batch_size
         return _Planner(self._pieces, ordering, start, steps, rank, world_size, size)
 
     def save(self, place: Place, ordering: Ordering) -> dict[str, Any]:
-        return state.save(place, _order(ordering), self._fingerprint)
+        data = self._data.of(_of_epoch(self._pieces, place).growth.writes)
+        return state.save(place, _order(ordering), data)
 
-    def load(self, saved: Mapping[str, Any], shuffle: bool, ranks: int) -> tuple[Place, Ordering]:
-        place, order = state.load(saved, shuffle, self._fingerprint)
-        self._steps(place.row, ranks)
-        settings.check_lanes(order.lanes, self._pieces.together)
+    def load(
+        self, saved: Mapping[str, Any], shuffle: bool, ranks: int, is_a_workers: bool
+    ) -> tuple[Place, Ordering]:
+        """A worker's state has its pass's start, and so may be further on than its place."""
+        place, order, then = state.load(saved, shuffle, self._data)
+        if then is not self._pieces and (place.row or is_a_workers):
+            place = replace(place, earlier=(Era(0, then.growth.writes, then.size, order.window),))
+        self._steps(place, ranks)
+        settings.check_lanes(order.lanes, max(then.together, self._pieces.together))
         return place, Ordering(**vars(order))
 
     def warn_of_poor_order(self, ordering: Ordering, world_size: int) -> None:
@@ -59,14 +69,10 @@ class Epochs:
                 "larger window."
             )
 
-    @once
-    def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self._pieces)
-
-    def _steps(self, start: int, world_size: int) -> Steps:
-        how, pieces = self._delivery, self._pieces
+    def _steps(self, start: Place, ranks: int) -> Steps:
+        how, pieces = self._delivery, _of_epoch(self._pieces, start)
         return Steps(
-            start, pieces.size, how.batch_size, world_size, how.drop_last, pieces.together, how.even
+            start.row, pieces.size, how.batch_size, ranks, how.drop_last, pieces.together, how.even
         )
 
 
@@ -82,18 +88,18 @@ class _Planner:
         batch_size: int,
     ) -> None:
         self.ordering, self.start, self.row_bytes = ordering, start, pieces.unit_bytes
-        self._pieces, self._steps = pieces, steps
+        self._pieces, self._dealt, self._steps = pieces, _of_epoch(pieces, start), steps
         self._rank, self._world_size, self._step_rows = rank, world_size, batch_size * world_size
 
     def __len__(self) -> int:
         return self._steps.of_rank(self._rank)
 
     def after(self, step: int) -> Place:
-        return Place(self.start.epoch, self._steps.places(step).stop)
+        return Place(self.start.epoch, self._steps.places(step).stop, earlier=self.start.earlier)
 
     def planned(self, steps: range) -> Iterator[Planned]:
-        pieces, order = self._pieces, _order(self.ordering)
-        epoch = epoch_of(pieces.counts, as_read(order), pieces.together, self.start.epoch)
+        pieces, dealt, order = self._pieces, self._dealt, _order(self.ordering)
+        epoch = epoch_of(dealt.counts, as_read(order), dealt.together, self.start.epoch)
         lanes: dict[int, Lane] = {}
         for places in map(self._steps.places, steps):
             count, pickings = 0, []
@@ -113,13 +119,17 @@ class _Planner:
     def origins(self, rows: tuple[list[Picking], int]) -> Iterator[Origin]:
         for picks, window in rows[0]:
             _, picked, first, step = picks()
-            slots, numbers = np.arange(len(picked)), window.row_numbers(picked, self._pieces.starts)
-            yield Origin(None, window.epoch, first + step * slots, numbers)
+            now, then = (window.row_numbers(picked, p.starts) for p in (self._pieces, self._dealt))
+            yield Origin(None, window.epoch, first + step * np.arange(len(picked)), now, then)
 
     def files(self, rows: tuple[list[Picking], int]) -> list[str]:
         numbers = np.concatenate([each.rows for each in self.origins(rows)])
         held = np.unique(np.searchsorted(self._pieces.starts, numbers, side="right")) - 1
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
+
+
+def _of_epoch(pieces: RowPieces, place: Place) -> RowPieces:
+    return pieces.as_of(place.earlier[0].writes) if place.earlier else pieces
 
 
 def _order(settled: Ordering) -> Order:

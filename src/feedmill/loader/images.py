@@ -41,6 +41,8 @@ class Origin(NamedTuple):
     """In the batch."""
     rows: Offsets
     """Their numbers in the source."""
+    dealt_as: Offsets
+    """Those that they had when the pass began, which the source may have grown since."""
 
 
 class Fault(NamedTuple):
@@ -171,7 +173,7 @@ class BatchDecoder:
     def _draws(self, column: str, slots: Offsets, places: Offsets) -> Array:
         """For each image, given its row in the batch and its place among that row's."""
         keys = np.empty(sum(len(each.rows) for each in self._origins), np.uint64)
-        for source, epoch, own, rows in self._origins:
+        for source, epoch, own, _, rows in self._origins:
             key = randomness.key(self._seed, "image", quoted(source or ""), epoch, column)
             keys[own] = randomness.draws(key, rows.view(np.uint64))
         numbers = places[:, None] * image.DRAWS + np.arange(image.DRAWS)

@@ -106,16 +106,17 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         loader = self._loader
         if self._share is None:
             return loader.state_dict()
-        saved = loader._traversal.save(self._share.start, loader._settled(self._share.ordering))
-        return saved | {"worker": {"step": self._share.step, "of": self._sharing()}}
+        start, ordering = self._share.start, loader._settled(self._share.ordering)
+        own = {"step": self._share.step, "of": self._sharing(start, ordering)}
+        return loader._traversal.save(start, ordering) | {"worker": own}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if torch.utils.data.get_worker_info() is None and "worker" not in state_dict:
             self._loader.load_state_dict(state_dict)
             return
-        start, ordering = self._loader._checked(state_dict)
+        start, ordering = self._loader._checked(state_dict, is_a_workers=True)
         own = state_dict.get("worker", {"of": {"num_workers": 0}})
-        for name, value in self._sharing().items():
+        for name, value in self._sharing(start, ordering).items():
             if (saved := own["of"].get(name)) != value:
                 old, new = (
                     ("other weights", "these") if name == "weights" else (f"{name}={saved}", value)
@@ -127,8 +128,18 @@ class Batches(torch.utils.data.IterableDataset[Any]):
                     f"batch size and ranks. {afresh}"
                 )
         self._loaded = _Share(start, ordering, whole_number("the state's step", own["step"], 0))
+        worker, is_behind = (
+            torch.utils.data.get_worker_info(),
+            any(not e.passes for e in start.earlier),
+        )
+        if is_behind and self._loader._steps and worker and worker.id == 0:
+            warn(
+                "the data has grown since this state, and a DataLoader's workers finish a run on "
+                "the rows that they had.\nFor a run that takes in new rows at each resume, pass "
+                "num_workers=0: the Loader has threads of its own."
+            )
 
-    def _sharing(self) -> dict[str, Any]:
+    def _sharing(self, start: Place, ordering: Ordering) -> dict[str, Any]:
         """What a worker's steps depend on, besides the order."""
         how, worker = self._loader._delivery, torch.utils.data.get_worker_info()
         return {
@@ -137,7 +148,7 @@ class Batches(torch.utils.data.IterableDataset[Any]):
             "batch_size": how.batch_size,
             "drop_last": how.drop_last,
             "even": how.even,
-            **self._loader._traversal.settings,
+            **self._loader._traversal.settings(start, ordering),
         }
 
     def _serve(self, share: _Share, workers: int, pass_id: int) -> Generator[Any, None, None]:

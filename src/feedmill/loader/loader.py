@@ -156,7 +156,8 @@ class Loader:
         epoch = whole_number("epoch", self._position.place.epoch if epoch is None else epoch, 0)
         if self._steps:
             return self._batch_of_run(step, epoch)
-        feed = self._feed(Place(epoch))
+        place = self._position.place
+        feed = self._feed(Place(epoch, earlier=place.earlier if epoch == place.epoch else ()))
         if step >= len(feed):
             raise UsageError(
                 f"there is no step {step:,}: an epoch has {counted(len(feed), 'step')}, from 0.\n"
@@ -237,9 +238,12 @@ class Loader:
         ordering = ordering or self._position.ordering or self._ordering
         return self._traversal.settled(ordering, self._ranks.world_size)
 
-    def _checked(self, state_dict: Mapping[str, Any]) -> tuple[Place, Ordering]:
+    def _checked(
+        self, state_dict: Mapping[str, Any], *, is_a_workers: bool = False
+    ) -> tuple[Place, Ordering]:
         self._ranks.look_up()
-        return self._traversal.load(state_dict, self._ordering.shuffle, self._ranks.world_size)
+        shuffle, world_size = self._ordering.shuffle, self._ranks.world_size
+        return self._traversal.load(state_dict, shuffle, world_size, is_a_workers)
 
     def _feed(self, start: Place, ordering: Ordering | None = None) -> Feed:
         ranks, how = self._ranks, self._delivery

@@ -12,6 +12,7 @@ from feedmill.columns.meaning import Meanings
 from feedmill.dataset import Dataset, read
 from feedmill.errors import FeedmillError, UsageError, listed, quoted, warn
 from feedmill.loader import images, lining_up
+from feedmill.loader.growth import Growth
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.mix import Mix
 from feedmill.loader.pieces import Pieces, RowPieces
@@ -126,6 +127,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
             pieces[name] = RowPieces(pipeline, packer, *how)
     for name, plan in plans.items():
         pieces[name].names = plan.source.digest_of_names()
+        pieces[name].growth = Growth.of(plan, pipelines[name])
     shuffled = {n for n in plans if any(step["step"] == "shuffle" for step in plans[n].records)}
     return Sources(pieces, layout, tokens, wanted.decode, shuffled)
 

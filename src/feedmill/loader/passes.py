@@ -2,12 +2,15 @@
 
 Place p of the sequence is place p % size of epoch p // size, and goes to lane p % lanes. So a lane
 never waits for a source that has fewer rows than there are lanes. A stream's places are tokens.
+Once a source has grown, its passes differ in size, and eras.py says where each begins.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
+from typing import NamedTuple
 
+from feedmill.loader.eras import Timeline
 from feedmill.loader.order import Epoch, Order, Window
 from feedmill.loader.whole_steps import EpochOfSteps
 
@@ -23,21 +26,30 @@ def epoch_of(
     return Epoch(counts, order, number)
 
 
-class Passes:
-    """`together` rows were balanced as one step. It needs a single lane."""
+class Deal(NamedTuple):
+    """What one pass is made of."""
 
-    def __init__(self, counts: Sequence[int], order: Order, together: int = 1) -> None:
-        self._size, self._lanes, self._together = sum(counts), order.lanes, together
-        self._epoch = lru_cache(_PASSES_KEPT)(partial(epoch_of, counts, order, together))
+    counts: Sequence[int]
+    order: Order
+    together: int = 1
+    """The rows that were balanced as one step. More than one needs a single lane."""
+
+
+class Passes:
+    """`deal_of` takes a pass's number."""
+
+    def __init__(self, timeline: Timeline, lanes: int, deal_of: Callable[[int], Deal]) -> None:
+        self._timeline, self._lanes, self._deal_of = timeline, lanes, deal_of
+        self._epoch = lru_cache(_PASSES_KEPT)(lambda number: epoch_of(*deal_of(number), number))
 
     def windows(self, lane: int, first: int) -> Iterator[Window]:
         """From the one that holds the lane's row `first`, without end."""
         while True:
-            number = (first * self._lanes + lane) // self._size
-            start, stop = (-((lane - n * self._size) // self._lanes) for n in (number, number + 1))
-            epoch, own = self._epoch(number), (lane - number * self._size) % self._lanes
+            number, place, size = self._timeline.pass_at(first * self._lanes + lane)
+            start, stop = (-((lane - each) // self._lanes) for each in (place, place + size))
+            epoch, own = self._epoch(number), (lane - place) % self._lanes
             # A short step is filled from this pass's end, so that its other steps stay whole.
-            split = max(0, stop - start - -start % self._together)
+            split = max(0, stop - start - -start % self._deal_of(number).together)
             for low, high in (split, stop - start), (0, split):
                 if (begin := low + max(0, first - start)) < high:
                     yield from _moved(epoch.windows(own, begin), low, high, start)

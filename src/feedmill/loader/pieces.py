@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +17,8 @@ from feedmill.columns import meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.loader.dealing import Part
+from feedmill.loader.eras import Writes
+from feedmill.loader.growth import Growth
 from feedmill.loader.order import Window
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, warning_counts
@@ -58,6 +61,7 @@ class Pieces(ABC):
     """The rows that were balanced as one step, where the rows are packs."""
     names = ""
     """The source's `digest_of_names`."""
+    growth = Growth()
 
     def __init__(
         self,
@@ -68,8 +72,7 @@ class Pieces(ABC):
         cache: bool,
     ) -> None:
         self.pipeline = pipeline
-        self.counts = list(counts)
-        self.size = sum(self.counts)
+        self._take(list(counts))
         self.rows = sum(pipeline.counts())
         self.reader_bytes = (4 + len(pipeline.schema)) << 20
         """About what an open piece takes: a batch, and pages of each column."""
@@ -80,9 +83,32 @@ class Pieces(ABC):
         self._cache: dict[int, list[Run]] | None = {} if cache else None
         # By piece, so that one which is decoded twice counts once. None after the warning.
         self._warnings: dict[int, warning_counts.WarningCounts] | None = {}
+        self._earlier: dict[Writes, Self] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cache": None if self._cache is None else {}}
+        return {**vars(self), "_cache": None if self._cache is None else {}, "_earlier": {}}
+
+    def as_of(self, writes: Writes) -> Self:
+        """As it was after these writes: the later pieces are empty.
+
+        That is for planning only. The pieces keep their numbers, so this one decodes for it.
+        """
+        if writes == self.growth.writes:
+            return self
+        if writes not in self._earlier:
+            counts, then = list(self.counts), copy(self)
+            for pieces in self.growth.since(writes):
+                counts[pieces.start : pieces.stop] = [0] * len(pieces)
+            then._take(counts)
+            then.growth = self.growth.as_of(writes)
+            if self.unit == "rows":
+                then.together = self.growth.lost_ranks(writes) or self.together
+            self._earlier[writes] = then
+        return self._earlier[writes]
+
+    def _take(self, counts: Sequence[int]) -> None:
+        self.counts, self.size = counts, sum(counts)
+        vars(self).pop("starts", None)
 
     @cached_property
     def starts(self) -> npt.NDArray[np.int64]:

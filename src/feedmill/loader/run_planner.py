@@ -5,7 +5,7 @@ Steps are planned many at a time, since a mix has work to do for each source tha
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from math import gcd
@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedmill.columns.nested import Offsets, offsets_of
+from feedmill.loader.eras import Timeline
 from feedmill.loader.feed import Planned
 from feedmill.loader.images import Origin
 from feedmill.loader.mixing import Phase
 from feedmill.loader.order import Epoch, Order
-from feedmill.loader.passes import Passes
+from feedmill.loader.passes import Deal, Passes
 from feedmill.loader.pieces import Gather, Pieces
 from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
@@ -41,6 +42,17 @@ class Reading(NamedTuple):
     order: Order
     number: int
     """Its index in the mix as it was given."""
+    timeline: Timeline
+
+    def of_pass(self, number: int) -> tuple[Pieces, Order]:
+        """What that pass is planned from."""
+        if (era := self.timeline.era_of(number)) is None:
+            return self.pieces, self.order
+        return self.pieces.as_of(era.writes), replace(self.order, window=era.window)
+
+    def deal_of(self, number: int) -> Deal:
+        pieces, order = self.of_pass(number)
+        return Deal(pieces.counts, as_read(order), pieces.together if order.lanes == 1 else 1)
 
 
 @dataclass(eq=False)
@@ -80,7 +92,7 @@ class RunPlanner:
     def after(self, step: int) -> Place:
         row = self.start.row + (step + 1) * self._seat.step_rows
         phases = self._phases[: bisect_left(self._starts, row)]
-        return Place(self.start.epoch, row, self.start.step + step + 1, phases)
+        return Place(self.start.epoch, row, self.start.step + step + 1, phases, self.start.earlier)
 
     def planned(self, steps: range) -> Iterator[Planned]:
         orders = {source: self._order_of(each) for source, each in self._readings.items()}
@@ -89,7 +101,7 @@ class RunPlanner:
 
         def holding(span: Span) -> list[Held]:
             if (lane := lanes.get(span[:2])) is None:
-                pieces, order, _ = self._readings[span.source]
+                pieces, order, *_ = self._readings[span.source]
                 windows = orders[span.source](span.lane, span.start)
                 part = order.window / budget
                 lane = lanes[span[:2]] = Lane(pieces, windows, span.start, order.window, part)
@@ -124,8 +136,10 @@ class RunPlanner:
         for source, held, slots, picked in _by_window(*rows):
             if (order := held.filled()[1]) is not None:
                 picked = order[picked].astype(np.int64)
-            numbers = held.window.row_numbers(picked, self._readings[source].pieces.starts)
-            yield Origin(self.ordering.members[source].name, held.window.epoch, slots, numbers)
+            reading, window = self._readings[source], held.window
+            both = reading.pieces, reading.of_pass(window.epoch)[0]
+            now, then = (window.row_numbers(picked, each.starts) for each in both)
+            yield Origin(self.ordering.members[source].name, window.epoch, slots, now, then)
 
     def files(self, rows: tuple[_Fetched, int]) -> Iterator[str]:
         """Those of the windows in which the batch's rows start."""
@@ -135,10 +149,10 @@ class RunPlanner:
 
     def _order_of(self, reading: Reading) -> Callable[[int, int], Any]:
         """What gives a lane's windows, from the one that holds a row."""
-        pieces, order = reading.pieces, as_read(reading.order)
         if isinstance(self._stretches, EpochStretches):
-            return Epoch(pieces.counts, order, self.start.epoch).windows
-        return Passes(pieces.counts, order, pieces.together if order.lanes == 1 else 1).windows
+            counts, order, _ = reading.deal_of(self.start.epoch)
+            return Epoch(counts, order, self.start.epoch).windows
+        return Passes(reading.timeline, reading.order.lanes, reading.deal_of).windows
 
     def _runs_of(self, steps: range) -> Iterator[range]:
         """Each is in one phase. They start short, so that the first batch waits for no other."""

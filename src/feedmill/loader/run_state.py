@@ -1,16 +1,16 @@
 """Version 2 of the state: a place, and the history from which every source's cursors follow."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from feedmill.errors import UsageError
 from feedmill.loader import state
+from feedmill.loader.eras import Era, lasting
 from feedmill.loader.mixing import Phase
 from feedmill.loader.settings import Member, Ordering, optional_count
-from feedmill.loader.state import Fingerprint, Place
+from feedmill.loader.state import Fingerprint, Fingerprints, Place
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
 
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
 
 def save(
-    place: Place, ordering: Ordering, kind: Kind, data: Callable[[str | None], Fingerprint]
+    place: Place, ordering: Ordering, kind: Kind, data: Mapping[str | None, Fingerprints]
 ) -> dict[str, Any]:
     return state.head(state.RUN_VERSION, place) | {
         "step": place.step if kind.has_steps else None,
@@ -35,10 +35,7 @@ def save(
         "seed": ordering.seed,
         "lanes": ordering.lanes,
         "window": ordering.window,
-        "sources": [
-            {"name": name, "window": window, "data": asdict(saved or data(name))}
-            for name, window, saved in ordering.members
-        ],
+        "sources": list(_sources(place, ordering, data)),
         "history": [
             each._asdict()
             | {"shares": list(each.shares), "spread": each.spread and list(each.spread)}
@@ -59,6 +56,11 @@ def load(saved: Mapping[str, Any], shuffle: bool, kind: Kind) -> tuple[Place, Or
             _count("row", saved["row"]),
             _count("step", saved["step"] or 0),
             tuple(_phase(each, len(members)) for each in saved["history"]),
+            tuple(
+                _era(source, each)
+                for source, member in enumerate(saved["sources"])
+                for each in member.get("earlier", ())
+            ),
         )
         starts = [*(each.start for each in place.phases), place.row]
         is_whole = len(names) == len(members) > 0 and not starts[0]
@@ -66,6 +68,22 @@ def load(saved: Mapping[str, Any], shuffle: bool, kind: Kind) -> tuple[Place, Or
             raise ValueError
         window = optional_count("the state's window", saved["window"])
         return place, Ordering(shuffle, seed, lanes, window, members)
+
+
+def _sources(
+    place: Place, ordering: Ordering, data: Mapping[str | None, Fingerprints]
+) -> Iterator[dict[str, Any]]:
+    for source, (name, window, saved) in enumerate(ordering.members):
+        # What lasts to the end is saved as if the source had not grown.
+        if era := lasting(place.earlier, source):
+            window, saved = era.window, data[name].of(era.writes)
+        earlier = [
+            {"writes": list(writes), "size": size, "window": own_window, "passes": passes}
+            for own, writes, size, own_window, passes in place.earlier
+            if own == source and passes
+        ]
+        entry = {"name": name, "window": window, "data": (saved or data[name].of()).to_json()}
+        yield entry | ({"earlier": earlier} if earlier else {})
 
 
 def _check_kind(saved: Kind, own: Kind) -> None:
@@ -83,9 +101,17 @@ def _check_kind(saved: Kind, own: Kind) -> None:
 
 
 def _member(saved: Mapping[str, Any]) -> Member:
-    name, most = saved["name"], randomness.MOST_PERMUTED
-    window = whole_number("the state's window", saved["window"], most=most)
-    return Member(None if name is None else str(name), window, Fingerprint(**saved["data"]))
+    name, data = saved["name"], Fingerprint.from_json(saved["data"])
+    return Member(None if name is None else str(name), _window(saved), data)
+
+
+def _era(source: int, saved: Mapping[str, Any]) -> Era:
+    size, passes = (_count(key, saved[key], 1) for key in ("size", "passes"))
+    return Era(source, state.writes_in(saved["writes"]), size, _window(saved), passes)
+
+
+def _window(saved: Mapping[str, Any]) -> int:
+    return whole_number("the state's window", saved["window"], most=randomness.MOST_PERMUTED)
 
 
 def _phase(saved: Mapping[str, Any], sources: int) -> Phase:

@@ -27,7 +27,7 @@ def of_mixing(readings: Readings) -> None:
 
 
 def of_cuts(readings: Readings, length: int) -> None:
-    for name, (pieces, order, _) in readings.items():
+    for name, (pieces, order, *_) in readings.items():
         if pieces.size and order.lanes > max(_MOST_CUTS * pieces.rows, pieces.size / length):
             warn(
                 f"{_named([name])} has {counted(pieces.rows, 'document')} for {order.lanes:,} "
@@ -38,7 +38,7 @@ def of_cuts(readings: Readings, length: int) -> None:
 
 def of_memory(readings: Iterable[Reading], world_size: int) -> None:
     lanes = held = 0
-    for pieces, order, _ in readings:
+    for pieces, order, *_ in readings:
         lanes, units = order.lanes, min(2 * order.window, -(-pieces.size // order.lanes))
         held += units * pieces.unit_bytes + min(
             pieces.reader_bytes, pieces.size * pieces.unit_bytes

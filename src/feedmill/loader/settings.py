@@ -50,9 +50,9 @@ class Member(NamedTuple):
 
     name: str | None
     window: int
-    """In its own rows or tokens. Its order rests on this, so it never changes."""
+    """In its own rows or tokens. Its order rests on this, so it changes only as it grows."""
     data: Fingerprint | None = None
-    """As a loaded state has it."""
+    """As a loaded state has it, unless it has grown since."""
 
 
 class Ordering(NamedTuple):

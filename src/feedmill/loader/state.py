@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from feedmill.columns import content, json_text, nested
 from feedmill.errors import START_AFRESH, FeedmillError, UsageError, shown
 from feedmill.formats.contract import Piece
+from feedmill.loader.eras import Era, Writes
 from feedmill.loader.mixing import Phase
 from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.pieces import Pieces
@@ -36,6 +37,8 @@ class Place:
     """How many steps of a run they have taken. A run is all one epoch."""
     phases: tuple[Phase, ...] = ()
     """Those that led here, in a run or a stream."""
+    earlier: tuple[Era, ...] = ()
+    """The passes that are over fewer rows than there now are, each source's in order."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,22 @@ class Fingerprint:
     """Digests what the order rests on: each piece's rows, filters, packed ranks, files' names."""
     samples: list[str | None]
     """Digests the first rows of a few pieces. None stands for one that could not be read."""
+    writes: Writes = ()
+    """Of each dataset, where one has had several."""
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**{**saved, "writes": writes_in(dict(saved).get("writes", ()))})
+
+    def to_json(self) -> dict[str, Any]:
+        known = {"rows": self.rows, "pieces": self.pieces, "samples": list(self.samples)}
+        return known | ({"writes": list(self.writes)} if self.writes else {})
 
     @classmethod
     def of(cls, pieces: Pieces) -> "Fingerprint":
         source, steps = pieces.pipeline.source, pieces.pipeline.steps
+        # The source digests its `where`, which needs a filter or not by the rows that there are.
+        steps = tuple(step for step in steps if not (step.is_of_read and pieces.names))
         # Of a filter, version 1 digests Arrow's own text.
         filters = [
             str(step.condition) if isinstance(step, Filter) else step.record
@@ -65,12 +80,14 @@ class Fingerprint:
         samples = list(parallel.ordered(partial(_sample, columns), sampled))
         basis = [counts, filters] + [pieces.together] * (pieces.together > 1)
         basis += [pieces.names] * bool(pieces.names)
-        return cls(sum(counts), _digest([repr(basis).encode()]), samples)
+        writes = pieces.growth.writes if any(pieces.growth.added) else ()
+        return cls(pieces.size, _digest([repr(basis).encode()]), samples, writes)
 
-    def check(self, saved: "Fingerprint", unit: str = "rows", afresh: str = START_AFRESH) -> None:
+    def check(self, saved: "Fingerprint", unit: str, afresh: str, is_earlier: bool) -> None:
         pairs = zip(saved.samples, self.samples, strict=False)
         if saved.rows != self.rows:
             how = f"it had {saved.rows:,} {unit}, and this has {self.rows:,}"
+            how += " without those that were appended" * is_earlier
         elif saved.pieces != self.pieces:
             how = "its files, row groups or filters were different"
         elif any(old and new and old != new for old, new in pairs):
@@ -83,20 +100,46 @@ class Fingerprint:
         )
 
 
+class Fingerprints:
+    """One source's, as it is and as it was. Each costs some reads, so it is kept."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self._pieces = pieces
+        self._known: dict[Writes, Fingerprint] = {}
+
+    def of(self, writes: Writes | None = None) -> Fingerprint:
+        writes = self._pieces.growth.writes if writes is None else writes
+        if writes not in self._known:
+            self._known[writes] = Fingerprint.of(self._pieces.as_of(writes))
+        return self._known[writes]
+
+    def matching(self, saved: Fingerprint, afresh: str) -> Pieces:
+        """The source as it was for a state. Only appends may have changed it since."""
+        pieces, now = self._pieces, self._pieces.growth.writes
+        writes = saved.writes or (1,) * len(now)
+        # The same shards may have been copied without their manifest.
+        writes = writes if len(writes) == len(now) else now
+        pieces.growth.check(writes, afresh)
+        self.of(writes).check(saved, pieces.unit, afresh, writes != now)
+        return pieces.as_of(writes)
+
+
 def save(place: Place, order: Order, data: Fingerprint) -> dict[str, Any]:
-    return {**head(VERSION, place), **asdict(order), "data": asdict(data)}
+    return {**head(VERSION, place), **asdict(order), "data": data.to_json()}
 
 
-def load(state: Mapping[str, Any], shuffle: bool, data: Fingerprint) -> tuple[Place, Order]:
+def load(
+    state: Mapping[str, Any], shuffle: bool, data: Fingerprints
+) -> tuple[Place, Order, Pieces]:
     with reading(state, VERSION):
-        data.check(Fingerprint(**state["data"]))
+        then = data.matching(Fingerprint.from_json(state["data"]), START_AFRESH)
         seed, lanes = seed_and_lanes(state, shuffle, START_AFRESH)
         place = Place(
             whole_number("the state's epoch", state["epoch"], least=0),
-            whole_number("the state's row", state["row"], least=0, most=data.rows),
+            whole_number("the state's row", state["row"], least=0, most=then.size),
         )
         window = whole_number("the state's window", state["window"])
-        return place, Order(shuffle, seed, lanes, window)
+        return place, Order(shuffle, seed, lanes, window), then
 
 
 def head(version: int, place: Place) -> dict[str, Any]:
@@ -137,6 +180,10 @@ def seed_and_lanes(state: Mapping[str, Any], shuffle: bool, afresh: str) -> tupl
         whole_number("the state's seed", state["seed"], least=0),
         whole_number("the state's lanes", state["lanes"], most=MOST_LANES),
     )
+
+
+def writes_in(saved: Iterable[object]) -> Writes:
+    return tuple(whole_number("the state's writes", each) for each in saved)
 
 
 def _sample(columns: list[str], piece: Piece) -> str | None:

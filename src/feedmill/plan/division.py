@@ -17,7 +17,7 @@ from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
 from feedmill.formats.contract import Piece
 from feedmill.plan import spill
-from feedmill.plan.pass_output import PassOutput
+from feedmill.plan.pass_output import PassOutput, renumbered
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
@@ -64,7 +64,8 @@ class Divider:
                 origin = partial(divided.origin, number, part)
                 nbytes = -(-whole.nbytes * count // whole.rows)
                 pieces.append(Piece(whole.name, 0, count, nbytes, read, origin))
-        return Pipeline(PassOutput(rows.schema, pieces))
+        kept = [number for number, counts in enumerate(divided.counts) if counts[part]]
+        return Pipeline(PassOutput(rows.schema, pieces, added=renumbered(rows.source, kept)))
 
     def _divided(self, rows: Pipeline, rule: Rule, runner: Engine) -> "_Divided":
         if self._last is None or self._last.rows is not rows:

@@ -24,7 +24,7 @@ from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
 from feedmill.plan.kept_rows import Kept
-from feedmill.plan.pass_output import PassOutput
+from feedmill.plan.pass_output import PassOutput, renumbered
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, progress, warning_counts
 from feedmill.runtime.progress import Advance
@@ -91,7 +91,9 @@ class FirstRows:
                 read, origin = partial(self._read, number), partial(self._origin, number)
                 nbytes = -(-whole.nbytes * marks.kept // whole.rows)
                 pieces.append(Piece(whole.name, 0, marks.kept, nbytes, read, origin))
-        return Pipeline(PassOutput(self.rows.schema, pieces))
+        kept = [number for number, marks in enumerate(self.marks) if marks.kept]
+        added = renumbered(self.rows.source, kept)
+        return Pipeline(PassOutput(self.rows.schema, pieces, added=added))
 
     def _read(self, piece: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         is_first, at = self.marks[piece].is_first(), 0

@@ -1,5 +1,6 @@
 """What a step's pass has made, as the source of the steps that follow."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
 from feedmill.formats.contract import Piece
 from feedmill.plan.spill import Spilled
-from feedmill.sources.source import BaseSource
+from feedmill.sources.source import BaseSource, Source
 
 Origin = Callable[[int], tuple[str, int]]
 
@@ -21,6 +22,18 @@ class PassOutput(BaseSource):
     schema: pa.Schema
     pieces: Sequence[Piece]
     ranks: int | None = None
+    added: Sequence[list[range]] = ()
+
+    def appended(self) -> list[list[range]]:
+        return list(self.added)
+
+
+def renumbered(source: Source, firsts: Sequence[int]) -> list[list[range]]:
+    """Its `appended`, for new pieces that start in those of its own which `firsts` number."""
+    return [
+        [range(bisect_left(firsts, old.start), bisect_left(firsts, old.stop)) for old in added]
+        for added in source.appended()
+    ]
 
 
 def spilled_pieces(

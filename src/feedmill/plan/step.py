@@ -88,6 +88,11 @@ class Step:
         return True
 
     @property
+    def draws_by_number(self) -> bool:
+        """Whether it keeps a row by a draw of its number, which rows put before it would change."""
+        return False
+
+    @property
     def needs_fit(self) -> bool:
         return False
 

@@ -28,6 +28,7 @@ from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
 from feedmill.sources import documents, piece_pruning, salvage
+from feedmill.sources.balance import Balance, first_balance
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entries, Entry, appended_files, entries_of, folders_below_roots
 from feedmill.sources.file_pieces import FilePieces, Sizes
@@ -240,6 +241,12 @@ class FileSource:
         pieces = self.pieces
         assert isinstance(pieces, FilePieces)
         return [list(map(pieces.of_files, each)) for each in appended_files(self._entries)]
+
+    def first_balance(self) -> Balance | None:
+        datasets = list(filter(None, self._manifests()))
+        shards = [shard for manifest in datasets for shard in manifest.shards]
+        is_whole = [entry.shard for entry in self._entries] == shards
+        return first_balance(datasets) if is_whole and self.options.on_error != "skip" else None
 
     def in_small_pieces(self) -> Self:
         return self

@@ -20,6 +20,7 @@ from feedmill.manifest.parts import UNKNOWN, Parts
 from feedmill.manifest.saved_steps import Written
 from feedmill.runtime.caching import once
 from feedmill.sources import listing
+from feedmill.sources.balance import Balance, first_balance
 from feedmill.sources.by_shard import ByShard, place_of
 from feedmill.sources.file_pieces import FilePieces, LazyPieces, tokens_of
 from feedmill.sources.files import FileSource
@@ -102,6 +103,9 @@ class LargeDataset(BaseSource):
     def appended(self) -> list[list[range]]:
         ends = accumulate(self._place.parts.index.writes["shards"].tolist())
         return [[range(*pair) for pair in pairwise(self.pieces.firsts[list(ends)].tolist())]]
+
+    def first_balance(self) -> Balance | None:
+        return first_balance([manifests.in_parts(self._place.head, self._place.parts)])
 
 
 class _Pieces(LazyPieces):

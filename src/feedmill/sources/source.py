@@ -9,6 +9,7 @@ from feedmill.columns.condition import Condition
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.formats.contract import Piece
 from feedmill.manifest.saved_steps import Written
+from feedmill.sources.balance import Balance
 from feedmill.sources.origins import Origin
 
 UNCOUNTED = -1
@@ -31,6 +32,9 @@ class Source(Protocol):
     @property
     def ranks(self) -> int | None:
         """If the rows are packs that were balanced across ranks, the number of ranks."""
+
+    def appended(self) -> list[list[range]]:
+        """For each dataset that it reads, the pieces that each write after the first added."""
 
     def count_rows(self) -> None:
         """Sees to it that no piece is UNCOUNTED."""
@@ -77,6 +81,9 @@ class BaseSource:
     def appended(self) -> list[list[range]]:
         return []
 
+    def first_balance(self) -> Balance | None:
+        return None
+
     def in_small_pieces(self) -> Self:
         return self
 
@@ -122,8 +129,8 @@ class InputSource(Source, Protocol):
     def datasets(self) -> Sequence[Written | None]:
         """Those that Feedmill wrote and that it reads, with None for any other files."""
 
-    def appended(self) -> list[list[range]]:
-        """For each dataset that it reads, the pieces that each write after the first added."""
+    def first_balance(self) -> Balance | None:
+        """If its datasets' first writes were packs in whole steps, how long that held."""
 
     def in_small_pieces(self) -> "InputSource":
         """The same rows, cut finely enough for a shuffle, where any cut is as easy to read."""

@@ -2,10 +2,11 @@
 
 import os
 import stat
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError, RowError, UsageError, quoted, shown
 from feedmill.formats.files import MOST_FILE_BYTES
-from feedmill.plan.pass_output import PassOutput, spilled_pieces
+from feedmill.plan.pass_output import PassOutput, renumbered, spilled_pieces
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.spill import spill
 from feedmill.plan.step import AddingStep, check_new_column
@@ -71,7 +72,8 @@ class ReadFiles(AddingStep):
         rows are spilled, so that a small piece of a large row group can be read alone.
         """
         rows.source.count_rows()
-        planned = tasks.by_bytes(rows.piece_bytes, sizes.PIECE_BYTES)
+        # A Loader's state rests on the pieces, so an append must not change the earlier ones.
+        planned = tasks.apart(rows.piece_bytes, sizes.PIECE_BYTES, chain(*rows.source.appended()))
         files = spill(workspace, partial(self._cut, rows), planned, _TITLE, rows.known_rows())
         pieces = spilled_pieces(
             [(file, range(len(file))) for file in files],
@@ -79,7 +81,10 @@ class ReadFiles(AddingStep):
             rows.locate,
             lambda file: np.array(file.note["bytes"], np.int64),
         )
-        return Pipeline(PassOutput(rows.schema, pieces, rows.ranks), (self,))
+        ends = list(accumulate(int(file.rows.sum()) for file in files))
+        firsts = [planned[bisect_right(ends, each.first_row)].pieces.start for each in pieces]
+        added = renumbered(rows.source, firsts)
+        return Pipeline(PassOutput(rows.schema, pieces, rows.ranks, added), (self,))
 
     def digest_of_files(self, rows: Pipeline, runner: Engine) -> str:
         """A sum, so that it does not depend on the rows' order, or on how they are cut."""

@@ -85,6 +85,10 @@ class Sample(Step):
         return self._draws
 
     @property
+    def draws_by_number(self) -> bool:
+        return self._draws
+
+    @property
     def needs_count(self) -> bool:
         return self._draws and self.per is not None and not self.divider.has_counted
 

@@ -116,6 +116,10 @@ class Split(Step):
         self._rule = _Rule(bounds, randomness.key(self.seed, "split", self.depth), self.by)
 
     @property
+    def draws_by_number(self) -> bool:
+        return not self.by
+
+    @property
     def needs_count(self) -> bool:
         return bool(self.by) and not self.shared.has_counted
 
