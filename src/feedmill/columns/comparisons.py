@@ -129,8 +129,8 @@ def _float(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if _NUMBER.fullmatch(spelled):
         meant = decimal.Decimal(spelled)
         # With 17 digits, programs print a float64 more closely than its shortest spelling does.
-        spellings = str(number), float(number), f"{float(number):.17g}", repr(float(number))
-        if meant not in map(decimal.Decimal, spellings):
+        spellings = str(number), f"{float(number):.17g}", repr(float(number))
+        if meant not in (decimal.Decimal(float(number)), *map(decimal.Decimal, spellings)):
             raise pa.ArrowInvalid("it would be rounded")
     elif not re.fullmatch(r"(?i)[+-]?inf(inity)?", spelled):
         raise pa.ArrowInvalid("it is not a number")

@@ -87,7 +87,7 @@ def _metadata(schema: pa.Schema) -> Iterator[tuple[str, str]]:
         return at + number("I", at)
 
     def text(at: int) -> str:
-        return message[at + 4 : at + 4 + number("I", at)].decode()
+        return str(message[at + 4 : at + 4 + number("I", at)], "utf-8")
 
     # Message.header, and then Schema.custom_metadata.
     pairs = member(member(number("I", 0), 2), 2)

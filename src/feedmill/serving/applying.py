@@ -12,6 +12,7 @@ from feedmill.manifest.saved_steps import SavedSteps, digest_of
 from feedmill.plan.conform import Conform
 from feedmill.plan.plan import Plan
 from feedmill.serving.requests import needed_of_frame
+from feedmill.steps.where import with_types
 
 
 def conformed(source: Any, saved: SavedSteps, needed: pa.Schema, chats: Container[str]) -> Plan:
@@ -55,7 +56,7 @@ def _opened(source: Any, needed: pa.Schema) -> Plan:
         plan = source._plan
     else:
         plan = read(needed_of_frame(source, set(needed.names)), columns=needed.names or None)._plan
-    if plan.steps:
+    if not all(step.is_of_read for step in plan.steps):
         return plan
     # One day's ids may all look like numbers, and its prices like integers.
     plain = {
@@ -63,4 +64,4 @@ def _opened(source: Any, needed: pa.Schema) -> Plan:
         for c in needed
     }
     flat = {name: kind for name, kind in plain.items() if not kind.num_fields and kind != pa.null()}
-    return Plan(plan.source.with_types(flat))
+    return with_types(plan, flat)

@@ -441,8 +441,9 @@ def _statistics(
     scan, entry = scans[file], entries[file]
     if isinstance(scan, Scan):
         return scan.statistics and (scan.schema, scan.statistics)
-    of_shard = entry.format and entry.format.shard_statistics
-    return of_shard and (scan.schema, of_shard(entry.input, _stored(entry)))
+    if not (entry.format and entry.format.shard_statistics):
+        return None
+    return scan.schema, entry.format.shard_statistics(entry.input, _stored(entry))
 
 
 def _origin(entry: Entry, place: str, folders: str) -> Origin:

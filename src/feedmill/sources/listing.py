@@ -183,11 +183,11 @@ def _root(
 
 
 def list_leniently(
-    location: str, problems: list[str], ruled_out: Iterable[tuple[Storage, str]] = ()
+    location: str, problems: list[str], ruled_out: Iterable[str] = ()
 ) -> tuple[Root, list[Listed]]:
     """Notes in `problems` what is wrong with a dataset's files, and goes on."""
     (root,) = _find_roots([location], None, folders := Folders(), None)
-    folders.ruled_out.update(ruled_out)
+    folders.ruled_out.update((root.storage, path) for path in ruled_out)
     return root, _listed([Walk(root, False, problems, folders)], None)
 
 

@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from feedmill.errors import FeedmillError, FeedmillWarning, UsageError
+import pyarrow as pa
+
+from feedmill.errors import FeedmillError, FeedmillWarning, UsageError, listed
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece
 from feedmill.formats.options import ReadOptions
@@ -14,6 +16,8 @@ from feedmill.manifest.saved_steps import Written
 from feedmill.runtime import parallel, progress
 from feedmill.sources import listing, pairs
 from feedmill.sources.files import FileSource
+from feedmill.sources.folder_pruning import refuse_numbers_as_text, rule_out
+from feedmill.sources.partitions import partition_values
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File, StoreError
 from feedmill.storage.checksums import checksum_of
@@ -35,12 +39,13 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
             "whole files have no checksums or records to verify.\n"
             "To see that each can be read, use inspect."
         )
-    findings = Findings()
+    ruled_out = _ruled_out(locations, given, options)
+    findings, options = Findings(), replace(options, where=None)
     listings = []
     matched, unmatched = set(), []
     for location, choice in listing.spelled_out(locations, None, given):
         try:
-            listings.append(listing.list_leniently(location, findings.problems))
+            listings.append(listing.list_leniently(location, findings.problems, ruled_out))
             matched.add(choice)
         except StoreError:
             raise
@@ -51,6 +56,11 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
     findings.problems += [text for choice, text in unmatched if not (choice and choice in matched)]
     once = zip(listings, pairs.each_once(listings), strict=True)
     files = [(root, each) for (root, _), found in once for each in found]
+    if ruled_out and not files and not findings.problems:
+        raise FeedmillError(
+            "--where matches no folder with data, so nothing was verified.\n"
+            "Check the condition against the folders' names."
+        )
 
     _check_side_files([each for _, each in files], findings)
 
@@ -76,6 +86,22 @@ def verify(locations: Sequence[str], given: Format | None, options: ReadOptions)
             findings.problems += problems
             advance(each.file.size)
     return findings
+
+
+def _ruled_out(locations: Sequence[str], given: Format | None, options: ReadOptions) -> list[str]:
+    if not (where := options.where):
+        return []
+    roots, folders = listing.open_roots(locations, None, given, fetch_all=False)
+    out = rule_out(roots, folders, where, options.types, {})
+    schema = pa.schema(out.types.items())
+    where.on_some(schema)
+    if others := [name for name in where.names if name not in out.types]:
+        raise UsageError(
+            f"verify checks whole files, so --where can only choose folders such as day=1/, and "
+            f"none that it leaves is named for {listed(others)}.\nLeave that out of --where."
+        )
+    refuse_numbers_as_text(where, schema, partition_values(out.folders))
+    return [path for _, path in out.places]
 
 
 def _check_side_files(files: Sequence[Listed], findings: Findings) -> None:

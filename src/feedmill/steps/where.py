@@ -1,6 +1,9 @@
 """The steps that `read` adds for `where`: what the source could not settle by itself."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+
+import pyarrow as pa
 
 from feedmill.columns import fields
 from feedmill.formats.options import ReadOptions
@@ -31,3 +34,12 @@ def matching(plan: Plan, options: ReadOptions) -> Plan:
         if (names := fields.match([options.columns], own)) != schema.names:
             plan = plan.then(Select(schema, names, is_of_read=is_of_read))
     return plan
+
+
+def with_types(plan: Plan, types: Mapping[str, pa.DataType]) -> Plan:
+    """As the source's own method, for a plan with no steps but these. What they compare stays."""
+    compared = {name for s in plan.steps if isinstance(s, Filter) for name in s.inputs_for([])}
+    typed = Plan(plan.source.with_types({n: t for n, t in types.items() if n not in compared}))
+    for step in plan.steps:
+        typed = typed.then(replace(step, input_schema=typed.schema))
+    return typed
