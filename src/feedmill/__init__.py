@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from feedmill.packing.collate import collate_packed
     from feedmill.packing.plan import pack
     from feedmill.packing.sampler import PackSampler
+    from feedmill.report.inspection import inspect
     from feedmill.serving.preprocessor import Preprocessor
     from feedmill.tensors.image import Image
     from feedmill.tensors.pad import Pad
@@ -31,6 +32,7 @@ __all__ = [
     "Preprocessor",
     "Ragged",
     "collate_packed",
+    "inspect",
     "mix",
     "pack",
     "read",
@@ -48,6 +50,7 @@ _HOMES = {
     "Preprocessor": "feedmill.serving.preprocessor",
     "Ragged": "feedmill.tensors.ragged",
     "collate_packed": "feedmill.packing.collate",
+    "inspect": "feedmill.report.inspection",
     "mix": "feedmill.loader.mix",
     "pack": "feedmill.packing.plan",
     "read": "feedmill.dataset",

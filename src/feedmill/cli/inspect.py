@@ -23,42 +23,79 @@ _SOURCES_IN_A_TITLE = 3
     help="Also write it as one self-contained page.",
 )
 @click.option("--tf-features", is_flag=True, help="Print a parsing spec for TensorFlow instead.")
+@click.option(
+    "--against",
+    multiple=True,
+    metavar="OTHER",
+    help="Also find the columns that have drifted from this source's. Repeat it for several paths.",
+)
+@click.option("--against-where", metavar="FILTER", help="As --where, for the rows of OTHER.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if there are findings.")
+@options.listing("--ignore", "Leave out the findings of these kinds, and on these columns.")
 @options.reading
 def inspect(
-    sources: tuple[str, ...], as_json: bool, html: str | None, tf_features: bool, **flags: Any
+    sources: tuple[str, ...],
+    as_json: bool,
+    html: str | None,
+    tf_features: bool,
+    against: tuple[str, ...],
+    against_where: str | None,
+    strict: bool,
+    ignore: list[str] | None,
+    **flags: Any,
 ) -> None:
     """Profile every column in one pass, and find what would spoil training.
 
     \b
-    Example:
+    Examples:
       feedmill inspect train/ --html report.html
+      feedmill inspect new/ --against train/ --strict --ignore sorted,day
     """
+    from feedmill.cli.against import asked_by, open_both
     from feedmill.cli.rows import show
-    from feedmill.report import survey, text, tf_code
-    from feedmill.storage import public_name
+    from feedmill.report import findings, inspection, text, tf_code
 
     if as_json and tf_features:
         raise click.UsageError("--json and --tf-features both print: choose one.")
+    if tf_features and html is None and (against or strict):
+        raise click.UsageError("--tf-features makes no findings: leave out --against and --strict.")
+    if against_where is not None and not against:
+        raise click.UsageError("--against-where needs --against.")
     if html is not None:
         _check_page(html)
-    more = len(sources[_SOURCES_IN_A_TITLE:])
-    named = [public_name(each) if "://" in each else each for each in sources[:_SOURCES_IN_A_TITLE]]
-    title = ", ".join(named) + (f" and {more:,} more" if more else "")
+    titles = _title(sources), _title(against)
     with progress.shown():
-        dataset = options.open_dataset(sources, flags)
+        if against:
+            dataset, other = open_both(sources, against, flags, against_where)
+        else:
+            dataset, other = options.open_dataset(sources, flags), None
         if tf_features:
             show(list(tf_code.as_python(dataset)))
             if html is None:
                 return
-        report = survey.survey(dataset)
+        schemas = [each.schema for each in (dataset, other) if each is not None]
+        is_ignored = findings.ignoring(ignore or [], schemas)
+        report = inspection.report(dataset, other, asked_by(flags["columns"]))
+    report.facts["findings"] = [each for each in report.facts["findings"] if not is_ignored(each)]
     if as_json:
         show([json.dumps(report.facts, indent=2, allow_nan=False)])
     elif not tf_features:
-        show(text.as_text(title, report.facts))
+        show(text.as_text(titles[0], report.facts, titles[1]))
     if html is not None:
         from feedmill.report.page import as_page
 
-        _write_page(html, as_page(title, report))
+        _write_page(html, as_page(titles[0], report, titles[1]))
+    if strict and report.facts["findings"]:
+        sys.stdout.flush()
+        raise click.exceptions.Exit(1)
+
+
+def _title(sources: tuple[str, ...]) -> str:
+    from feedmill.storage import public_name
+
+    more = len(sources[_SOURCES_IN_A_TITLE:])
+    named = [public_name(each) if "://" in each else each for each in sources[:_SOURCES_IN_A_TITLE]]
+    return ", ".join(named) + (f" and {more:,} more" if more else "")
 
 
 def _check_page(path: str) -> None:

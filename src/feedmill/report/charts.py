@@ -38,7 +38,7 @@ def histogram(entry: Entry, caption: str = "") -> Chart:
     labelled = [(f"below {starts[0]}", below, True)] * bool(below) + labelled
     labelled += [(f"above {end}", above, True)] * bool(above)
     most = max(count for _, count, _ in labelled)
-    bars = [Bar(_height(n, most), f"{label}: {about}{n:,}", tail) for label, n, tail in labelled]
+    bars = [Bar(height(n, most), f"{label}: {about}{n:,}", tail) for label, n, tail in labelled]
     caption = ", ".join(filter(None, [caption, about and "from a sample"]))
     return Chart(bars, "< " * bool(below) + starts[0], "> " * bool(above) + end, caption)
 
@@ -55,12 +55,12 @@ def of_shards(shards: Sequence[Entry], key: str) -> Chart:
         for shard in shards
     ]
     bars = [
-        Bar(_height(shard[key], most), f"{shard['name']}: {size}")
+        Bar(height(shard[key], most), f"{shard['name']}: {size}")
         for shard, size in zip(shards, sizes, strict=True)
     ]
     return Chart(bars, sizes[0], sizes[-1], f"{key}, {'by size' if by_size else 'first to last'}")
 
 
-def _height(count: int, most: int) -> float:
+def height(count: int, most: int) -> float:
     """A bar with anything in it can be seen."""
     return round(max(100 * count / most, _LEAST_HEIGHT), 1) if count else 0

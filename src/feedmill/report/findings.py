@@ -1,14 +1,19 @@
 """What in a report would spoil training, and the way out."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import median_low
 
-from feedmill.errors import counted, how_to_drop, how_to_set, quoted, shown
+import pyarrow as pa
+
+from feedmill.columns import fields
+from feedmill.columns.names import matching
+from feedmill.errors import UsageError, counted, how_to_drop, how_to_set, nearest, quoted, shown
 from feedmill.report.statistics import Entry, flattened
 
 TITLES = {
     "no_rows": "No rows",
+    "drift": "Drift",
     "infinities": "Infinities",
     "nans": "NaNs",
     "no_labels": "Samples with no label",
@@ -35,19 +40,42 @@ def find(
 ) -> list[Entry]:
     """`unlabelled` of the `samples` of tokens, in the rows or in their packs, have no label."""
     problems = [*_of_shards(rows, shards), *_of_labels(unlabelled, samples)]
-    found = [_finding((), *problem) for problem in problems]
+    found = [finding((), *problem) for problem in problems]
     for path, entry in flattened(columns) if rows else ():
         # Of an empty struct, once is enough.
         if len(path) == 1 or columns[path[0]]["count"]:
-            found += [_finding(path, *problem) for problem in _of_column(path, entry, columns)]
-    return sorted(found, key=lambda finding: list(TITLES).index(finding["kind"]))
+            found += [finding(path, *problem) for problem in _of_column(path, entry, columns)]
+    return gravest_first(found)
+
+
+def gravest_first(found: Sequence[Entry]) -> list[Entry]:
+    return sorted(found, key=lambda each: list(TITLES).index(each["kind"]))
+
+
+def ignoring(names: Sequence[str], schemas: Sequence[pa.Schema]) -> Callable[[Entry], bool]:
+    """Each name is a kind, or a column, a field or a pattern for those."""
+    columns = [each for schema in schemas for each in fields.columns_of(schema)]
+    known = [name for name, _ in columns] + [".".join(p) for p, _ in fields.within(columns)]
+    for name in names:
+        if name not in TITLES and not matching([name], known):
+            raise UsageError(
+                f"--ignore: {quoted(name)} is no column, and no kind of finding. "
+                + nearest(name, [*TITLES, *known])
+            )
+
+    def is_ignored(found: Entry) -> bool:
+        path = path_of(found)
+        own = [".".join(path[: end + 1]) for end in range(len(path))]
+        return found["kind"] in names or bool(matching(names, own))
+
+    return is_ignored
 
 
 def path_of(finding: Entry) -> tuple[str, ...]:
     return () if finding["column"] is None else (finding["column"], *finding["field"])
 
 
-def _finding(path: Sequence[str], kind: str, message: str, remedy: str) -> Entry:
+def finding(path: Sequence[str], kind: str, message: str, remedy: str) -> Entry:
     return {
         "kind": kind,
         "column": path[0] if path else None,

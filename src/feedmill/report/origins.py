@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
+from feedmill.plan.plan import Plan
 from feedmill.report.statistics import Entry
 from feedmill.sources.files import FileSource
 
@@ -41,9 +42,15 @@ def stored_bytes(source: FileSource) -> int:
     return sum({file.path: file.size for each, _ in source.files() for file in each.files}.values())
 
 
-def steps(source: FileSource) -> list[dict[str, Any]]:
+def writes(plan: Plan) -> int:
+    """Of a source that is one dataset, how many writes made it."""
+    written = plan.source.datasets()
+    return written[0].manifest._writes if len(written) == 1 and written[0] else 1
+
+
+def steps(plan: Plan) -> list[dict[str, Any]]:
     # A step may name NaN, which strict JSON cannot hold as a number.
-    return list(json.loads(json.dumps(source.history), parse_constant=str))
+    return list(json.loads(json.dumps(plan.records), parse_constant=str))
 
 
 def buckets(steps: Steps) -> dict[str, int]:

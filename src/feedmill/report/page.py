@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from feedmill.columns import preview
 from feedmill.errors import printable
-from feedmill.report import charts, findings, wording
+from feedmill.report import charts, findings, overlays, wording
 from feedmill.report.statistics import flattened
 from feedmill.report.survey import Report
 from feedmill.runtime import progress
@@ -16,7 +16,7 @@ from feedmill.runtime import progress
 _FLAG = re.compile(r"(?<= )(--[a-z]{1,12})\b")
 
 
-def as_page(title: str, report: Report) -> str:
+def as_page(title: str, report: Report, other: str = "") -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("feedmill.report"),
         autoescape=True,
@@ -33,6 +33,7 @@ def as_page(title: str, report: Report) -> str:
     flags: dict[tuple[str, ...], list[str]] = {}
     for finding in facts["findings"]:
         flags.setdefault(findings.path_of(finding), []).append(findings.TITLES[finding["kind"]])
+    cards = overlays.cards(report.compared, facts["findings"]) if report.compared else []
     return environment.get_template("page.html").render(
         facts,
         title=title,
@@ -41,6 +42,11 @@ def as_page(title: str, report: Report) -> str:
         # By number, since a name may hold anything.
         anchors={path: f"c{i}" for i, (path, _) in enumerate(entries)},
         flags=flags,
+        other=wording.against(other, facts) if "against" in facts else [],
+        names=(title, other),
+        cards=cards,
+        card_anchors={card.path: f"d{i}" for i, card in enumerate(cards)},
+        writes=facts.get("writes"),
         first_rows=Markup(preview.table_html(rows.schema, rows)),
     )
 

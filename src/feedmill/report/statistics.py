@@ -40,7 +40,7 @@ def describe(kind: pa.DataType, slots: int, sketches: Iterator[Sketch], in_list:
         if pa.types.is_struct(kind):
             entry["fields"] = {
                 name: describe(field.type, slots, sketches, in_list)
-                for name, field in zip(_told_apart(kind.names), kind, strict=True)
+                for name, field in zip(told_apart(kind.names), kind, strict=True)
             }
         return entry
 
@@ -64,7 +64,7 @@ def describe(kind: pa.DataType, slots: int, sketches: Iterator[Sketch], in_list:
     if pa.types.is_floating(kind):
         entry["whole_numbers"] = not sketch.has_fraction
     if not in_list:
-        entry["order"] = _order(sketch)
+        entry["order"] = order(sketch)
     return entry
 
 
@@ -83,7 +83,7 @@ def flattened(
         yield from flattened(entry.get("fields", {}), (*parent, name))
 
 
-def _told_apart(names: Sequence[str]) -> Iterator[str]:
+def told_apart(names: Sequence[str]) -> Iterator[str]:
     """A struct may repeat a name, which JSON may not: "a" comes again as "a (2)"."""
     taken, seen = set(names), set()
     for name in names:
@@ -139,7 +139,7 @@ def _distribution(kind: pa.DataType, sketch: Sketch, low: float, high: float) ->
     }
 
 
-def _order(sketch: Sketch) -> str | None:
+def order(sketch: Sketch) -> str | None:
     # No more than half the steps of shuffled rows are expected to fall.
     if (fewer := min(sketch.rises, sketch.falls)) > _GROUPED_BELOW * sketch.count / 2:
         return None

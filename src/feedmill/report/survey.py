@@ -1,8 +1,8 @@
 """The one pass over a dataset, and the report that it gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,18 @@ from feedmill.columns import nested
 from feedmill.dataset import Dataset
 from feedmill.formats import files
 from feedmill.packing import per_token
-from feedmill.report import findings, leaves, origins, statistics
+from feedmill.report import findings, leaves, origins, profile, statistics
+from feedmill.report.profile import Profile
 from feedmill.report.sketch import Leaf, Sketch, new_profiler, sketches
 from feedmill.report.statistics import Entry
-from feedmill.runtime import progress
+from feedmill.runtime import parallel, progress
 from feedmill.sources.file_rows import FileRowSource
 from feedmill.sources.files import FileSource
+
+if TYPE_CHECKING:
+    from feedmill.report.drift import Comparison
+
+R = TypeVar("R")
 
 _FIRST_ROWS = 8
 
@@ -26,17 +32,12 @@ class Report:
     facts: dict[str, Any]
     """What --json prints. docs/inspect.md describes it."""
     first_rows: pa.Table
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    compared: "Comparison | None" = None
 
 
-def survey(dataset: Dataset) -> Report:
-    """`dataset` is as `read` gave it."""
-    schema, source = dataset.schema, dataset._pipeline.source
-    facts: dict[str, Any] = {"format": None, "bytes": None, "shards": [], "steps": []}
-    if isinstance(source, FileSource):
-        facts["format"], facts["bytes"] = source.format.name, origins.stored_bytes(source)
-        facts["shards"], facts["steps"] = origins.shards(source), origins.steps(source)
-    elif isinstance(source, FileRowSource):
-        facts["format"], facts["bytes"] = files.FORMAT.name, int(source.files.sizes.sum())
+def survey(dataset: Dataset, *, with_profiles: bool = False) -> Report:
+    schema, facts = dataset.schema, _of_files(dataset)
     capacities = origins.capacities(facts["steps"], schema)
     split_columns = leaves.splitter(schema)
 
@@ -60,7 +61,7 @@ def survey(dataset: Dataset) -> Report:
         return profiler.scan(number, split(batch)), len(batch), head, lacking
 
     with progress.bar("inspecting", dataset._pipeline.known_rows()) as advance:
-        for scanned, length, head, lacking in dataset._pipeline.scan(scan):
+        for scanned, length, head, lacking in _scanned(dataset, scan):
             profiler.add(scanned)
             if rows < _FIRST_ROWS:
                 first_rows.append(head[: _FIRST_ROWS - rows])
@@ -70,10 +71,10 @@ def survey(dataset: Dataset) -> Report:
                 samples + len(lacking),
             )
             advance(length)
-        sketched = iter(sketches(profiler, count))
+        every = sketches(profiler, count, with_profiles)
+    sketched = iter(every)
     columns = {
-        field.name: statistics.describe(field.type, rows, sketched, in_list=False)
-        for field in schema
+        each.name: statistics.describe(each.type, rows, sketched, in_list=False) for each in schema
     }
     _add_hashes(columns, origins.buckets(facts["steps"]))
     fill = {
@@ -82,7 +83,47 @@ def survey(dataset: Dataset) -> Report:
     }
     found = findings.find(rows, facts["shards"], columns, unlabelled, samples)
     facts = {"rows": rows, **facts, "fill": fill, "columns": columns, "findings": found}
-    return Report(facts, pa.Table.from_batches(first_rows, schema))
+    own = _as_profiles(schema, rows, every) if with_profiles else {}
+    return Report(facts, pa.Table.from_batches(first_rows, schema), own)
+
+
+def profiles(dataset: Dataset) -> dict[str, Profile]:
+    """The pass alone, for a dataset that is only compared."""
+    split = leaves.splitter(dataset.schema)
+    count = len(split(nested.empty_batch(dataset.schema)))
+    profiler, rows = new_profiler(count), 0
+    with progress.bar("comparing", dataset._pipeline.known_rows()) as advance:
+        for scanned, length in _scanned(dataset, lambda n, b: (profiler.scan(n, split(b)), len(b))):
+            profiler.add(scanned)
+            rows += length
+            advance(length)
+        return _as_profiles(dataset.schema, rows, sketches(profiler, count, with_texts=True))
+
+
+def _as_profiles(schema: pa.Schema, rows: int, every: Sequence[Sketch]) -> dict[str, Profile]:
+    sketched = iter(every)
+    return {each.name: profile.of(each.type, rows, sketched, rows) for each in schema}
+
+
+def _scanned(dataset: Dataset, scan: Callable[[int, pa.RecordBatch], R]) -> Iterator[R]:
+    if not dataset._pipeline.steps:
+        return dataset._pipeline.scan(scan)
+    return parallel.ordered(lambda each: scan(*each), enumerate(dataset.batches()))
+
+
+def _of_files(dataset: Dataset) -> dict[str, Any]:
+    """Files are described only where the rows are theirs, one for one."""
+    plan, source = dataset._plan, dataset._plan.source
+    facts: dict[str, Any] = {"format": None, "bytes": None, "shards": []}
+    if all(step.changes == "columns" for step in plan.steps):
+        if isinstance(source, FileSource):
+            facts["format"], facts["bytes"] = source.format.name, origins.stored_bytes(source)
+            facts["shards"] = origins.shards(source)
+        elif isinstance(source, FileRowSource):
+            facts["format"], facts["bytes"] = files.FORMAT.name, int(source.files.sizes.sum())
+    if (writes := origins.writes(plan)) > 1:
+        facts["writes"] = writes
+    return facts | {"steps": origins.steps(plan)}
 
 
 def _add_hashes(columns: Mapping[str, Entry], buckets: Mapping[str, int]) -> None:

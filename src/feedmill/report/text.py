@@ -20,7 +20,7 @@ _WIDEST_NAME = 40
 _FINDINGS_OF_A_KIND = 10
 
 
-def as_text(title: str, facts: Mapping[str, Any]) -> Iterator[str]:
+def as_text(title: str, facts: Mapping[str, Any], other: str = "") -> Iterator[str]:
     yield f"{printable(title)}: {wording.contents(facts)}"
     if len(facts["shards"]) > 1:
         yield f"shards: {wording.balance(facts['shards'])}"
@@ -36,6 +36,8 @@ def as_text(title: str, facts: Mapping[str, Any]) -> Iterator[str]:
     if any("distinct" in entry["estimated"] for _, entry in entries):
         yield "~ marks an estimate."
     yield ""
+    if "against" in facts:
+        yield from (*wording.against(other, facts), "")
     yield from _findings(facts["findings"])
 
 

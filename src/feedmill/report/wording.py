@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Any
 
 from feedmill.columns import display
-from feedmill.errors import counted, printable
+from feedmill.errors import counted, listed, printable
 from feedmill.report.findings import TITLES
 from feedmill.report.statistics import Entry
 from feedmill.runtime import progress
@@ -29,6 +29,26 @@ def value(found: Any, entry: Entry, width: int = 60) -> str:
     if isinstance(found, str) and "sizes" not in entry:
         found = _MOMENT.sub(r"\1", found).replace("T", " ")
     return display.clipped(display.cell(found, width), width)
+
+
+def compared(found: Any, is_text: bool) -> str:
+    """A value in a comparison, where a string needs its quotes."""
+    said = value(found, {"sizes": None} if is_text else {}, 40)
+    return f'"{said}"' if is_text and isinstance(found, str) else said
+
+
+def against(title: str, facts: Mapping[str, Any]) -> list[str]:
+    """What the comparison did, besides its findings."""
+    rows, steps, moved = (facts["against"][key] for key in ("rows", "steps", "moved_on"))
+    lines = [f"against {printable(title)}" + (f": {counted(rows, 'row')}" if rows else "")]
+    if steps == "applied":
+        lines.append("The source was given its steps first, so drift is in the values they make.")
+    elif steps == "different":
+        lines.append("Other steps or fits made each, which can hide drift, or feign it.")
+    if moved:
+        names = listed(".".join([each["column"], *each["field"]]) for each in moved)
+        lines.append(f"Only moved on, as times and serial numbers do: {names}.")
+    return lines
 
 
 def mean(entry: Entry) -> str:
@@ -90,6 +110,8 @@ def contents(facts: Mapping[str, Any]) -> str:
     if shards := facts["shards"]:
         files = counted(len(shards), f"{facts['format']} shard")
         parts.append(f"{progress.in_bytes(facts['bytes'])} in {files}")
+    if "writes" in facts:
+        parts.append(counted(facts["writes"], "write"))
     return ", ".join(parts)
 
 

@@ -1,0 +1,64 @@
+"""Tells a column that merely moves on with the days from one that has drifted."""
+
+import re
+
+from feedmill.report import pairing, statistics
+from feedmill.report.profile import MOMENTS, Profile
+
+_CLOCK_NAME = re.compile(
+    r"(?i:(^|[\W_])(day|date|dt|ds|week|month|year|ts|time|timestamp|epoch)(_?[mun]?s)?$|_at$)"
+    r"|[a-z](Day|Date|Time|Timestamp|At)$"
+)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|seq|no|number)$)|[a-z]I[dD]$")
+_DATE = re.compile(rb"\d{4}[-/]?(0\d|1[012])")
+_SERIAL = re.compile(rb"(\D*)\d+")
+# Further than this is more likely a mistake of the unit.
+_LONGEST_LEAP = 10 * 366 * 86_400
+_MOST_THINNING = 10
+
+
+def moves_on(name: str, ours: Profile, theirs: Profile) -> bool:
+    """Both have values, of families that can be compared."""
+    if ours.family == "text":
+        return _texts_move_on(name, ours, theirs)
+    paired = pairing.numbers(ours, theirs)
+    kind = pairing.common_type(ours, theirs)
+    (low, high), (their_low, their_high) = pairing.ends(ours, kind), pairing.ends(theirs, kind)
+    # Not from their greatest on: some rows come late, and they may have been appended already.
+    early, middle = *paired.quantiles(paired.ours, 0.05), *paired.quantiles(paired.theirs, 0.5)
+    if early < middle or high < their_high:
+        return False
+    if ours.family in MOMENTS:
+        return bool(high - their_high <= _LONGEST_LEAP)
+    if ours.family not in ("integer", "float") or theirs.family == "boolean" or their_low < 0:
+        return False
+    steps = (
+        (high - low) / ours.sketch.distinct,
+        (their_high - their_low + 1) / theirs.sketch.distinct,
+    )
+    # Values that were multiplied lie further apart, as well as further on.
+    if high > 2 * their_high and steps[0] > _MOST_THINNING * steps[1]:
+        return False
+    is_serial = paired.is_whole and (_ID_NAME.search(name) or steps[1] <= _MOST_THINNING)
+    return bool(_CLOCK_NAME.search(name) or _rises(ours) or (is_serial and _is_unique(theirs)))
+
+
+def _texts_move_on(name: str, ours: Profile, theirs: Profile) -> bool:
+    bounds = (ours.sketch.low, ours.sketch.high, theirs.sketch.low, theirs.sketch.high)
+    low, high, their_low, their_high = heads = [b[0] for b in bounds if isinstance(b, tuple)]
+    if high < their_high or (low <= their_low and low and their_low):
+        return False
+    heads = [head for head in heads if head]
+    is_spelled = all(b"-" in head[:5] or b"/" in head[:5] for head in heads)
+    if all(map(_DATE.match, heads)) and (is_spelled or _CLOCK_NAME.search(name)):
+        return True
+    prefixes = {found[1] if (found := _SERIAL.fullmatch(head)) else None for head in heads}
+    return len(prefixes) == 1 and None not in prefixes and _rises(ours) and _rises(theirs)
+
+
+def _rises(own: Profile) -> bool:
+    return own.burst == 1 and statistics.order(own.sketch) == "ascending"
+
+
+def _is_unique(own: Profile) -> bool:
+    return own.sketch.distinct >= 0.9 * own.sketch.count
