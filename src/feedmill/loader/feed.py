@@ -17,6 +17,7 @@ from feedmill.loader.settings import Delivery, Ordering
 from feedmill.loader.state import Place
 from feedmill.runtime import parallel, randomness, ranks
 from feedmill.runtime.repeats import PEEK
+from feedmill.storage import cache
 from feedmill.tensors.narrowing import NarrowingCheck
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class Feed:
     def batches(self, steps: range) -> Generator[Any, None, None]:
         """The threads end, and warnings come, before the last: trainers ask for nothing after."""
         handed = 0
+        if self.delivery.local_cache:
+            self.delivery.local_cache.start_pass()
         try:
             with closing(self._made(steps)) as made:
                 for batch in islice(made, max(0, len(steps) - 1)):
@@ -120,7 +123,7 @@ class Feed:
         workers = how.workers or ranks.default_workers()
         made = parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING, ahead=ahead)
         with closing(made):
-            for batches, decoders in made:
+            for batches, decoders in cache.each_using(how.local_cache, made):
                 if check:
                     check.warn_once()
                 for each in decoders:

@@ -1,7 +1,9 @@
 """The Loader, which keeps the place that a training loop has reached."""
 
 import copy
+import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +23,7 @@ from feedmill.loader.transform import Transform
 from feedmill.packing.collate import check_size
 from feedmill.runtime.arguments import by_column, flag, whole_number
 from feedmill.runtime.ranks import Ranks
+from feedmill.storage.cache import LocalCache, using
 from feedmill.tensors.image import Image
 from feedmill.tensors.layout import Targets
 from feedmill.tensors.narrowing import NarrowingCheck
@@ -67,6 +70,8 @@ class Loader:
         world_size: int | None = None,
         lanes: int | None = None,
         cache: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
         framework: str = "torch",
         device: Any = None,
         workers: int | None = None,
@@ -80,6 +85,7 @@ class Loader:
             transform=None if transform is None else Transform(transform),
             device=device,
             workers=optional_count("workers", workers),
+            local_cache=LocalCache.of(cache_dir, cache_size),
         )
         self._ordering = Ordering(
             shuffle=flag("shuffle", shuffle),
@@ -104,12 +110,13 @@ class Loader:
         decoded = {} if decode is None else by_column("decode", decode)
         wanted = Wanted(named, targets, tokens, stack, pad, decoded)
 
-        self._sources = open_sources(source, wanted, self._ordering.lanes, flag("cache", cache))
-        self._traversal = (
-            Runs(self._sources, self._delivery, self._steps, mix)
-            if self._steps or (tokens and tokens.is_stream)
-            else Epochs(self._sources, self._delivery)
-        )
+        with self._reading():
+            self._sources = open_sources(source, wanted, self._ordering.lanes, flag("cache", cache))
+            self._traversal = (
+                Runs(self._sources, self._delivery, self._steps, mix)
+                if self._steps or (tokens and tokens.is_stream)
+                else Epochs(self._sources, self._delivery)
+            )
         self._position = RunPosition() if self._steps else Position()
         self._length()  # Refuses rows that cannot be shared evenly.
 
@@ -139,7 +146,8 @@ class Loader:
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each column of ids that it serves, the rows that its embedding table needs."""
-        return self._sources.vocab_sizes()
+        with self._reading():
+            return self._sources.vocab_sizes()
 
     @cached_property
     def sampler(self) -> EpochSampler:
@@ -230,27 +238,35 @@ class Loader:
         start = origin if (origin := self._position.origin).step <= step else Place()
         return self._feed(start).batch(step - start.step)
 
+    def _reading(self) -> AbstractContextManager[None]:
+        """For whatever may read rows outside a pass, as to count or measure them."""
+        return using(self._delivery.local_cache)
+
     def _length(self) -> int:
-        return self._traversal.length(self._ordering, self._ranks.rank, self._ranks.world_size)
+        with self._reading():
+            return self._traversal.length(self._ordering, self._ranks.rank, self._ranks.world_size)
 
     def _settled(self, ordering: Ordering | None = None) -> Ordering:
         """With its defaults filled in. By default, that which led to the current place."""
         ordering = ordering or self._position.ordering or self._ordering
-        return self._traversal.settled(ordering, self._ranks.world_size)
+        with self._reading():
+            return self._traversal.settled(ordering, self._ranks.world_size)
 
     def _checked(
         self, state_dict: Mapping[str, Any], *, is_a_workers: bool = False
     ) -> tuple[Place, Ordering]:
         self._ranks.look_up()
         shuffle, world_size = self._ordering.shuffle, self._ranks.world_size
-        return self._traversal.load(state_dict, shuffle, world_size, is_a_workers)
+        with self._reading():
+            return self._traversal.load(state_dict, shuffle, world_size, is_a_workers)
 
     def _feed(self, start: Place, ordering: Ordering | None = None) -> Feed:
         ranks, how = self._ranks, self._delivery
         ranks.start_pass()
         ranks.note_length(self._length(), is_taken=False)
         ordering = self._settled(ordering or (None if start.row else self._ordering))
-        planner = self._traversal.planner(ordering, start, ranks.rank, ranks.world_size)
+        with self._reading():
+            planner = self._traversal.planner(ordering, start, ranks.rank, ranks.world_size)
         narrowing = self._narrowing if how.framework == "numpy" else None
         return Feed(self._sources, planner, ranks.rank, how, narrowing)
 
@@ -270,4 +286,5 @@ class Loader:
     def _warn_once(self) -> None:
         if not self._warned:
             self._warned = True
-            self._traversal.warn_of_poor_order(self._settled(), self._ranks.world_size)
+            with self._reading():
+                self._traversal.warn_of_poor_order(self._settled(), self._ranks.world_size)

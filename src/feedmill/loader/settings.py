@@ -9,6 +9,7 @@ from feedmill.loader.pieces import Pieces
 from feedmill.loader.state import Fingerprint
 from feedmill.loader.transform import Transform
 from feedmill.runtime.arguments import whole_number
+from feedmill.storage.cache import LocalCache
 
 WINDOW_BYTES = 512_000_000
 
@@ -27,6 +28,7 @@ class Delivery:
     transform: Transform | None
     device: Any
     workers: int | None
+    local_cache: LocalCache | None
 
     def __post_init__(self) -> None:
         if self.drop_last and not self.even:
