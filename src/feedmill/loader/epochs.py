@@ -124,7 +124,7 @@ class _Planner:
 
     def files(self, rows: tuple[list[Picking], int]) -> list[str]:
         numbers = np.concatenate([each.rows for each in self.origins(rows)])
-        held = np.unique(np.searchsorted(self._pieces.starts, numbers, side="right")) - 1
+        held = np.unique(self._pieces.starts.searchsorted(numbers, side="right")) - 1
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
 
 

@@ -22,6 +22,7 @@ from feedmill.loader.tokens import TokenBatches, TokenOptions
 from feedmill.packing.collate import INPUT_IDS, MADE, POSITION_IDS, SEQ_LENGTHS, USED
 from feedmill.packing.per_token import boundary_columns
 from feedmill.plan.plan import Plan
+from feedmill.sources.by_shard import total
 from feedmill.storage import StoreError
 from feedmill.tensors.blocks import BlockPacker
 from feedmill.tensors.image import Image
@@ -115,7 +116,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
     packer = BlockPacker(schema, layout, apart=len(plans) > 1)
     pieces: dict[str | None, Pieces] = {}
     for name, pipeline in pipelines.items():
-        is_small = name is not None and sum(pipeline.piece_bytes) * len(plans) <= _MOST_BYTES_KEPT
+        is_small = name is not None and total(pipeline.piece_bytes) * len(plans) <= _MOST_BYTES_KEPT
         is_kept = cache or (is_small and all(step.is_quick for step in pipeline.steps))
         how = preparations[name], meanings[name], is_kept
         with naming(name):

@@ -17,7 +17,7 @@ from feedmill.errors import UsageError
 from feedmill.loader.dealing import Part, deal, take
 from feedmill.loader.shard_groups import ShardGroups
 from feedmill.runtime import randomness
-from feedmill.sources.by_shard import ByShard, total
+from feedmill.sources.by_shard import ByShard, Starts, total
 
 MOST_LANES = 1_000_000
 
@@ -50,9 +50,7 @@ class Window(NamedTuple):
     """How many more rows of its last part's piece the lane goes on with, where that is known."""
     epoch: int = 0
 
-    def row_numbers(
-        self, rows: npt.NDArray[np.int64], starts: npt.NDArray[np.int64]
-    ) -> npt.NDArray[np.int64]:
+    def row_numbers(self, rows: npt.NDArray[np.int64], starts: Starts) -> npt.NDArray[np.int64]:
         """In the source, whose pieces begin at `starts`, of these among the parts' rows."""
         pieces, firsts, stops = np.array(self.parts, np.int64).T
         ends = np.cumsum(stops - firsts)

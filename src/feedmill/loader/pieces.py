@@ -13,16 +13,17 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import meaning, nested
+from feedmill.columns import meaning
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
-from feedmill.loader.dealing import Part
+from feedmill.loader.dealing import Counts, Part
 from feedmill.loader.eras import Writes
 from feedmill.loader.growth import Growth
 from feedmill.loader.order import Window
 from feedmill.plan.pipeline import Pipeline
 from feedmill.runtime import parallel, warning_counts
 from feedmill.runtime.caching import once
+from feedmill.sources.by_shard import ByShard, Starts, place_of, starts_of, total
 from feedmill.sources.file_pieces import rows_of
 from feedmill.tensors import blocks
 from feedmill.tensors.blocks import BlockPacker, Picks, Run
@@ -53,6 +54,21 @@ def skipping(runs: Iterable[Run], skip: int) -> Iterator[Run]:
         skip = max(0, skip - run.rows)
 
 
+def _spread(counts: Counts) -> list[int]:
+    full, last = np.flatnonzero(counts), _PIECES_SAMPLED - 1
+    return sorted({int(full[(len(full) - 1) * i // last]) for i in range(last + 1) if len(full)})
+
+
+def _without(counts: Sequence[int], later: Sequence[range]) -> Sequence[int]:
+    if isinstance(counts, ByShard):
+        # It is one dataset, so they are its last.
+        return counts.first(later[0].start) if later else counts
+    counts = list(counts)
+    for pieces in later:
+        counts[pieces.start : pieces.stop] = [0] * len(pieces)
+    return counts
+
+
 class Pieces(ABC):
     """One source's. Their `counts`, and all that is planned from those, are rows or tokens."""
 
@@ -72,8 +88,8 @@ class Pieces(ABC):
         cache: bool,
     ) -> None:
         self.pipeline = pipeline
-        self._take(list(counts))
-        self.rows = sum(pipeline.counts())
+        self._take(counts)
+        self.rows = total(pipeline.counts())
         self.reader_bytes = (4 + len(pipeline.schema)) << 20
         """About what an open piece takes: a batch, and pages of each column."""
         self._prepare = prepare
@@ -96,10 +112,8 @@ class Pieces(ABC):
         if writes == self.growth.writes:
             return self
         if writes not in self._earlier:
-            counts, then = list(self.counts), copy(self)
-            for pieces in self.growth.since(writes):
-                counts[pieces.start : pieces.stop] = [0] * len(pieces)
-            then._take(counts)
+            then = copy(self)
+            then._take(_without(self.counts, self.growth.since(writes)))
             then.growth = self.growth.as_of(writes)
             if self.unit == "rows":
                 then.together = self.growth.lost_ranks(writes) or self.together
@@ -107,19 +121,20 @@ class Pieces(ABC):
         return self._earlier[writes]
 
     def _take(self, counts: Sequence[int]) -> None:
-        self.counts, self.size = counts, sum(counts)
+        self.counts, self.size = counts, total(counts)
         vars(self).pop("starts", None)
 
     @cached_property
-    def starts(self) -> npt.NDArray[np.int64]:
+    def starts(self) -> Starts:
         """The number of each piece's first row or token, and last, the total."""
-        return nested.offsets_of(np.array(self.counts, np.int64))
+        return starts_of(self.counts)
 
     def sampled(self) -> list[int]:
         """A few pieces with rows, from the first to the last."""
-        full = [piece for piece, rows in enumerate(self.counts) if rows]
-        last = _PIECES_SAMPLED - 1
-        return sorted({full[(len(full) - 1) * i // last] for i in range(last + 1) if full})
+        if not isinstance(counts := self.counts, ByShard):
+            return _spread(counts)
+        counts.of_shards(shards := _spread(counts.totals))  # All at once.
+        return [place_of(counts.shard_starts[shard], self.starts)[0] for shard in shards]
 
     @property
     @abstractmethod
@@ -232,7 +247,7 @@ class RowPieces(Pieces):
         source = self.pipeline.source
         # A piece's first rows may be its shortest. Its size covers them all, but every column too.
         if set(source.schema.names) <= set(self.pipeline.schema.names):
-            stored = sum(self.pipeline.piece_bytes) // sum(rows_of(source.pieces))
+            stored = total(self.pipeline.piece_bytes) // total(rows_of(source.pieces))
             width = max(width, stored)
         return width + _PERMUTATION_BYTES
 

@@ -9,6 +9,7 @@ from feedmill.loader.pieces import Pieces
 from feedmill.loader.state import Fingerprint
 from feedmill.loader.transform import Transform
 from feedmill.runtime.arguments import whole_number
+from feedmill.sources.by_shard import ByShard
 from feedmill.storage.cache import LocalCache
 
 WINDOW_BYTES = 512_000_000
@@ -84,5 +85,8 @@ def typical_piece(order: Order, pieces: Pieces) -> int | None:
     """Where a window holds too few to mix well: the size of the piece that an average row is in."""
     if not order.shuffle or pieces.size <= order.window * order.lanes:
         return None
-    typical = sum(count * count for count in pieces.counts) // pieces.size
+    if isinstance(pieces.counts, ByShard):
+        typical = pieces.size // len(pieces.counts)
+    else:
+        typical = sum(count * count for count in pieces.counts) // pieces.size
     return typical if order.window * order.lanes < _FEWEST_PIECES_A_WINDOW * typical else None

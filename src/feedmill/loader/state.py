@@ -1,12 +1,13 @@
 """A loader's saved place, and how it tells the data that it was made for."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import content, json_text, nested
@@ -18,6 +19,7 @@ from feedmill.loader.order import MOST_LANES, Order
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import parallel, randomness
 from feedmill.runtime.arguments import whole_number
+from feedmill.sources.by_shard import ByShard
 from feedmill.steps.filter import Filter
 
 VERSION = 1
@@ -73,12 +75,11 @@ class Fingerprint:
             for step in steps
             if step.changes == "rows"
         ]
-        counts = [rows for rows in pieces.counts if rows]
         names = sorted(json_text.visible(source.schema).names)
         columns = names[:: -(-len(names) // _COLUMNS_SAMPLED)]
         sampled = (source.pieces[piece] for piece in pieces.sampled())
         samples = list(parallel.ordered(partial(_sample, columns), sampled))
-        basis = [counts, filters] + [pieces.together] * (pieces.together > 1)
+        basis = [_basis(pieces.counts), filters] + [pieces.together] * (pieces.together > 1)
         basis += [pieces.names] * bool(pieces.names)
         writes = pieces.growth.writes if any(pieces.growth.added) else ()
         return cls(pieces.size, _digest([repr(basis).encode()]), samples, writes)
@@ -184,6 +185,14 @@ def seed_and_lanes(state: Mapping[str, Any], shuffle: bool, afresh: str) -> tupl
 
 def writes_in(saved: Iterable[object]) -> Writes:
     return tuple(whole_number("the state's writes", each) for each in saved)
+
+
+def _basis(counts: Sequence[int]) -> object:
+    if not isinstance(counts, ByShard):
+        return [rows for rows in counts if rows]
+    full = counts.totals > 0
+    shards = counts.totals[full], np.diff(counts.firsts)[full]
+    return _digest(each.astype("<i8").tobytes() for each in shards)
 
 
 def _sample(columns: list[str], piece: Piece) -> str | None:

@@ -154,6 +154,18 @@ def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
     return with_only(then, _all_shards(parts)) if is_listed else in_parts(then, parts)
 
 
+def is_large(manifest: Manifest) -> bool:
+    return bool(manifest._parts) and manifest._shard_count > MOST_LISTED
+
+
+def last_listed(parts: Parts) -> int:
+    """The most shards that the dataset has had without being large."""
+    ends = parts.index.writes["shards"].cumsum()
+    if ends[0] <= MOST_LISTED:
+        return int(ends[ends <= MOST_LISTED][-1])
+    return int(ends[0]) if json.loads(parts.head(0))["format_version"] == FORMAT_VERSION else 0
+
+
 def inputs(manifest: Manifest) -> tuple[bytes, bool]:
     """The records of all its writes' inputs, and whether every write had them."""
     if parts := manifest._parts:

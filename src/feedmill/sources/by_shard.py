@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class ByShard(Sequence[int]):
     """Fetches these shards' numbers."""
     everything: Callable[[], Sequence[int]]
     """Slow. It is for a pass, which reads all the shards anyway."""
+    listed: int = 0
+    """Up to so many pieces, the dataset was still read through a list of them all."""
 
     def __len__(self) -> int:
         return int(self.firsts[-1])
@@ -39,7 +41,11 @@ class ByShard(Sequence[int]):
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
         return np.array(list(self), dtype)
 
-    def first(self, shards: int) -> Self:
+    def first(self, pieces: int) -> Sequence[int]:
+        """As they were when an earlier write had left so many."""
+        if pieces <= self.listed:
+            return self.everything()[:pieces]
+        shards = int(self.firsts.searchsorted(pieces))
         return replace(self, totals=self.totals[:shards], firsts=self.firsts[: shards + 1])
 
     @cached_property

@@ -69,7 +69,7 @@ class Folders:
         """Its manifest, if `top` found one of a dataset that is too large to list."""
         found = self._manifests.get((storage, folder))
         return (
-            found if found and found._parts and found._shard_count > manifests.MOST_LISTED else None
+            found if found and manifests.is_large(found) else None
         )
 
     def children(self, storage: Storage, folder: str) -> list[pafs.FileInfo]:

@@ -152,9 +152,13 @@ class _Pieces(LazyPieces):
         place = self._place
         return lru_cache(_SHARDS_KEPT)(lambda shard: place.opened(shard).pieces)
 
+    @cached_property
+    def _listed_pieces(self) -> int:
+        return int(self.firsts[manifests.last_listed(self._place.parts)])
+
     def _by_shard(self, what: str, totals: Any) -> ByShard:
         ways = partial(self._of_shards, what), partial(self._everything, what)
-        return ByShard(totals.astype(np.int64), self.firsts, *ways)
+        return ByShard(totals.astype(np.int64), self.firsts, *ways, self._listed_pieces)
 
     def _of_shards(self, what: str, shards: Sequence[int]) -> list[Sequence[int]]:
         each = self._place.root.storage.each if len(shards) > 1 else map
