@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedmill.appending.append import append as append_rows
 from feedmill.columns import features, fields, invalid, meaning, numeric
 from feedmill.columns.names import Names, flatten, match
 from feedmill.columns.types import TypeLike
@@ -22,7 +23,7 @@ from feedmill.manifest.manifest import Manifest
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Step
-from feedmill.runtime.arguments import by_column, whole_number
+from feedmill.runtime.arguments import by_column, flag, whole_number
 from feedmill.sources.by_shard import total
 from feedmill.sources.frames import to_pandas
 from feedmill.sources.opening import open_source
@@ -396,6 +397,7 @@ class Dataset:
         compression_level: int | None = None,
         record: str = "auto",
         overwrite: bool = False,
+        append: bool = False,
         workers: int | None = None,
         engine: str = "local",
         filesystem: Any = None,
@@ -403,25 +405,39 @@ class Dataset:
         """Writes shards and a manifest into the folder `dest`, whole or not at all.
 
         The same call again resumes a write that was stopped, and does nothing after one that
-        finished. docs/writing.md describes the options.
+        finished. `append` adds the inputs that `dest` lacks, in its format and with its types and
+        fits. docs/writing.md describes the options.
         """
         if not isinstance(dest, str | os.PathLike):
             raise UsageError(f"dest must be the path of a folder, not {shown(dest)}.")
-        options = check_write_options(
-            os.fspath(dest),
-            format=format,
-            shards=shards,
-            shard_size=shard_size,
-            compression=compression,
-            compression_level=compression_level,
-            record=record,
-        )
+        if flag("append", append) and overwrite:
+            raise UsageError(
+                "append adds to a dataset, and overwrite replaces it.\nLeave one of them out."
+            )
+        given: dict[str, Any] = {
+            "format": format,
+            "shards": shards,
+            "shard_size": shard_size,
+            "compression": compression,
+            "compression_level": compression_level,
+            "record": record,
+        }
+        options = None if append else check_write_options(os.fspath(dest), **given)
         workers = None if workers is None else whole_number("workers", workers)
         join = cluster(engine, workers)
         if join and isinstance(self._plan.source, StreamSource):
             raise UsageError(
                 "a stream can be read only in this process, and not by a cluster's workers.\n"
                 'Write it with engine="local" first, and read that.'
+            )
+        if options is None:
+            return append_rows(
+                self._plan,
+                os.fspath(dest),
+                given,
+                workers=workers,
+                join_cluster=join,
+                filesystem=filesystem,
             )
         return write(
             self._plan,

@@ -31,6 +31,7 @@ def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
       feedmill convert day1.csv data/ --split train=0.9,val=0.1 \\
         --clip 'I*=0:' --log1p 'I*' --normalize 'I*' --vocab 'C*'
       feedmill convert day2.csv test/ --like data/train
+      feedmill convert days/ all/ --vocab user --vocab-extend all/ --append
       feedmill convert data/val val.csv --single-file
     """
     writing = Writing(dest, flags)
@@ -42,12 +43,18 @@ def convert(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
         )
     from feedmill.cli.steps import Steps
 
-    steps = Steps(given, tokens)
+    if "vocab_extend" in given:
+        given["vocab_extend"] = writing.to_extend(given["vocab_extend"])
+    # A Preprocessor brings its own types.
+    has_steps = "like" not in given and bool(given or tokens.is_given)
+    by_row = "split" in given and "split_by" not in given
     with progress.shown():
-        dataset = steps.before_split(options.open_dataset(sources, flags))
-        if "split" in given:
-            from feedmill.cli.parts import write_parts
+        for rows in writing.inputs(sources, flags, has_steps=has_steps, by_row=by_row):
+            steps = Steps(given, tokens)
+            dataset = steps.before_split(rows)
+            if "split" in given:
+                from feedmill.cli.parts import write_parts
 
-            write_parts(dataset, steps, writing)
-        else:
-            writing.write_any(steps.after_split(dataset))
+                write_parts(dataset, steps, writing)
+            else:
+                writing.write_any(steps.after_split(dataset))

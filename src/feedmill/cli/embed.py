@@ -45,4 +45,5 @@ def embed(sources: tuple[str, ...], dest: str, column: str, model: str, **flags:
     writing = Writing(dest, flags)
     settings = {name: flags.pop(name) for name in _OPTIONS}
     with heap.trimmed(), progress.shown():
-        writing.write_any(options.open_dataset(sources, flags).embed(column, model, **settings))
+        (rows,) = writing.inputs(sources, flags)
+        writing.write_any(rows.embed(column, model, **settings))

@@ -164,6 +164,9 @@ writing = together(
     ),
     click.option("--compression-level", type=int, metavar="N", help="Smaller, and slower."),
     click.option("--overwrite", is_flag=True, help="Replace another dataset, or file, at DEST."),
+    click.option(
+        "--append", is_flag=True, help="Add the inputs that DEST lacks, with its types and fits."
+    ),
     click.option("--workers", type=int, metavar="N", help="Threads to use [every core]."),
     click.option("--engine", default="local", metavar="local|ray", help="Where the tasks run."),
 )

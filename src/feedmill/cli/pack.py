@@ -50,7 +50,8 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
     from feedmill.packing.usage import PackUsage
 
     with progress.shown():
-        dataset = images.apply(tokens.apply(options.open_dataset(sources, flags)), for_images)
+        (samples,) = writing.inputs(sources, flags)
+        dataset = images.apply(tokens.apply(samples), for_images)
         writing.write_any(packs := dataset.pack(capacity, **settings))
         survey = PackUsage(packs._plan.records[-1])
         if writing.file:
@@ -58,8 +59,11 @@ def pack(sources: tuple[str, ...], dest: str, **flags: Any) -> None:
         else:
             # Measured on the shards, so that it is also there when they were up to date.
             rows = options.open_dataset([dest], {"columns": survey.columns})._pipeline
-        with progress.bar("measuring", rows.known_rows()) as advance:
-            for batch in rows.stream(lambda batch: batch, columns=survey.columns):
+        pieces, total = None, rows.known_rows()
+        if added := writing.added:
+            pieces, total = rows.source.appended()[0][-1] if added.rows else range(0), added.rows
+        with progress.bar("measuring", total) as advance:
+            for batch in rows.stream(lambda batch: batch, pieces, columns=survey.columns):
                 survey.add(batch)
                 advance(len(batch))
     for line in _report(survey) if survey.packs else ():

@@ -74,6 +74,10 @@ class Tokenizing:
             for name, value in found.items()
         }
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self._roles) or self._column is not None
+
     def apply(self, dataset: "Dataset") -> "Dataset":
         if roles := self._roles:
             user = (

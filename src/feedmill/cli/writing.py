@@ -2,17 +2,20 @@
 
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from feedmill.cli.options import Flags, open_dataset
 from feedmill.errors import UsageError, counted, printable
-from feedmill.runtime import progress
+from feedmill.runtime import parallel, progress
 
 if TYPE_CHECKING:
     from feedmill.dataset import Dataset
     from feedmill.manifest.manifest import Manifest
+    from feedmill.manifest.saved_steps import Written
     from feedmill.writing.single_file import FileOptions
 
 _STDOUT = "-"
@@ -22,6 +25,7 @@ _OPTIONS = (
     "compression",
     "compression_level",
     "overwrite",
+    "append",
     "workers",
     "engine",
 )
@@ -33,6 +37,7 @@ class Writing:
     def __init__(self, dest: str, flags: dict[str, Any]) -> None:
         self._started = time.perf_counter()
         from feedmill.formats import table
+        from feedmill.storage import below
 
         self.dest = dest
         self.options = {name: flags.pop(name) for name in _OPTIONS if name in flags}
@@ -41,6 +46,15 @@ class Writing:
         self._could_be_file = "single_file" in flags and _looks_like_a_file(dest)
         is_single, to = flags.pop("single_file", False), flags.pop("to")
         self.is_to_stdout = is_single and dest == _STDOUT
+        self.added: progress.Added | None = None
+        """By the last write, if it appended to a dataset."""
+        self._folders = [below(dest, part) for part in flags.get("split") or ()] or [dest]
+        self._datasets = (
+            self._find_datasets() if self.options.get("append") and not is_single else []
+        )
+        self._left_out = 0
+        if to is None and self._datasets and (first := self._datasets[0]):
+            to = first.manifest.format
         output = table.write_format(dest, "csv" if self.is_to_stdout and to is None else to)
         self.options["format"] = output.name
         # --record describes whichever side is TFRecord, and the output where both are.
@@ -48,12 +62,44 @@ class Writing:
             self.options["record"] = flags.pop("record")
         self.file = self._file_options() if is_single else None
 
+    def inputs(
+        self, sources: Sequence[str], flags: Flags, *, has_steps: bool = True, by_row: bool = False
+    ) -> Iterator["Dataset"]:
+        """The rows to write. It gives two where a split `by_row` has a run to finish first."""
+        from feedmill.appending.preview import Preview, previews
+        from feedmill.dataset import Dataset
+
+        found = [Preview(plan := open_dataset(sources, flags)._plan, 0)]
+        if self._datasets:
+            with parallel.limited_to(self.options["workers"]):
+                found = previews(plan, self._datasets, has_steps=has_steps, splits_by_row=by_row)
+        for plan, self._left_out in found:
+            yield Dataset(plan)
+
+    def to_extend(self, folder: str) -> str | None:
+        """Where it is the one to append to, None until that holds a dataset."""
+        from feedmill.writing.write import find_destination
+
+        def resolved(dest: str) -> str:
+            found = find_destination(dest)
+            return found.storage.resolve(found.path).rstrip("/")
+
+        if self._datasets and resolved(folder) in map(resolved, (self.dest, self._folders[0])):
+            return self._folders[0] if self._datasets[0] else None
+        return folder
+
     def write(self, dataset: "Dataset", dest: str | None = None) -> "Manifest":
         dest = dest or self.dest
         with progress.shown() as report:
             manifest = dataset.write(dest, **self.options)
         started, self._started = self._started, time.perf_counter()
-        click.echo(_summary(manifest, dest, report.reused_rows, self._started - started))
+        seconds, self.added = self._started - started, report.added
+        if added := self.added:
+            added = added._replace(skipped_inputs=added.skipped_inputs + self._left_out)
+            click.echo(_summary_of_append(manifest, dest, added, report.reused_rows, seconds))
+            return manifest
+        first = "; this is write 1" if self.options.get("append") else ""
+        click.echo(_summary(manifest, dest, report.reused_rows, seconds) + first)
         if dest == self.dest and self._could_be_file:
             click.echo(f"{_name(dest)} is a folder. For one plain file, use --single-file.")
         return manifest
@@ -79,6 +125,11 @@ class Writing:
             f"{progress.abbreviated(rows / seconds)} rows/s",
             err=self.is_to_stdout,
         )
+
+    def _find_datasets(self) -> "list[Written | None]":
+        from feedmill.appending.preview import dataset_at
+
+        return [] if self.options["overwrite"] else list(map(dataset_at, self._folders))
 
     def _file_options(self) -> "FileOptions":
         from feedmill.writing.single_file import FileOptions
@@ -116,3 +167,20 @@ def _summary(manifest: "Manifest", dest: str, reused_rows: int, seconds: float) 
     rate = progress.abbreviated((manifest.rows - reused_rows) / seconds)
     resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
     return f"wrote {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}"
+
+
+def _summary_of_append(
+    manifest: "Manifest", dest: str, added: progress.Added, reused_rows: int, seconds: float
+) -> str:
+    skipped = f"skipped {counted(added.skipped_inputs, 'input')} that it holds"
+    total = f"{counted(manifest.rows, 'row')} as of write {manifest._writes}"
+    if not added.inputs and not added.rows:
+        return f"{_name(dest)} is up to date: {skipped}; {total}"
+    shards = counted(added.shards, f"{manifest.format} shard")
+    what = f"{counted(added.rows, 'row')} in {shards} ({progress.in_bytes(added.bytes)})"
+    rate = progress.abbreviated((added.rows - reused_rows) / seconds)
+    resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
+    return (
+        f"appended {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}\n"
+        f"{skipped}; {total}"
+    )

@@ -24,6 +24,7 @@ class Added(NamedTuple):
     rows: int = 0
     shards: int = 0
     bytes: int = 0
+    inputs: int = 0
     skipped_inputs: int = 0
 
 

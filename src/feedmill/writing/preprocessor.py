@@ -34,8 +34,9 @@ def saved(source: InputSource, steps: Sequence[Step], counted: Container[str]) -
             so_far = replace(so_far, is_ended=True)
             break
         outputs = step.schema
-        if isinstance(step, Conform) and step.is_strict and not kept:
-            # So what a Preprocessor's `apply` gives has that same Preprocessor.
+        if not kept and (step.is_of_read or (isinstance(step, Conform) and step.is_strict)):
+            # So what a Preprocessor's `apply` gives has that same Preprocessor, and no request
+            # needs a column that only a `where` has read.
             inputs = json_text.visible(step.schema)
             so_far = replace(so_far, inputs=inputs, meanings=step.meanings(so_far.meanings))
         elif own := step.for_serving():
@@ -82,19 +83,28 @@ def _with_only(table: pa.Table, wanted: set[str], keys: list[str]) -> pa.Table:
 
 
 def stage(
-    steps: SavedSteps, vocabulary_of: Mapping[int, str], staging: Scratch, write_id: str
+    steps: SavedSteps,
+    vocabulary_of: Mapping[int, str],
+    staging: Scratch,
+    write_id: str,
+    earlier: SideFile | None = None,
 ) -> tuple[Description, SideFile | None, dict[str, str]]:
-    """Gives the manifest's entries, and the move that publishes the tables, if there are any."""
+    """Gives the manifest's entries, and the move that publishes the tables, if there are any.
+
+    `earlier` is the file of a dataset that grows, which stays if it has the same tables.
+    """
     description, contents = saved_steps.encode(steps, vocabulary_of, in_dataset=True)
     if not contents:
         return description, None, {}
-    with staging.storage.create(f"{staging.folder}/{_STAGED}") as new:
-        new.write(contents)
-        new.sync()
     crc = 0
     for content in contents:
         crc = _native.crc32c(content, crc)
     file = SideFile(f"{FITTED}-{write_id}.tables", sum(map(len, contents)), checksum_text(crc))
+    if earlier and (earlier.bytes, earlier.checksum) == (file.bytes, file.checksum):
+        return description, earlier, {}
+    with staging.storage.create(f"{staging.folder}/{_STAGED}") as new:
+        new.write(contents)
+        new.sync()
     return description, file, {_STAGED: file.name}
 
 

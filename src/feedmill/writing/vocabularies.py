@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count, repeat
 from typing import NamedTuple
@@ -58,19 +58,44 @@ def stage(
         if (key := keys.setdefault(id(table), name)) != name:
             files[name] = replace(files[key], fitted_as=fitted_as)
             continue
-        file, ids = written[id(table)], fitted_on(table)
-        # A column may be called anything, and some file systems ignore case.
-        stem = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:100].strip("_") or "column"
-        stem = f"{stem}.{number}" if stem.lower() in taken else stem
-        taken.add(stem.lower())
-        path = moves[file.name] = f"{VOCAB}/{stem}-{write_id}.parquet"
-        files[name] = VocabFile(
-            path, file.bytes, file.checksum, fitted_as, ids.to_json() if ids else None, len(table)
-        )
+        file = written[id(table)]
+        files[name] = _entry(file, table, _path(name, number, write_id, taken), fitted_as)
+        moves[file.name] = files[name].name
         digests = meaning_of(table, file.checksum).digests
         for each in holders:
             meanings[each] = replace(meanings[each], digests=meanings[each].digests | digests)
     return files, moves, keys
+
+
+def stage_grown(
+    files: Mapping[str, VocabFile], grown: Mapping[str, pa.Table], staging: Scratch, write_id: str
+) -> tuple[dict[str, VocabFile], dict[str, str]]:
+    """A dataset's `files` with those in `grown` replaced, and the moves that publish these."""
+    firsts = list({files[key].name: key for key in reversed(list(grown))}.values())
+
+    def write(number: int) -> Shard:
+        return _write(grown[firsts[number]], staging, f"vocab-{number}.parquet")
+
+    found, moves, taken = dict(files), {}, set[str]()
+    for number, file in enumerate(parallel.run_tasks(write, range(len(firsts)))):
+        path = moves[file.name] = _path(first := firsts[number], number, write_id, taken)
+        for key in (key for key, old in files.items() if old.name == files[first].name):
+            found[key] = _entry(file, grown[first], path, files[key].fitted_as)
+    return found, moves
+
+
+def _path(name: str, number: int, write_id: str, taken: set[str]) -> str:
+    # A column may be called anything, and some file systems ignore case.
+    stem = re.sub(r"[^A-Za-z0-9_]+", "_", name)[:100].strip("_") or "column"
+    stem = f"{stem}.{number}" if stem.lower() in taken else stem
+    taken.add(stem.lower())
+    return f"{VOCAB}/{stem}-{write_id}.parquet"
+
+
+def _entry(file: Shard, table: pa.Table, path: str, fitted_as: str | None) -> VocabFile:
+    ids = fitted_on(table)
+    spelled = ids.to_json() if ids else None
+    return VocabFile(path, file.bytes, file.checksum, fitted_as, spelled, len(table))
 
 
 def _write(fitted: pa.Table, staging: Scratch, name: str) -> Shard:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from itertools import repeat
 
@@ -18,24 +18,52 @@ from feedmill.engines.tasks import Task
 from feedmill.engines.versions import library_versions
 from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, warn
 from feedmill.formats import table
-from feedmill.formats.contract import Rows, Writer
+from feedmill.formats.contract import Notices, Rows, Writer
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import FORMAT_VERSION, Manifest
 from feedmill.manifest.shards import Shard, files_of
 from feedmill.packing import per_token
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.plan import Plan
+from feedmill.plan.plan import Plan, Prepared
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel, progress, warning_counts
+from feedmill.sources import memory
 from feedmill.storage import locate, public_name, reason
 from feedmill.storage.renaming import NoRename
-from feedmill.writing import cutting, preprocessor, vocabularies
+from feedmill.writing import cutting, inputs, preprocessor, vocabularies
 from feedmill.writing.commit import Destination
 from feedmill.writing.shard_files import Finished, write_shards
 from feedmill.writing.staging import record_end, record_shard, recover, shard_names
 
 BY_UPLOAD = "Write to a disk, then upload the files to the bucket's s3:// or gs:// address."
 _BY_ADDRESS = "Write to the bucket by its own address, as s3://bucket/folder or gs://bucket/folder."
+
+
+@dataclass
+class Job:
+    """What the stages of one write share."""
+
+    destination: Destination
+    runner: Engine
+    warnings: warning_counts.WarningCounts
+    notice: str = ""
+    """The writer's warning, which waits for the commit."""
+    is_locked: bool = False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """It may be nested."""
+        was_locked = self.is_locked
+        with nullcontext() if was_locked else self.destination.locked():
+            self.is_locked = True
+            try:
+                yield
+            finally:
+                self.is_locked = was_locked
+
+    def check_reach(self) -> None:
+        destination = self.destination
+        self.runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
 
 
 def write(
@@ -48,59 +76,94 @@ def write(
     join_cluster: Callable[[], Engine] | None,
     filesystem: object = None,
 ) -> Manifest:
-    destination = find_destination(dest, filesystem)
+    with job_for(plan, find_destination(dest, filesystem), workers, join_cluster) as job:
+        return write_dataset(job, plan, options, overwrite=overwrite, will_grow=False)
+
+
+@contextmanager
+def job_for(
+    plan: Plan,
+    destination: Destination,
+    workers: int | None,
+    join_cluster: Callable[[], Engine] | None,
+) -> Iterator[Job]:
     runner = join_cluster() if join_cluster else engine.THREADS
     cluster = (lambda: runner) if join_cluster else None
     with parallel.limited_to(workers), scanning.on(cluster), warning_counts.collected() as warnings:
         resolved = destination.storage.resolve(destination.path)
         plan.source.check_destination(resolved, destination.name)
-        writer = make_writer(plan, options)
-        warn_of_altered_tools(plan)
         try:
-            write_id = _write_id(plan, options, writer, runner, destination)
-            written = partial(destination.finished, write_id, overwrite=overwrite)
-            # Before the lock, so that a finished dataset may be read-only.
-            if not destination.is_untidy() and (manifest := written()):
-                return _already_written(manifest)
-            with destination.locked():
-                if manifest := written():
-                    destination.tidy(manifest)
-                    return _already_written(manifest)
-                runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
-                staging = destination.begin(write_id, options.format, overwrite=overwrite)
-                prepared = plan.prepare(Workspace(runner, lambda: staging, checkpoints=True))
-                finished = _run(runner, prepared.pipeline, writer, options, staging)
-                meanings = meaning.confirmed(plan.meanings(prepared), warnings)
-                saved, moves, keys = vocabularies.stage(prepared.steps, meanings, staging, write_id)
-                steps = preprocessor.saved(plan.source, prepared.steps, warnings)
-                description, fitted, own_move = preprocessor.stage(steps, keys, staging, write_id)
-                manifest = Manifest(
-                    format=options.format,
-                    schema=plan.schema,
-                    shards=_named(finished, write_id, writer),
-                    vocab_sizes=meaning.vocab_sizes(meanings),
-                    _id=write_id,
-                    _compression=options.compression,
-                    _settings=dict(writer.settings),
-                    _steps=plan.records,
-                    _ranks=prepared.pipeline.ranks,
-                    _vocabularies=saved,
-                    _meanings=meanings,
-                    _preprocessor=description,
-                    _fitted=fitted,
-                )
-                pairs = zip(finished, manifest.shards, strict=True)
-                moves |= own_move | {
-                    old.name: new.name
-                    for staged, final in pairs
-                    for old, new in zip(files_of(staged.shard), files_of(final), strict=True)
-                }
-                destination.publish(manifest, staging, moves)
+            with memory.unchanging():
+                yield (job := Job(destination, runner, warnings))
         except OSError as error:
             raise cannot_write(destination, error) from error
     warning_counts.report(warnings)
-    warn_of(writer, finished)
-    return manifest
+    if job.notice:
+        warn(job.notice)
+
+
+def write_dataset(
+    job: Job, plan: Plan, options: WriteOptions, *, overwrite: bool, will_grow: bool
+) -> Manifest:
+    """A new one, in place of any that is there."""
+    destination, writer = job.destination, make_writer(plan, options)
+    warn_of_altered_tools(plan)
+    write_id = find_id(job, plan, options, writer)
+    written = partial(destination.finished, write_id, overwrite=overwrite)
+    # Before the lock, so that a finished dataset may be read-only.
+    if not destination.is_untidy() and (manifest := written()):
+        return _already_written(job, manifest)
+    with job.locked():
+        if manifest := written():
+            destination.tidy(manifest)
+            return _already_written(job, manifest)
+        job.check_reach()
+        staging = destination.begin(write_id, options.format, overwrite=overwrite)
+        records = inputs.of_write(plan, is_thorough=will_grow)
+        prepared, shards, moves = write_rows(job, plan, writer, options, staging, write_id)
+        meanings = meaning.confirmed(plan.meanings(prepared), job.warnings)
+        saved, own_moves, keys = vocabularies.stage(prepared.steps, meanings, staging, write_id)
+        steps = preprocessor.saved(plan.source, prepared.steps, job.warnings)
+        description, fitted, own_move = preprocessor.stage(steps, keys, staging, write_id)
+        manifest = Manifest(
+            format=options.format,
+            schema=plan.schema,
+            shards=shards,
+            vocab_sizes=meaning.vocab_sizes(meanings),
+            _id=write_id,
+            _compression=options.compression,
+            _settings=dict(writer.settings),
+            _steps=[*plan.source.history, *(s.record for s in plan.steps if not s.is_of_read)],
+            _ranks=prepared.pipeline.ranks,
+            _vocabularies=saved,
+            _meanings=meanings,
+            _preprocessor=description,
+            _fitted=fitted,
+            _inputs=records,
+        )
+        return destination.publish(manifest, staging, own_moves | own_move | moves)
+
+
+def write_rows(
+    job: Job,
+    plan: Plan,
+    writer: Writer,
+    options: WriteOptions,
+    staging: Scratch,
+    write_id: str,
+    after: Manifest | None = None,
+) -> tuple[Prepared, list[Shard], dict[str, str]]:
+    """Gives the shards under their final names, and the moves that publish them."""
+    prepared = plan.prepare(Workspace(job.runner, lambda: staging, checkpoints=True))
+    finished = _run(job.runner, prepared.pipeline, writer, options, staging, after)
+    job.notice = _notice(writer, finished)
+    shards = _named(finished, write_id, writer, after._shard_count if after else 0)
+    moves = {
+        old.name: new.name
+        for staged, final in zip(finished, shards, strict=True)
+        for old, new in zip(files_of(staged.shard), files_of(final), strict=True)
+    }
+    return prepared, shards, moves
 
 
 def find_destination(dest: str, filesystem: object = None) -> Destination:
@@ -154,8 +217,13 @@ def warn_of_altered_tools(plan: Plan) -> None:
 
 
 def warn_of(writer: Writer, finished: Iterable[Finished]) -> None:
-    if notices := frozenset().union(*(each.notices for each in finished)):
-        warn(writer.warning(notices))
+    if notice := _notice(writer, finished):
+        warn(notice)
+
+
+def _notice(writer: Writer, finished: Iterable[Finished]) -> str:
+    notices: Notices = frozenset().union(*(each.notices for each in finished))
+    return writer.warning(notices) if notices else ""
 
 
 def run_task(
@@ -165,8 +233,12 @@ def run_task(
     staging: Scratch,
     task: Task,
     advance: progress.Advance,
+    earlier: tuple[int, int] = (0, 0),
 ) -> tuple[list[Finished], int]:
-    """Writes those of the task's shards that are missing. Also gives the rows that were not."""
+    """Writes those of the task's shards that are missing. Also gives the rows that were not.
+
+    `earlier` are the shards and rows that it appends to, after which any new keys are numbered.
+    """
     finished, warnings, is_done = recover(staging, task.number)
     written = reused_rows = sum(each.shard.rows for each in finished)
     advance(reused_rows)
@@ -180,9 +252,8 @@ def run_task(
         has_tokens = per_token.counted_columns(pipeline.schema)
         prepare = partial(_with_tokens, writer) if has_tokens else writer.prepare
         rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows)
-        blocks = cutting.cut(
-            writer.in_order(rows, task.number, written), limits, writer.block_bytes
-        )
+        in_order = writer.in_order(rows, earlier[0] + task.number, earlier[1] + written)
+        blocks = cutting.cut(in_order, limits, writer.block_bytes)
         names = shard_names(task.number, len(finished))
         storage, folder = staging.storage, staging.folder
         with warning_counts.collected() as counted:
@@ -205,50 +276,60 @@ def _with_tokens(writer: Writer, batch: pa.RecordBatch) -> Rows:
     return replace(writer.prepare(batch), tokens=per_token.real_tokens(batch))
 
 
-def _already_written(manifest: Manifest) -> Manifest:
+def _already_written(job: Job, manifest: Manifest) -> Manifest:
+    job.warnings.clear()
     progress.reused(manifest.rows)
     return manifest
 
 
 def _run(
-    runner: Engine, pipeline: Pipeline, writer: Writer, options: WriteOptions, staging: Scratch
+    runner: Engine,
+    pipeline: Pipeline,
+    writer: Writer,
+    options: WriteOptions,
+    staging: Scratch,
+    after: Manifest | None,
 ) -> list[Finished]:
     if options.shard_size is not None:
         planned = tasks.by_size(pipeline.piece_bytes, options.shard_size)
     else:
         planned = tasks.by_count(pipeline.counts(runner), options.shards or 1)
     work = partial(run_task, pipeline, writer, options.shard_size, staging)
+    if after:
+        work = partial(work, earlier=(after._shard_count, after.rows))
     results = engine.run(runner, work, planned, "writing", pipeline.known_rows())
-    if not any(shards for shards, _ in results):
+    if not after and not any(shards for shards, _ in results):
         # One empty shard, so that other tools find the columns.
         no_rows = Task(len(planned), range(0), quotas=(0,))
         results = [run_task(pipeline, writer, None, staging, no_rows, lambda _: None)]
     progress.reused(sum(rows for _, rows in results))
-    return [shard for shards, _ in results for shard in shards]
+    return [shard for shards, _ in results for shard in shards if shard.shard.rows or not after]
 
 
-def _named(finished: list[Finished], write_id: str, writer: Writer) -> list[Shard]:
+def _named(finished: list[Finished], write_id: str, writer: Writer, first: int) -> list[Shard]:
     # One width for all, so that name order is row order past 100,000 shards too.
-    digits = max(5, len(str(len(finished) - 1)))
+    digits = max(5, len(str(first + len(finished) - 1)))
 
     def named(number: int, shard: Shard) -> Shard:
         stem = f"part-{number:0{digits}}-{write_id}"
         index = shard._index and replace(shard._index, name=f"{stem}{writer.index_suffix}")
         return replace(shard, name=stem + writer.suffix, _index=index)
 
-    return [named(number, each.shard) for number, each in enumerate(finished)]
+    return [named(number, each.shard) for number, each in enumerate(finished, first)]
 
 
-def _write_id(
-    plan: Plan, options: WriteOptions, writer: Writer, runner: Engine, destination: Destination
+def find_id(
+    job: Job, plan: Plan, options: WriteOptions, writer: Writer, besides: object = None
 ) -> str:
+    """`besides` is JSON for whatever else decides the write."""
+    runner, destination = job.runner, job.destination
     with ExitStack() as stack:
 
         @cache
         def scratch() -> Scratch:
             """On shared storage, for passes that run before the write's id is known."""
-            stack.enter_context(destination.locked())
-            runner.check_reach(Scratch(destination.storage, destination.path), destination.name)
+            stack.enter_context(job.locked())
+            job.check_reach()
             folder = stack.enter_context(destination.folder_for_naming())
             return Scratch(destination.storage, folder)
 
@@ -259,4 +340,6 @@ def _write_id(
     if table.named(options.format).narrowed:
         # Its types come from the input's manifest, which the identity does not cover.
         everything.append(dict(writer.settings))
+    if besides is not None:
+        everything.append(besides)
     return hashlib.sha256(json.dumps(everything).encode()).hexdigest()[:16]

@@ -1,0 +1,103 @@
+"""For the command line, which knows where the rows go before it makes their steps.
+
+Steps are made from a schema, which takes a scan of every file and guesses at the types. A preview
+spares both. It is made without the lock, so the append still decides for itself.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from feedmill.appending import input_types, skipping
+from feedmill.appending.fits import Fits
+from feedmill.errors import FeedmillError
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.saved_steps import SavedSteps, Written
+from feedmill.plan.plan import Plan
+from feedmill.steps.select import Select
+from feedmill.writing import inputs
+from feedmill.writing.write import cannot_write, find_destination
+
+
+class Preview(NamedTuple):
+    plan: Plan
+    left_out: int
+    """How many of the inputs."""
+
+
+def dataset_at(dest: str) -> Written | None:
+    folder = find_destination(dest)
+    place = folder.storage, folder.path, folder.name
+    try:
+        is_file = folder.storage.info(folder.path).is_file
+        manifest = None if is_file else manifests.load(*place)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    return Written(manifest, *place) if manifest else None
+
+
+def previews(
+    plan: Plan, parts: Sequence[Written | None], *, has_steps: bool, splits_by_row: bool
+) -> list[Preview]:
+    """`plan` is as `read` gave it, and `parts` the destination, or those of a split.
+
+    There are two if the last run was stopped between the parts of a split that goes by the rows'
+    numbers. Those that it left behind must first get just the files that the first part got.
+    """
+    origins = plan.source.origins()
+    if not (first := parts[0]) or not origins:
+        return [Preview(plan, 0)]
+    records = inputs.stamps(origins, plan)
+    is_in = [
+        skipping.unchanged(
+            records, skipping.known_inputs(each.manifest)[0] if each else records[:0]
+        )
+        for each in parts
+    ]
+    rounds = [~np.logical_and.reduce(is_in)]
+    if splits_by_row and (is_late := is_in[0] & rounds[0]).any():
+        _check_one_behind(
+            first, [each for each, own in zip(parts, is_in, strict=True) if not own[is_late].all()]
+        )
+        rounds = [is_late, *filter(np.any, [~is_in[0]])]
+    found = []
+    for wanted in rounds:
+        # With nothing new, one file still gives the steps their columns.
+        kept = np.flatnonzero(wanted).tolist() or [len(origins) - 1]
+        own = input_types.on_source(plan, plan.source.only(kept))
+        found.append(
+            Preview(_typed(own, Fits(first)) if has_steps else own, len(origins) - len(kept))
+        )
+    return found
+
+
+def _check_one_behind(first: Written, late: Sequence[Written | None]) -> None:
+    if any(first.manifest._writes - (each.manifest._writes if each else 0) != 1 for each in late):
+        raise FeedmillError(
+            f"{first.name} has inputs that another part of the split lacks, and not just those of "
+            "its last write, so a row could get into both.\nAppend each day's files in turn, or "
+            "write all the rows again with --overwrite."
+        )
+
+
+def _typed(plan: Plan, fits: Fits) -> Plan:
+    saved = fits.outline
+    if saved.problem or any(each and each.manifest._steps for each in plan.source.datasets()):
+        return plan
+    needed = _needed(saved, fits.manifest.schema)
+    types = {each.name: each.type for each in saved.inputs if each.name in needed}
+    plan = input_types.parsed_as(plan, types, fits)
+    # So that a pattern names the columns in the order that it did.
+    present = plan.schema.names
+    order = list(dict.fromkeys([*(n for n in saved.inputs.names if n in present), *present]))
+    return plan if order == present else plan.then(Select(plan.schema, order, is_of_read=True))
+
+
+def _needed(saved: SavedSteps, outputs: pa.Schema) -> set[str]:
+    wanted = set(outputs.names)
+    for step in reversed(saved.steps):
+        inputs = (each for name in wanted for each in step.reads.get(name, [name]))
+        wanted = set(step.reads.get("") or inputs)
+    return wanted

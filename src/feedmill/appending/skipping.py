@@ -1,0 +1,149 @@
+"""Which of a source's inputs a dataset holds already."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from feedmill.errors import FeedmillError, counted, warn
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import Manifest
+from feedmill.plan.plan import Plan
+from feedmill.sources.origins import Origin
+from feedmill.writing import inputs
+from feedmill.writing.inputs import Records
+
+Mask = npt.NDArray[np.bool_]
+
+_AGAIN = "write all the rows again, with overwrite=True or --overwrite"
+
+
+class Selection(NamedTuple):
+    new: list[int]
+    """The numbers of the origins to add."""
+    records: bytes
+    """Theirs, and those of files that have moved, which then need not be read again."""
+
+
+class _Record(NamedTuple):
+    place: int
+    size: int
+    time: int
+    tail: int
+    content: int
+    folders: int
+    where: int
+
+    def may_be(self, new: "_Record") -> bool:
+        """Whether all that is known of it fits the content of `new`."""
+        # A file that is read apart from its folders has no values from them.
+        folders = self.folders in (0, new.folders) or not new.folders or self.place == new.place
+        is_alike = self.tail in (0, new.tail) and self.content in (0, new.content)
+        return self.size == new.size and is_alike and folders
+
+    def is_surely(self, new: "_Record") -> bool:
+        """Of one that it `may_be`. A move keeps a file's time, which may be to the nanosecond."""
+        return bool(self.content or (self.time == new.time and self.time % 10**9))
+
+
+def known_inputs(dataset: Manifest) -> tuple[Records, bool]:
+    """Also whether those are all."""
+    content, is_complete = manifests.inputs(dataset)
+    return np.frombuffer(
+        content, inputs.RECORD, len(content) // inputs.RECORD.itemsize
+    ), is_complete
+
+
+def unchanged(records: Records, known: Records) -> Mask:
+    """Those that are known by their place, size and time, and were taken in the same way."""
+    fields = ["place", "size", "time", "where"]
+    near = known[_among(known["place"], records["place"]) & (known["time"] != 0)]
+    seen = set(near[fields].tolist())
+    found = (each in seen or (*each[:3], 0) in seen for each in records[fields].tolist())
+    return np.fromiter(found, np.bool_, len(records))
+
+
+def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) -> Selection:
+    """`name` is the dataset's, for messages."""
+    known, is_complete = known_inputs(dataset)
+    records = inputs.stamps(origins, plan)
+    others: list[int] = np.flatnonzero(~unchanged(records, known)).tolist()
+    inputs.add_contents(records, origins, others)
+    own = records[others]
+    moved = known[_among(known["size"], own["size"])]
+    moved = moved[_among(moved["tail"], own["tail"]) | (moved["tail"] == 0)]
+    by_content, by_place = defaultdict(list), {}
+    for each in map(_Record._make, moved.tolist()):
+        by_content[each.size, each.tail, 0 if each.tail else each.folders].append(each)
+    for each in map(_Record._make, known[_among(known["place"], own["place"])].tolist()):
+        by_place[each.place] = each
+    places = dict(zip(records["place"].tolist(), origins, strict=True)) if len(moved) else {}
+    new, twins, unsure = [], [], []
+    for at, record in zip(others, map(_Record._make, own.tolist()), strict=True):
+        origin, here = origins[at], by_place.get(record.place) if record.place else None
+        keys = {(record.size, record.tail, 0), (record.size, 0, record.folders)}
+        alike = [here] if here else [each for key in keys for each in by_content.get(key, ())]
+        if not (alike := [each for each in alike if each.may_be(record)]):
+            if here:
+                raise _changed(origin, name)
+            new.append(at)
+            continue
+        if not any(each.where in (0, record.where) for each in alike):
+            raise _taken_in_part(origin, name)
+        records["where"][at] = min(each.where for each in alike)
+        if not any(each.is_surely(record) for each in alike):
+            unsure.append(origin.name)
+        elif origin.place and not here:
+            twins += [(origin.name, places[e.place].name) for e in alike if e.place in places][:1]
+    _warn(name, twins, unsure)
+    if new and not is_complete:
+        warn(
+            f"{name} does not name all the inputs that it was made from, so nothing of those can "
+            "be skipped: any that is in this source is added again. An earlier Feedmill wrote "
+            "it, or a write of over 100,000 files without append=True."
+        )
+    return Selection(new, records[others].tobytes())
+
+
+def _among(many: npt.NDArray[np.uint64], few: npt.NDArray[np.uint64]) -> Mask:
+    """As np.isin, which would sort a year's inputs each day."""
+    if not len(few):
+        return np.zeros(len(many), np.bool_)
+    ordered = np.sort(few)
+    found: Mask = ordered.take(np.searchsorted(ordered, many), mode="clip") == many
+    return found
+
+
+def _warn(name: str, twins: list[tuple[str, str]], unsure: list[str]) -> None:
+    if twins:
+        more = f" So were {len(twins) - 1:,} more copies." if twins[1:] else ""
+        warn(
+            f"{twins[0][0]} was skipped, as it has the same bytes as {twins[0][1]}, whose rows "
+            f"are in {name}.{more} To add a copy's rows too, read them into memory first."
+        )
+    if unsure:
+        more = (
+            f" So {'was' if len(unsure) == 2 else 'were'} {counted(len(unsure) - 1, 'more file')}."
+        )
+        warn(
+            f"{unsure[0]} was skipped, as it seems to be in {name}: it has the size of an input "
+            f"there, and all else that was noted of that, which is not its whole content."
+            f"{more if unsure[1:] else ''} If its rows are new, read them into memory first. A "
+            "first write with append=True notes more."
+        )
+
+
+def _changed(origin: Origin, name: str) -> FeedmillError:
+    return FeedmillError(
+        f"{origin.name} has changed since its rows were written to {name}.\nIf it holds only new "
+        f"rows, give it a new name. Else leave it out of the source, or {_AGAIN}."
+    )
+
+
+def _taken_in_part(origin: Origin, name: str) -> FeedmillError:
+    return FeedmillError(
+        f"{name} holds the rows of {origin.name} that another `where` chose, so rows could repeat "
+        f"or be lost.\nLeave it out of the source, or {_AGAIN}."
+    )

@@ -1,0 +1,195 @@
+"""The records in which a manifest names its inputs. docs/stored-formats.md gives their bytes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from feedmill import _native
+from feedmill.columns import nested
+from feedmill.engines import scanning
+from feedmill.plan.plan import Plan
+from feedmill.runtime import parallel, progress
+from feedmill.sources.file_rows import FileRowSource
+from feedmill.sources.origins import Origin
+from feedmill.storage import File
+
+RECORD = np.dtype(
+    [(name, "<u8") for name in ("place", "size", "time", "tail", "content", "folders", "where")]
+)
+"""0 stands for unknown, or for none."""
+Records = npt.NDArray[np.void]
+
+TAIL_BYTES = 64 << 10
+_CHUNK_BYTES = 8 << 20
+_FILES_A_JOB = 256
+_JOBS_A_TASK = 32
+
+# A plain write may never be appended to, so it spends little on its inputs.
+_MOST_INPUTS = 100_000
+_BUDGET_ON_DISK = 256 << 20
+_BUDGET_ON_STORE = 1 << 20
+# Opening a file takes as long as hashing about this much.
+_LEAST_BYTES_A_FILE = 128 << 10
+
+
+def of_write(plan: Plan, *, is_thorough: bool) -> bytes | None:
+    """Unless `is_thorough`, only the smallest files are hashed whole, and the others' tails."""
+    if (origins := plan.source.origins(None if is_thorough else _MOST_INPUTS)) is None:
+        return None
+    records = stamps(origins, plan)
+    if is_thorough:
+        add_contents(records, origins, range(len(origins)))
+        return records.tobytes()
+    whole, rest = _within_budget(origins)
+    # Where files are rows, their names and sizes say enough, and to open one is to read it.
+    tails = [] if isinstance(plan.source, FileRowSource) else rest
+    jobs = _jobs(origins, whole, tails, is_checked=False)
+    found = parallel.ordered(lambda job: _hashes(job, lambda _: None), jobs)
+    _fill(records, origins, jobs, found, set(whole))
+    return records.tobytes()
+
+
+def stamps(origins: Sequence[Origin], plan: Plan) -> Records:
+    """With all that is known with no read."""
+    records = np.zeros(len(origins), RECORD)
+    records["size"] = [each.size for each in origins]
+    records["time"] = [0 if each.time is None else each.time % 2**64 or 1 for each in origins]
+    records["place"] = _of_texts([each.place for each in origins])
+    records["tail"] = _of_texts([each.checksums for each in origins])
+    records["content"] = _of_texts([each.digest for each in origins])
+    records["folders"] = _of_texts([each.folders for each in origins])
+    filters = (step for step in plan.steps if step.is_of_read and step.changes == "rows")
+    texts = [step.record["expression"] for step in filters]
+    # A source that has judged its files by a `where` has spoken for the filter that this added.
+    has_own = any(each.where is not None for each in origins) and not plan.source.settled
+    rest = "".join(texts[has_own:])
+    records["where"] = _of_texts([(each.where or "") + rest for each in origins])
+    return records
+
+
+def add_contents(records: Records, origins: Sequence[Origin], which: Sequence[int]) -> None:
+    """Reads those files whole, on the cluster if the write has one."""
+    unknown = [at for at in which if _needs_read(origins[at])]
+    jobs = _jobs(origins, unknown, [], is_checked=True)
+    total = sum(span.length for job in jobs for span in job)
+    with progress.bar("hashing the input", total, "bytes") as advance:
+        found = scanning.each(_hashes, jobs, advance, together=_JOBS_A_TASK)
+        _fill(records, origins, jobs, found, set(unknown))
+
+
+class _Span(NamedTuple):
+    file: File
+    offset: int
+    length: int
+
+
+def _needs_read(origin: Origin) -> bool:
+    return not (origin.digest or origin.checksums)
+
+
+def _within_budget(origins: Sequence[Origin]) -> tuple[list[int], list[int]]:
+    """Those to hash whole, and the others."""
+    whole, rest, spent = list[int](), list[int](), 0
+    unknown = (at for at, each in enumerate(origins) if _needs_read(each))
+    for at in sorted(unknown, key=lambda at: origins[at].size):
+        size, file = origins[at].size, origins[at].files[0]
+        if size <= len(file.head or b""):
+            whole.append(at)
+            continue
+        spent += max(size, _LEAST_BYTES_A_FILE)
+        budget = _BUDGET_ON_DISK if file.storage.is_local else _BUDGET_ON_STORE
+        (whole if spent <= budget else rest).append(at)
+    return whole, rest
+
+
+def _jobs(
+    origins: Sequence[Origin], whole: Sequence[int], tails: Sequence[int], *, is_checked: bool
+) -> list[list[_Span]]:
+    """Each file once, however many members it has. Chunks count from its end, so the last one
+    holds all the tail."""
+    files = {file.path: (file, False) for at in tails for file in origins[at].files[:1]}
+    files |= {file.path: (file, True) for at in whole for file in origins[at].files}
+    jobs: list[list[_Span]] = []
+    room = 0
+    for file, is_whole in files.values():
+        if not is_checked and not file.storage.is_local:
+            # The read of its rows comes later, and checks that it has not changed.
+            file = replace(file, is_fixed=True)
+        start, most = 0, _CHUNK_BYTES
+        if not is_whole:
+            start, most = max(0, file.size - TAIL_BYTES), TAIL_BYTES
+        for end in reversed(range(file.size, start, -most) or [0]):
+            length = min(most, end - start)
+            if room <= 0:
+                jobs.append([])
+                room = _CHUNK_BYTES
+            jobs[-1].append(_Span(file, end - length, length))
+            # A store's requests must not wait for one another.
+            room -= max(length, _CHUNK_BYTES // _FILES_A_JOB) if file.storage.is_local else room
+    return jobs
+
+
+def _hashes(job: Sequence[_Span], advance: progress.Advance) -> list[tuple[bytes, bytes]]:
+    """Of each span, and of its tail."""
+    found = []
+    for file, offset, length in job:
+        content = file.read(offset, length) if length else pa.py_buffer(b"")
+        if len(content) != length:
+            raise file.changed()
+        own = _hash(content)
+        found.append((own, _hash(content[-TAIL_BYTES:]) if length > TAIL_BYTES else own))
+        advance(length)
+    return found
+
+
+def _fill(
+    records: Records,
+    origins: Sequence[Origin],
+    jobs: list[list[_Span]],
+    found: Iterator[list[tuple[bytes, bytes]]],
+    whole: set[int],
+) -> None:
+    pairs = (
+        pair for job, own in zip(jobs, found, strict=True) for pair in zip(job, own, strict=True)
+    )
+    by_path = {
+        path: [hashes for _, hashes in run]
+        for path, run in groupby(pairs, lambda pair: pair[0].file.path)
+    }
+    read = [at for at, each in enumerate(origins) if each.files and each.files[0].path in by_path]
+    tails, contents = [], []
+    for at in read:
+        files, member = origins[at].files, _encoded(origins[at].member)
+        tails.append(by_path[files[0].path][-1][1] + member)
+        # A small file is all tail.
+        is_whole = at in whole or (len(files) == 1 and files[0].size <= TAIL_BYTES)
+        chunks = (own for file in files for own, _ in by_path[file.path]) if is_whole else ()
+        contents.append(b"".join(chunks) + member if is_whole else b"")
+    records["tail"][read], records["content"][read] = _words(tails), _words(contents)
+
+
+def _hash(content: pa.Buffer) -> bytes:
+    found = np.empty(2, "<u8")
+    _native.xxh3_128(content, np.array([0, len(content)], np.int64), found)
+    return found.tobytes()
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _of_texts(texts: Sequence[str]) -> npt.NDArray[np.uint64]:
+    return _words(list(map(_encoded, texts)))
+
+
+def _words(values: Sequence[bytes]) -> npt.NDArray[np.uint64]:
+    """0 for an empty one."""
+    offsets = nested.offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
+    hashes = np.empty((len(values), 2), np.uint64)
+    _native.xxh3_128(b"".join(values), offsets, hashes)
+    return hashes[:, 0] * (np.diff(offsets) > 0)
