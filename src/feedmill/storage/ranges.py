@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import pyarrow as pa
 
+from feedmill.runtime.pool import this
+
 Fetch = Callable[[int, int], pa.Buffer]
 """Exactly the bytes at an offset and of a length."""
 
@@ -55,7 +57,8 @@ class _Reader(io.RawIOBase):
         span: range | None,
         most_ahead: int = _MOST_AHEAD,
     ) -> None:
-        self._fetch, self._size, self._span = fetch, size, span or range(0)
+        self._given_fetch, self._size, self._span = fetch, size, span or range(0)
+        self._cache = this.cache
         self._held, self._starts = held, sorted(held)
         self._last = 0, pa.py_buffer(b"")
         self._most_ahead = most_ahead
@@ -85,6 +88,14 @@ class _Reader(io.RawIOBase):
         first, content = self._covering(start, stop)
         self._at = stop
         return content[start - first : stop - first]
+
+    def _fetch(self, offset: int, length: int) -> pa.Buffer:
+        """With the local cache of the thread that opened it, since Arrow reads on its own too."""
+        before, this.cache = this.cache, self._cache
+        try:
+            return self._given_fetch(offset, length)
+        finally:
+            this.cache = before
 
     def _covering(self, start: int, stop: int) -> tuple[int, pa.Buffer]:
         at = bisect_right(self._starts, start)
