@@ -40,7 +40,7 @@ class Condition:
             )
         if (content := expressions.serialized(given)) is None:
             raise UsageError(
-                f"where cannot tell which columns {shown(given)} reads.\n"
+                "where cannot tell which columns the expression reads.\n"
                 "Give each by its name, or pass the expression to filter()."
             )
         read = dict.fromkeys(path[0] for path in expressions.tree_of(content)[1])

@@ -1,7 +1,7 @@
 """A pyarrow expression as a tree that can be looked into, and the values of its parts."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,6 +37,14 @@ Node: TypeAlias = Field | Literal | Call
 
 OPAQUE = Call("", ())
 """Stands for a part of which nothing is known."""
+
+
+def text_of(spell: Callable[[], str]) -> str:
+    """Arrow cuts a long value of an `isin` short, even within a character."""
+    try:
+        return spell()
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="replace")
 
 
 def serialized(expression: pc.Expression) -> pa.Buffer | None:

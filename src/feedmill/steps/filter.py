@@ -33,7 +33,7 @@ class Filter(Step):
             )
         self.schema = self.input_schema
         self._check()
-        text = str(self.condition)
+        text = self.arrow_text
         self.expression, self.digest = text, None
         if (serialized := expressions.serialized(self.condition)) is not None:
             self.digest = hashlib.sha256(serialized).hexdigest()
@@ -42,6 +42,10 @@ class Filter(Step):
         self._columns = [name for name in self.schema.names if name in text]
         if "FieldPath(" in text or not self._columns or not self._binds():
             self._columns = self.schema.names
+
+    @property
+    def arrow_text(self) -> str:
+        return expressions.text_of(self.condition.__str__)
 
     @property
     def is_repeatable(self) -> bool:
@@ -95,5 +99,5 @@ def _with_whole_sets(text: str, serialized: pa.Buffer) -> str:
             values = column[0]["value_set"].values
             limits = dict.fromkeys(("window", "container_window", "element_size_limit"), 2**30 - 1)
             whole = values.to_string(skip_new_lines=True, **limits)
-            text = text.replace(f":{values.to_string()}", f":{whole}", 1)
+            text = text.replace(f":{expressions.text_of(values.to_string)}", f":{whole}", 1)
     return text
