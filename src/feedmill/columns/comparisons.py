@@ -166,7 +166,6 @@ _CONVERSIONS = (
     (types.is_boolean, pa.Array.cast),
     (nested.is_text, pa.Array.cast),
     (nested.is_binary, pa.Array.cast),
-    (types.is_null, lambda *_: pa.nulls(1)),
 )
 _EXAMPLES = (
     (lambda kind: types.is_timestamp(kind) and kind.tz, "2024-01-31T09:30:00+01:00"),

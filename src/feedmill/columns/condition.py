@@ -90,7 +90,9 @@ def _fields(schema: pa.Schema) -> list[tuple[fields.Path, pa.DataType]]:
 def _compared(comparison: Comparison, schema: pa.Schema) -> Node:
     if not (path := fields.find(comparison.column, schema)):
         return OPAQUE
-    value, column = comparison.typed(type_at(path, schema)), Field(path)
+    if (kind := type_at(path, schema)) == pa.null():
+        return Literal(pa.scalar(False))
+    value, column = comparison.typed(kind), Field(path)
     if value.type != pa.float16():
         return Call(comparison.function, (column, Literal(value)))
     # Arrow compares none of those.

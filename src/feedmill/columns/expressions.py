@@ -150,7 +150,7 @@ def projected(expression: pc.Expression, batch: pa.RecordBatch) -> pa.Array:
     table = acero.TableSourceNodeOptions(pa.Table.from_batches([batch]))
     plan = [
         acero.Declaration("table_source", table),
-        acero.Declaration("project", acero.ProjectNodeOptions([expression])),
+        acero.Declaration("project", acero.ProjectNodeOptions([expression], ["value"])),
     ]
     result = acero.Declaration.from_sequence(plan).to_table(use_threads=False)
     return result.column(0).combine_chunks()

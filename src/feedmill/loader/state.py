@@ -71,7 +71,7 @@ class Fingerprint:
         steps = tuple(step for step in steps if not (step.is_of_read and pieces.names))
         # Of a filter, version 1 digests Arrow's own text.
         filters = [
-            str(step.condition) if isinstance(step, Filter) else step.record
+            step.arrow_text if isinstance(step, Filter) else step.record
             for step in steps
             if step.changes == "rows"
         ]

@@ -576,3 +576,13 @@ def test_the_parts_of_a_split_take_the_same_fits_as_on_threads(source, tmp_path)
         assert cli.run([*command, *flags.split()]) == 0
     for part in "ab":
         assert contents(tmp_path / "ray" / part) == contents(tmp_path / "local" / part)
+
+
+def test_where_gives_the_same_shards_as_on_threads(source, tmp_path):
+    where = "id >= 2500 and id < 6000"
+    for engine in ("local", "ray"):
+        fm.read(source, where=where, engine=engine).write(
+            tmp_path / engine, shards=3, engine=engine
+        )
+    assert fm.read(tmp_path / "ray").to_arrow()["id"].to_pylist() == list(range(2500, 6000))
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
