@@ -11,7 +11,7 @@ from pathlib import Path
 
 _ABSENT = re.compile(
     r"No module named \\?'(accelerate|datasets|deltalake|jax|keras|lightning|megatron|moto"
-    r"|playwright|pyiceberg|sentence_transformers|skimage|tensorflow|torch|torchdata|transformers"
+    r"|playwright|pyiceberg|scipy|sentence_transformers|skimage|tensorflow|torch|torchdata|transformers"
     r"|trl|webdataset)\b"
 )
 

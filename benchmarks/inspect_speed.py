@@ -1,5 +1,7 @@
 """The speed of inspecting a source, as a share of the speed of reading it. Target: half or more.
 
+With --against, a source is compared with itself, beside two plain reports.
+
 python -m benchmarks.inspect_speed [NAME...]
 """
 
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 import feedmill as fm
 from benchmarks import shapes
 from benchmarks.write_overheads import MEASURED, repeated, seconds
+from feedmill.report.inspection import report
 from feedmill.report.survey import survey
 
 FOLDER = Path("build/bench")
@@ -73,7 +76,8 @@ def compare(path):
         for _ in fm.read(path).batches():
             pass
 
-    turns = [(seconds(read, 1), seconds(lambda: survey(fm.read(path)), 1)) for _ in range(REPEATS)]
+    runs = (read, lambda: survey(fm.read(path)), lambda: report(fm.read(path), fm.read(path)))
+    turns = [[seconds(run, 1) for run in runs] for _ in range(REPEATS)]
     return map(min, zip(*turns, strict=True))
 
 
@@ -91,10 +95,11 @@ def memory():
 
 
 def main(names):
-    print(f"{'':12}{'read, s':>9}{'inspect, s':>12}{'share':>8}")
+    print(f"{'':12}{'read, s':>9}{'inspect, s':>12}{'share':>8}{'against, s':>12}{'of two':>8}")
     for name in names or SOURCES:
-        reading, inspecting = compare(SOURCES[name]())
-        print(f"{name:12}{reading:9.3f}{inspecting:12.3f}{reading / inspecting:8.2f}")
+        reading, inspecting, comparing = compare(SOURCES[name]())
+        print(f"{name:12}{reading:9.3f}{inspecting:12.3f}{reading / inspecting:8.2f}", end="")
+        print(f"{comparing:12.3f}{comparing / inspecting / 2:8.2f}")
     if not names:
         memory()
 

@@ -46,9 +46,9 @@ def show(browser, feedmill, tmp_path):
     """Opens the page on a dataset. Afterwards, checks that it asked for nothing but itself."""
     report, requests, complaints, pages = tmp_path / "report.html", set(), [], []
 
-    def open_page(dataset, name="data", shards=2, **view):
+    def open_page(dataset, name="data", shards=2, flags=(), **view):
         dataset.write(tmp_path / name, format="arrow", shards=shards)
-        assert feedmill("inspect", tmp_path / name, "--html", report)[0] == 0
+        assert feedmill("inspect", tmp_path / name, "--html", report, *flags)[0] == 0
         # Without the page's policy, which would hide a fault in the escaping.
         pages.append(page := browser.new_page(offline=True, bypass_csp=True, **view))
         page.on("request", lambda request: requests.add(request.url))
@@ -141,3 +141,28 @@ def test_a_packed_dataset_shows_its_fill(show):
     page = show(fm.read(samples).pack({"ids": 100, "tiles": 4}), viewport=PHONE)
     assert page.locator("#fill .gauge").all_inner_texts() == ["90% full", "75% full"]
     assert not scrolls_sideways(page)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_drift_lays_both_sides_over_each_other(show, tmp_path, scheme):
+    numbers, name = np.random.default_rng(0).lognormal(0, 0.3, 900), HOSTILE[0]
+    old = pa.table({"x": numbers, name: ["a"] * 900, "gone": numbers, "same": numbers})
+    fm.read(old).write(other := tmp_path / "<i>old")
+    new = fm.read(pa.table({"x": numbers * 100, name: HOSTILE * 300, "same": numbers}))
+    page = show(new, flags=["--against", other], color_scheme=scheme, viewport=PHONE)
+    assert not page.locator("script, img, #drift i").count()
+    assert not scrolls_sideways(page)
+    assert HOSTILE[1][:20] in page.locator("#drift .both").first.inner_text()
+    assert '"gone" is missing' in page.locator("#findings").inner_text()
+
+    def drawn(card, side):
+        path = page.locator("#drift .card", has=page.get_by_text(card, exact=True)).locator(side)
+        return path.get_attribute("d"), path.evaluate("each => getComputedStyle(each).stroke")
+
+    (ours, colour), (theirs, other_colour) = drawn("x", "path.ours"), drawn("x", "path.theirs")
+    bins = zip(ours.split("V")[1:-1], theirs.split("V")[1:-1], strict=True)
+    filled = "".join("o" * (a != "100h1") + "t" * (b != "100h1") for a, b in bins)
+    assert filled == "t" * filled.count("t") + "o" * filled.count("o")
+    assert min(map(filled.count, "to")) >= 5
+    assert colour != other_colour
+    assert drawn("same", "path.ours")[0] == drawn("same", "path.theirs")[0]

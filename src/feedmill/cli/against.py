@@ -14,7 +14,7 @@ from feedmill.formats.contract import Format
 from feedmill.manifest import saved_steps
 from feedmill.sources.files import FileSource
 
-_OWN = ("format", "columns", "types", "where")
+_OWN = ("format", "columns", "types", "where", "as_of")
 # What any text passes for, so that --from is more likely to be right.
 _GUESSES = ("csv", "text")
 

@@ -151,8 +151,10 @@ class Alignment:
                 raise self._cannot(error) from error
             meanings |= applied._plan.meanings()
         kept = {n: each for n, each in theirs.columns.items() if n in self._passed or n in made}
+        keeps_nulls = all(step.record["step"] != "fill_null" for step in rebuilder.saved.steps)
+        before = {n: raw[n] for n in made if keeps_nulls and self._inputs[n] == [n]}
         return Aligned(
-            replace(ours, columns=columns, meanings=meanings),
+            replace(ours, columns=columns, meanings=meanings, raw=before),
             replace(theirs, columns=kept),
             "applied",
             list(filter(None, faults.values())),

@@ -43,6 +43,8 @@ class Side:
     is_sparse: bool = False
     """Whether it lacks any column or field for which no row has a value."""
     vocabularies: Mapping[str, Vocabulary] = field(default_factory=dict)
+    raw: Mapping[str, Profile] = field(default_factory=dict)
+    """Columns as they were before a vocabulary gave nulls the id of unknown values."""
 
 
 class Drawing(NamedTuple):
@@ -206,6 +208,10 @@ class Comparison:
         else:
             counts, least = paired.theirs[~is_unknown], profile.rarest(theirs)
         rare = float(counts[counts <= least].sum() / max(1, counts.sum()))
+        if (raw := self.ours.raw.get(name)) and not raw.items:
+            nulls, zeros = 1 - raw.present / raw.slots, paired.theirs[is_unknown].sum()
+            if nulls > (most := float(zeros / paired.theirs.sum())):
+                yield from tests.blanks(nulls, most, paired.draws, "null")
         yield from tests.unknown(paired, is_unknown, rare)
         yield from replace(tests, noun="ids").classes(paired.only(~is_unknown), with_rare=False)
 

@@ -56,7 +56,7 @@ def cards(compared: "Comparison", found: Sequence[Entry]) -> list[Card]:
         drawings = compared.drawings.get(path, [])
         histograms = [histogram(each.paired, each.noun) for each in drawings if each.is_ordered]
         rows = [row for each in drawings if not each.is_ordered for row in _rows(each)]
-        rows += [Row("null, NaN or empty", *blanks)] * any(blanks)
+        rows += [Row("blank", *blanks)] * any(blanks)
         if histograms or rows:
             made.append(Card(path, messages.get(path, []), histograms, rows))
     return made

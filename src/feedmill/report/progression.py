@@ -9,6 +9,9 @@ _CLOCK_NAME = re.compile(
     r"(?i:(^|[\W_])(day|date|dt|ds|week|month|year|ts|time|timestamp|epoch)(_?[mun]?s)?$|_at$)"
     r"|[a-z](Day|Date|Time|Timestamp|At)$"
 )
+_CALENDAR_NAME = re.compile(
+    r"(?i)(^|[\W_])(day|weekday|dow|day_?of_?(week|month|year)|week|month|quarter|year)$"
+)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|seq|no|number)$)|[a-z]I[dD]$")
 _DATE = re.compile(rb"\d{4}[-/]?(0\d|1[012])")
 _SERIAL = re.compile(rb"(\D*)\d+")
@@ -19,11 +22,18 @@ _MOST_THINNING = 10
 
 def moves_on(name: str, ours: Profile, theirs: Profile) -> bool:
     """Both have values, of families that can be compared."""
+    is_part = ours.sketch.distinct <= max(1, theirs.sketch.distinct / 2)
+    is_calendar = is_part and bool(_CALENDAR_NAME.search(name))
     if ours.family == "text":
+        if is_calendar and not (named := pairing.texts(ours, theirs)).ours[named.theirs == 0].any():
+            return True
         return _texts_move_on(name, ours, theirs)
     paired = pairing.numbers(ours, theirs)
     kind = pairing.common_type(ours, theirs)
     (low, high), (their_low, their_high) = pairing.ends(ours, kind), pairing.ends(theirs, kind)
+    # One day has one weekday, and a month's first follows its last.
+    if is_calendar and low >= min(their_low, 1) and high <= their_high:
+        return True
     # Not from their greatest on: some rows come late, and they may have been appended already.
     early, middle = *paired.quantiles(paired.ours, 0.05), *paired.quantiles(paired.theirs, 0.5)
     if early < middle or high < their_high:
