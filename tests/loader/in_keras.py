@@ -113,6 +113,17 @@ def test_a_loaded_state_goes_on_from_the_next_row_and_so_does_a_second_fit():
     assert [list(chain(*epoch)) for epoch in seen.epochs] == [in_order] * 2
 
 
+def test_a_state_from_before_an_append_ends_its_epoch_and_runs_on_into_all_the_rows(tmp_path):
+    loaders = []
+    for rows in TABLE[:40], TABLE[40:]:
+        fm.read(rows).write(tmp_path / "data", append=True)
+        loaders.append(fm.Loader(tmp_path / "data", 4, columns="x", label="y", stack="float32"))
+    list(islice(loaders[0], 9))
+    loaders[1].load_state_dict(loaders[0].state_dict())
+    seen = chain(*fitted(loaders[1], epochs=2, steps_per_epoch=10))
+    assert list(chain(*seen)) == [*range(36, 40), *range(76)]
+
+
 def test_a_run_is_one_pass_and_a_resumed_one_serves_just_the_rest():
     run = partial(load, steps=12)
     expected = epochs(1)[0][:12]
