@@ -15,7 +15,7 @@ from feedmill.loader.opening import Sources
 from feedmill.loader.order import Order, Steps, shares
 from feedmill.loader.passes import epoch_of
 from feedmill.loader.pieces import RowPieces
-from feedmill.loader.settings import WINDOW_BYTES, Delivery, Ordering
+from feedmill.loader.settings import Delivery, Ordering
 from feedmill.loader.state import Fingerprints, Place
 from feedmill.loader.window import Lane, Picking, as_read
 from feedmill.runtime import randomness
@@ -37,7 +37,8 @@ class Epochs:
 
     def settled(self, ordering: Ordering, world_size: int) -> Ordering:
         lanes = ordering.lanes or (1 if self._pieces.together > 1 else world_size)
-        rows = ordering.window or max(1, WINDOW_BYTES // self._pieces.unit_bytes)
+        nbytes = settings.window_bytes([self._pieces], lanes)
+        rows = ordering.window or max(1, nbytes // self._pieces.unit_bytes)
         return ordering._replace(lanes=lanes, window=min(rows, randomness.MOST_PERMUTED))
 
     def planner(self, ordering: Ordering, start: Place, rank: int, world_size: int) -> "_Planner":

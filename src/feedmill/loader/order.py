@@ -86,7 +86,7 @@ class Epoch:
         self._lanes = (
             ShardGroups(counts, self._lengths, self._window, key)
             if isinstance(counts, ByShard) and rows
-            else deal(counts, self._lengths, rounds, key)
+            else deal(counts if rows else [], self._lengths, rounds, key)
         )
 
     def windows(self, lane: int, first: int = 0) -> Iterator[Window]:

@@ -19,7 +19,7 @@ from feedmill.loader.opening import Sources, naming
 from feedmill.loader.order import Order
 from feedmill.loader.pieces import Pieces
 from feedmill.loader.run_planner import Reading, RunPlanner
-from feedmill.loader.settings import WINDOW_BYTES, Delivery, Member, Ordering
+from feedmill.loader.settings import Delivery, Member, Ordering, window_bytes
 from feedmill.loader.state import Fingerprints, Place
 from feedmill.loader.stretches import EpochStretches, RunStretches, Seat
 from feedmill.runtime import randomness
@@ -196,7 +196,7 @@ class Runs:
         needs = [cost * -(-each.size // lanes) for each, cost in zip(every, costs, strict=True)]
         # Lists are held with room to spare, and each source of a mix also has a piece open.
         is_plain = self._kind.unit == "rows" and not self._kind.is_mix
-        shares = shared_out(rows or WINDOW_BYTES // (1 if is_plain else 2), needs)
+        shares = shared_out(rows or window_bytes(every, lanes) // (1 if is_plain else 2), needs)
         return {
             name: min(max(1, share // cost), randomness.MOST_PERMUTED)
             for name, share, cost in zip(self._pieces, shares, costs, strict=True)

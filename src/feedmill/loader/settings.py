@@ -1,5 +1,6 @@
 """The Loader's arguments, checked once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from feedmill.sources.by_shard import ByShard
 from feedmill.storage.cache import LocalCache
 
 WINDOW_BYTES = 512_000_000
+_LEAST_WINDOW_BYTES = 100_000_000
+_ALL_WINDOWS_BYTES = 100_000_000_000
 
 _FRAMEWORKS = ("torch", "numpy")
 _FEWEST_PIECES_A_WINDOW = 6
@@ -79,6 +82,16 @@ def check_lanes(given: int | None, packed_ranks: int | None) -> None:
             f"this dataset was packed for {packed_ranks:,} ranks, and {given:,} lanes would part "
             "the packs that were balanced together.\nLeave out lanes."
         )
+
+
+def window_bytes(sources: Iterable[Pieces], lanes: int) -> int:
+    """The default. Hundreds of lanes mix a step well, and full windows would only delay its start.
+
+    That is for large datasets alone, since the others' order is a released one.
+    """
+    if not any(isinstance(each.counts, ByShard) for each in sources):
+        return WINDOW_BYTES
+    return min(WINDOW_BYTES, max(_LEAST_WINDOW_BYTES, _ALL_WINDOWS_BYTES // lanes))
 
 
 def typical_piece(order: Order, pieces: Pieces) -> int | None:

@@ -18,7 +18,7 @@ from feedmill.formats.tfrecord.content import Region
 from feedmill.formats.tfrecord.inference import natural_feature
 from feedmill.formats.tfrecord.layout import Feature, is_fixed_size, lay_out
 from feedmill.formats.tfrecord.survey import survey
-from feedmill.sources.files import FileSource
+from feedmill.sources.large_dataset import as_files
 
 _DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
 
@@ -61,8 +61,8 @@ def tf_features(source: Any) -> Any:
 
 def describe(dataset: Dataset) -> tuple[list[Spec], bool]:
     """Each feature's spec, and whether the records are SequenceExamples."""
-    source, record = dataset._pipeline.source, "auto"
-    if isinstance(source, FileSource) and not dataset._pipeline.steps:
+    source, record = as_files(dataset._pipeline.source), "auto"
+    if source and not dataset._pipeline.steps:
         if source.options.record == "raw":
             raise UsageError("raw records have no features.\nLeave out record= or --record.")
         if source.format is tfrecord.FORMAT:

@@ -17,7 +17,7 @@ from feedmill.report.sketch import Leaf, Sketch, new_profiler, sketches
 from feedmill.report.statistics import Entry
 from feedmill.runtime import parallel, progress
 from feedmill.sources.file_rows import FileRowSource
-from feedmill.sources.files import FileSource
+from feedmill.sources.large_dataset import as_files
 
 if TYPE_CHECKING:
     from feedmill.report.drift import Comparison
@@ -116,9 +116,9 @@ def _of_files(dataset: Dataset) -> dict[str, Any]:
     plan, source = dataset._plan, dataset._plan.source
     facts: dict[str, Any] = {"format": None, "bytes": None, "shards": []}
     if all(step.changes == "columns" for step in plan.steps):
-        if isinstance(source, FileSource):
-            facts["format"], facts["bytes"] = source.format.name, origins.stored_bytes(source)
-            facts["shards"] = origins.shards(source)
+        if listed := as_files(source):
+            facts["format"], facts["bytes"] = listed.format.name, origins.stored_bytes(listed)
+            facts["shards"] = origins.shards(listed)
         elif isinstance(source, FileRowSource):
             facts["format"], facts["bytes"] = files.FORMAT.name, int(source.files.sizes.sum())
     if (writes := origins.writes(plan)) > 1:

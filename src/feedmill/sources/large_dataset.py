@@ -108,6 +108,13 @@ class LargeDataset(BaseSource):
         return first_balance([manifests.in_parts(self._place.head, self._place.parts)])
 
 
+def as_files(source: object) -> FileSource | None:
+    """If it is of files. A large dataset's are listed for that."""
+    if isinstance(source, LargeDataset):
+        return source.listed
+    return source if isinstance(source, FileSource) else None
+
+
 class _Pieces(LazyPieces):
     def __init__(self, place: _Place) -> None:
         self._place, self._shards = place, place.parts.index.shards
