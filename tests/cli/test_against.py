@@ -97,6 +97,15 @@ def test_the_way_out_of_a_type_finding_works(feedmill, tmp_path):
     assert drifted(feedmill, "a.parquet", "--against", "train", *types) == ["new"]
 
 
+def test_one_days_folder_does_not_lack_its_day(feedmill, tmp_path):
+    for day in range(3):
+        write_parquet(tmp_path / "lake" / f"day={day}" / "a.parquet", sales(day))
+    fm.read("lake").vocab("day").write("made")
+    for other in ("lake", "made"):
+        assert not drifted(feedmill, "lake/day=2", "--against", other)
+        assert drifted(feedmill, "same", "--against", other) == ["day"]
+
+
 def test_each_side_has_its_own_filter(feedmill):
     both = ["dear", "same", "--against", "train", "--against", "dear"]
     assert not drifted(feedmill, *both)

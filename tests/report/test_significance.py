@@ -23,7 +23,7 @@ def test_the_gap_is_that_of_kolmogorov_and_smirnov_and_its_chance_no_less(sizes,
         found, expected = significance.of_ordered(*counts, sizes), stats.ks_2samp(a, b)
         assert found.size == pytest.approx(expected.statistic)
         assert found.chance >= expected.pvalue * 0.999
-        if 1e-4 < expected.pvalue:
+        if expected.pvalue > 1e-4:
             assert found.chance < 20 * expected.pvalue
 
 

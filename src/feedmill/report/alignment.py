@@ -41,7 +41,9 @@ class Alignment:
 
     def __init__(self, dataset: Dataset, other: Dataset, is_asked: Callable[[str], bool]) -> None:
         """`is_asked` tells whether the source was read with a column, if it has it."""
-        self._dataset, self._other, self._is_asked = dataset, other, is_asked
+        self._dataset, self._other = dataset, other
+        implied = _implied_by_folders(dataset)
+        self._is_asked = lambda name: name not in implied and is_asked(name)
         written = other._plan.source.datasets()
         has_steps = any(saved_steps.digest_of(each) for each in written)
         self._saved = saved_steps.common_to(written) if has_steps else None
@@ -179,6 +181,14 @@ class Alignment:
             f"the source cannot be given the steps of {self._name}: {problem}\n"
             "Leave the column out with --columns, or compare with the raw data instead."
         )
+
+
+def _implied_by_folders(dataset: Dataset) -> set[str]:
+    """lake/day=7/, named alone, has no column "day", and is not amiss for that."""
+    source = dataset._plan.source
+    first = source.pieces[:1] if isinstance(source, FileSource) else []
+    folders = [folder for piece in first for folder in piece.name.split("/")[:-1] if "=" in folder]
+    return {folder.partition("=")[0] for folder in folders} - set(dataset.schema.names)
 
 
 def _side(dataset: Dataset, columns: Mapping[str, Profile]) -> Side:
