@@ -100,9 +100,9 @@ def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) 
     _warn(name, twins, unsure)
     if new and not is_complete:
         warn(
-            f"{name} does not name all the inputs that it was made from, so nothing of those can "
-            "be skipped: any that is in this source is added again. An earlier Feedmill wrote "
-            "it, or a write of over 100,000 files without append=True."
+            f"{name} does not name all the inputs that it was made from, since an earlier "
+            "Feedmill wrote it, or a write of over 100,000 files without append=True. Of those, "
+            "nothing can be skipped: any that is in this source is added again."
         )
     return Selection(new, records[others].tobytes())
 
