@@ -143,3 +143,13 @@ def test_few_footers_are_kept_and_the_others_are_read_again(tmp_path, monkeypatc
     kept = sum(type(each) is footers.Footer and bool(each.metadata) for each in gc.get_objects())
     # Two threads may read one footer at once, and it then takes two places.
     assert 0 < kept <= 16
+
+
+@pytest.mark.parametrize(("kind", "count"), [("timestamp[s]", 5), ("date64", 86_400_000)])
+def test_types_counts_time_in_the_unit_that_a_dataset_was_written_with(tmp_path, kind, count):
+    moments = pa.array([count]).cast(kind)
+    fm.read(pa.table({"at": moments, "all": pa.ListArray.from_arrays([0, 1], moments)})).write(
+        tmp_path
+    )
+    found = fm.read(tmp_path, types={"at": "int64", "all": "list<int64>"}).to_arrow()
+    assert found.to_pydict() == {"at": [count], "all": [[count]]}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedmill.columns import features, sizes
+from feedmill.columns import casting, features, nested, sizes
 from feedmill.columns.bounds import Bounds
 from feedmill.columns.fields import Path
 from feedmill.errors import FeedmillError
@@ -46,6 +46,8 @@ class _File:
     """The rows and row groups that a manifest gives it."""
     blocks: Sequence[StoredBlock] = ()
     """Of one of our own shards: its row groups."""
+    written: pa.Schema | None = None
+    """And the types that it was written with."""
 
     @contextmanager
     def open(self, metadata: pq.FileMetaData | None, buffer: int = 0) -> Iterator[pq.ParquetReader]:
@@ -94,7 +96,7 @@ class _File:
                 reader = self._reader(raw, metadata, buffer)
                 rows = RowGroup(reader, raw, places, group, nbytes, large, is_streamed, check)
                 for batch in rows.batches(columns):
-                    yield int96.repair(batch, self.repairs or {})
+                    yield _as_written(int96.repair(batch, self.repairs or {}), self.written)
             except _DAMAGE as error:
                 self._blame(error)
 
@@ -144,6 +146,16 @@ class _File:
         raise self.input.unreadable("Parquet", error) from error
 
 
+def _as_written(batch: pa.RecordBatch, written: pa.Schema | None) -> pa.RecordBatch:
+    """Parquet lacks some units of time, and a cast to integers would count in the file's."""
+    if written is None or (schema := batch.schema).equals(written):
+        return batch
+    for at, (name, kind) in enumerate(zip(schema.names, schema.types, strict=True)):
+        if kind != (own := written.field(name).type) and nested.holds(own, pa.types.is_temporal):
+            batch = batch.set_column(at, name, casting.cast(batch.column(at), own, name))
+    return batch
+
+
 def scan(inputs: Sequence[Input], options: ReadOptions) -> list[Scan]:
     storage = inputs[0].file.storage
     scanner = _Scanner(keeps_footers=len(inputs) <= _MOST_FOOTERS_KEPT or not storage.is_local)
@@ -178,7 +190,7 @@ def shard_statistics(shard: Input, stored: Stored) -> Statistics:
 
 def _own(shard: Input, stored: Stored) -> _File:
     blocks = stored_blocks(shard, stored)
-    return _File(shard, promised=(stored.rows, len(blocks)), blocks=blocks)
+    return _File(shard, promised=(stored.rows, len(blocks)), blocks=blocks, written=stored.schema)
 
 
 def piece_bytes(stored: Stored, blocks: BlockSizes) -> Any:
