@@ -110,7 +110,9 @@ def _misspelt(text: str, at: int, wanted: str) -> UsageError:
 
 
 def _integer(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """By way of a decimal, which takes 1e6 and 5.0, and not 0x10."""
+    """Arrow takes 0x10, and not 1e6 or 5.0, so those go by way of a decimal."""
+    if text[0].as_py().isdigit():
+        return text.cast(kind)
     return exact.cast(_decimal(text, pa.decimal128(38, 0)), kind)
 
 

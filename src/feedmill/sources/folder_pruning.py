@@ -14,7 +14,6 @@ from feedmill.columns import bounds, names, nested
 from feedmill.columns.bounds import ANY, TRUE, Bounds, value_type
 from feedmill.columns.condition import Condition, type_at
 from feedmill.errors import UsageError, how_to_read_as, quoted
-from feedmill.formats.detect import natural_order
 from feedmill.manifest.manifest import MANIFEST
 from feedmill.sources.entries import shared_length
 from feedmill.sources.folders import Folders
@@ -84,10 +83,10 @@ def rule_out(
         verdicts, is_unfit = _verdicts(where, values[: len(level)], types, known)
         out = [place for place, each in zip(level, verdicts, strict=True) if not each & TRUE]
         rest = [pair for pair in zip(level, verdicts, strict=True) if pair[1] & TRUE]
-        if not rest:
+        found = roots[0].storage.each(lambda pair: _enter(*pair, folders), rest)
+        if not any(found):
             places = [(each.root.storage, each.path) for each in out]
             return RuledOut(places, [each.below for each in out], types, is_unfit)
-        found = roots[0].storage.each(lambda pair: _enter(*pair, folders), rest)
         entered += [place.below for place, _ in rest]
         level = out + [child for children in found for child in children]
 
@@ -131,7 +130,7 @@ def _verdicts(
 def _enter(place: _Place, verdict: int, folders: Folders) -> list[_Place]:
     """The subfolders that are yet to be judged."""
     root, storage = place.root, place.root.storage
-    if (pattern := root.pattern) is None or (real := storage.resolve(place.path)) in place.above:
+    if (pattern := root.pattern) is None:
         return []
     is_whole = fits(place.parts, pattern)
     if isinstance(storage, Store):
@@ -139,18 +138,19 @@ def _enter(place: _Place, verdict: int, folders: Folders) -> list[_Place]:
             folders.fetch(storage, place.path, pattern)
         elif storage.lists_levels and is_whole and verdict == TRUE:
             folders.fetch(storage, place.path, ())
-    # The walk reports a folder that cannot be listed.
+    # The walk reports a folder that cannot be listed, and a link to one above.
     with suppress(OSError):
         children = folders.children(storage, place.path)
         if is_whole and any(each.base_name == MANIFEST for each in children):
             return []
-        subfolders = (
-            (each, (*place.parts, each.base_name)) for each in children if is_folder(each)
-        )
+        subfolders = {each.base_name: each.path for each in children if is_folder(each)}
+        if not subfolders or (real := storage.resolve(place.path)) in place.above:
+            return []
+        start, above = f"{place.below}/", place.above | {real}
         return [
-            _Place(root, each.path, f"{place.below}/{parts[-1]}", parts, place.above | {real})
-            for each, parts in sorted(subfolders, key=lambda pair: natural_order(pair[1][-1]))
-            if fits(parts, pattern, partly=True)
+            _Place(root, path, start + name, parts, above)
+            for name, path in sorted(subfolders.items())
+            if fits(parts := (*place.parts, name), pattern, partly=True)
         ]
     return []
 

@@ -75,11 +75,12 @@ class Walk:
     unfetched: list[str] = field(default_factory=list)
     """What DVC's stubs stand for, where it is absent."""
     passed_over: list[str] = field(default_factory=list)
-    """What it came to of `Folders.ruled_out`."""
+    """The first that it came to of `Folders.ruled_out`."""
 
     def files(self) -> Iterator[Listed]:
         root = self.root
-        if self.passes_over(root.path):
+        if (root.storage, root.path) in self.folders.ruled_out:
+            self.passed_over.append(root.path)
             return
         if (file := root.file) is None:
             yield from self._folder(root.path, root.name, (), frozenset())
@@ -99,9 +100,12 @@ class Walk:
                 )
             yield Listed(file)
 
-    def passes_over(self, path: str) -> bool:
-        if is_out := (self.root.storage, path) in self.folders.ruled_out:
-            self.passed_over.append(path)
+    def _passes_over(self, info: pafs.FileInfo, parts: tuple[str, ...]) -> bool:
+        is_out = (self.root.storage, info.path) in self.folders.ruled_out
+        # Another root's pattern may have led to it. One is enough to show that this one fits.
+        if is_out and not self.passed_over:
+            is_meant = fits((*parts, info.base_name), self.root.pattern or (), partly=True)
+            self.passed_over.extend([info.path] * is_meant)
         return is_out
 
     def of_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Listed]:
@@ -150,12 +154,13 @@ class Walk:
         elif not whole:
             hf_folders.warn_of_leftovers(storage, children, name, fitting)
 
+        if self.folders.ruled_out:
+            bases = [base for base in bases if not self._passes_over(children[base], parts)]
         for base in sorted(bases, key=detect.natural_order):
             info, child = children[base], start + base
             is_file = info.is_file
             if not is_file and is_folder(info) and fits((*parts, base), pattern, partly=True):
-                if not self.passes_over(info.path):
-                    yield from self._folder(info.path, child, (*parts, base), above | {real})
+                yield from self._folder(info.path, child, (*parts, base), above | {real})
             elif is_file and base.endswith(DVC_SUFFIX):
                 target = base.removesuffix(DVC_SUFFIX)
                 is_meant = fits((*parts, target), pattern, partly="." not in target)

@@ -95,6 +95,8 @@ def _arrow_version(metadata: pq.FileMetaData) -> tuple[int, ...]:
 def _leaf(stored: pq.ColumnSchema, kind: pa.DataType) -> _Leaf | None:
     """None where Parquet gives the values no order, as for INT96, or another than Arrow does."""
     code, logical = _CODES.get(stored.physical_type, ""), stored.logical_type.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return None
     if not code:
         is_bytes = nested.is_text(kind) or nested.is_binary(kind)
         is_ordered = types.is_decimal(kind) or (is_bytes and logical in ("NONE", "STRING", "ENUM"))
