@@ -36,7 +36,7 @@ lint: build $(VENV)/.test
 
 BENCHMARKS := write_overheads direct_io read_csv read_folder load load_scaling load_from_store cache vocab serving shuffle \
 	movielens pack omnibal tokenize_and_pack pack_memory embed embed_images webrpg on_ray planning \
-	inspect_speed drift checksums dedup pretraining resume large_dataset tars images
+	inspect_speed drift checksums dedup pretraining resume large_dataset appending tars images
 
 bench: build $(VENV)/.bench .venv-peer/.ready .venv-mixtures/.ready .venv-dali/.ready
 	$(BIN)/python -m benchmarks.write_tfrecord --peer-python .venv-peer/bin/python

@@ -77,6 +77,14 @@ def test_an_extension_keeps_every_id_and_all_that_is_made_from_it(shared):
     assert_serves(ONE, TWO, THREE, ONE[:1], TWO[:1])
 
 
+def test_a_vocabulary_of_what_is_made_from_growing_ids_grows_too():
+    for day, saved in ((ONE, None), (TWO, "out"), (THREE, "out")):
+        rows = crossed(day, extend=saved).vocab("pair", extend=saved)
+        manifest = rows.write("out", append=True)
+    assert manifest.vocab_sizes["pair"] == len(set(column("pair"))) + 1 == 9
+    assert_serves(ONE, TWO, THREE)
+
+
 def test_an_extension_with_no_new_value_still_counts():
     fm.read(ONE).vocab("user").write("out")
     fm.read(ONE[:1]).vocab(extend="out").write("out", append=True)

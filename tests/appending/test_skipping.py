@@ -275,6 +275,13 @@ def test_a_tables_digest_goes_by_its_values_alone(monkeypatch):
         column = some.select([name])
         turned = pa.concat_tables([column[1:], column[:1]])
         assert (digest(turned) == digest(column)) == pa.types.is_null(column.schema.types[0]), name
+    hidden = pa.py_buffer(b"\x01")
+    for values in (["a", "b"], [1, 2], [True, True], [[1], [2]], [{"a": 1}, {"a": 2}]):
+        full, clean = pa.array(values), pa.array([values[0], None])
+        own = [hidden, *full.buffers()[1 : full.type.num_buffers]]
+        inner = [full.values] if pa.types.is_list(full.type) else getattr(full, "flatten", list)()
+        masked = pa.Array.from_buffers(full.type, 2, own, children=inner or None)
+        assert digest(pa.table({"x": masked})) == digest(pa.table({"x": clean}))
     unlike = [["ab", "c"], ["a", "bc"], [0.0, 1.0], [-0.0, 1.0], [[1], []], [[], [1]], [[1], None]]
     assert len({digest(pa.table({"x": each})) for each in unlike}) == len(unlike)
 

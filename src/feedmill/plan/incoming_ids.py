@@ -5,16 +5,24 @@ from collections.abc import Container, Mapping, Sequence
 import pyarrow as pa
 
 from feedmill.columns import meaning
-from feedmill.columns.meaning import UNKNOWN, VOCABULARY, Meaning, Meanings
+from feedmill.columns.meaning import HASH, UNKNOWN, VOCABULARY, Meaning, Meanings
 from feedmill.errors import UsageError, listed, quoted, warn
 from feedmill.manifest import vocabularies
 from feedmill.plan.plan import Plan
 
 
-def check_against_saved(plan: Plan, tables: Mapping[str, pa.Table], folder: str) -> None:
-    """Ids that are looked up in a vocabulary of other values become other values' ids."""
+def check_against_saved(
+    plan: Plan, tables: Mapping[str, pa.Table], folder: str, *, may_grow: bool
+) -> None:
+    """Ids that are looked up in a vocabulary of other values become other values' ids.
+
+    `may_grow`: an earlier step has a growing vocabulary from that folder. A hash of its ids gets a
+    new meaning as it grows, though no value changes.
+    """
     for name, ids in ids_in(plan, tables).items():
         expected = vocabularies.fitted_on(tables[name])
+        if may_grow and expected and expected.kind == ids.kind == HASH:
+            continue
         if expected and not ids.digests:
             ids = plan.meanings(plan.fitted()).get(name, ids)
         if expected and expected.is_same(ids):

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import content, nested, picking, row_hashes
@@ -18,8 +19,8 @@ from feedmill.formats.contract import Piece
 from feedmill.runtime import parallel
 
 # The rows are cut into blocks by their number alone, and blocks are hashed in parallel.
-_MOST_BLOCKS = 64
-_LEAST_BLOCK_ROWS = 4096
+_MOST_BLOCKS = 16
+_LEAST_BLOCK_ROWS = 8192
 
 
 class TableDigest(NamedTuple):
@@ -81,15 +82,17 @@ class _Block:
         if pa.types.is_dictionary(array.type):
             self._note(path, array.dictionary)
         array = nested.unwrapped(array)
+        kind, nulls = array.type, np.zeros(0, np.intp)
         if array.null_count:
-            present = array.is_valid()
-            self._update(path, "nulls", np.flatnonzero(~np.asarray(present)) + self._counts[path])
+            nulls = np.flatnonzero(_is_null(array))
+            self._update(path, "nulls", (nulls + self._counts[path]).astype(np.uint32))
         self._counts[path] += len(array)
-        if array.null_count == len(array):
+        if not len(array) or pa.types.is_null(kind):
             return
-        array = picking.where(array, present) if array.null_count else array
-        if pa.types.is_struct(kind := array.type):
-            for name, field in zip(kind.names, nested.fields_of(array), strict=True):
+        # Whatever lies under a null counts as zero, or as empty.
+        if pa.types.is_struct(kind):
+            present = picking.where(array, array.is_valid()) if len(nulls) else array
+            for name, field in zip(kind.names, nested.fields_of(present), strict=True):
                 self.add((*path, name), field)
         elif nested.has_items(kind):
             offsets, items = nested.list_parts(array)
@@ -98,14 +101,18 @@ class _Block:
         elif pa.types.is_union(kind):
             self._update(path, "values", row_hashes.of_columns([array]))
         elif kind.num_buffers == 3:
-            width = np.int32 if kind in (pa.string(), pa.binary()) else np.int64
-            offsets = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)
-            offsets = offsets[array.offset :]
-            self._update(path, "lengths", np.diff(offsets).astype(np.uint32))
-            text = memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+            lengths, text = _texts(array)
+            if lengths[nulls].any():
+                lengths[nulls], text = 0, _texts(array.drop_null())[1]
+            self._update(path, "lengths", lengths)
             self._update(path, "values", text)
-        else:
-            self._update(path, "values", content.of_fixed_width(array))
+        elif pa.types.is_boolean(kind):
+            self._update(path, "values", content.of_fixed_width(array.fill_null(False)))
+        elif kind.byte_width:
+            values = np.frombuffer(content.of_fixed_width(array), f"V{kind.byte_width}")
+            if len(nulls):
+                (values := values.copy()).put(nulls, np.zeros(1, values.dtype))
+            self._update(path, "values", values)
 
     def _update(self, path: tuple[str, ...], kind: str, data: object) -> None:
         self._hashes[*path, kind].update(data)  # type: ignore[arg-type]
@@ -115,3 +122,22 @@ class _Block:
         if last is None or not last.equals(entries):
             self._last_dictionary[path] = entries
             self.dictionaries.update(row_hashes.of_columns([entries]).tobytes())
+
+
+def _is_null(array: pa.Array) -> npt.NDArray[np.bool_]:
+    if (validity := array.buffers()[0]) is None:
+        return np.ones(len(array), np.bool_)
+    first, skipped = divmod(array.offset, 8)
+    stored = np.frombuffer(validity, np.uint8)[first:]
+    bits = np.unpackbits(stored, count=skipped + len(array), bitorder="little")
+    return ~bits[skipped:].view(np.bool_)
+
+
+def _texts(array: pa.Array) -> tuple[npt.NDArray[np.uint32], memoryview]:
+    """Each one's length, and all their bytes."""
+    if not len(array):
+        return np.zeros(0, np.uint32), memoryview(b"")
+    _, ends, text = array.buffers()
+    width = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
+    offsets = np.frombuffer(ends, width, array.offset + len(array) + 1)[array.offset :]
+    return np.diff(offsets).astype(np.uint32), memoryview(text or b"")[offsets[0] : offsets[-1]]

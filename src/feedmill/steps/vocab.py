@@ -85,7 +85,9 @@ class Vocab(ColumnStep):
                 "Leave them out."
             )
         tables = _load(saved, files, plan)
-        incoming_ids.check_against_saved(plan, tables, saved.name)
+        taken = (s for s in plan.steps if isinstance(s, Vocab) and s.folder == saved.name)
+        may_grow = any(s.extend or any(m.extends for m in s._meanings.values()) for s in taken)
+        incoming_ids.check_against_saved(plan, tables, saved.name, may_grow=may_grow)
         checksums = {name: file.checksum for name, file in files.items()}
         groups = _groups({name: file.name for name, file in files.items()})
         make = partial(cls, schema, columns, least, most, shared=groups, folder=saved.name)

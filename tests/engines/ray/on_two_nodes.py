@@ -19,7 +19,7 @@ from feedmill.engines import tasks
 from feedmill.engines.engine import Scratch
 from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
-from feedmill.writing import write
+from feedmill.writing import inputs, write
 from feedmill.writing.staging import recover
 from tests import tars
 from tests.engines.ray import offline
@@ -585,4 +585,19 @@ def test_where_gives_the_same_shards_as_on_threads(source, tmp_path):
             tmp_path / engine, shards=3, engine=engine
         )
     assert fm.read(tmp_path / "ray").to_arrow()["id"].to_pylist() == list(range(2500, 6000))
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+
+
+def test_an_append_is_hashed_and_written_as_on_threads(source, tmp_path, monkeypatch):
+    day = write_parquet(tmp_path / "day.parquet", numbered(3_000, start=ROWS).select([1, 0]), 500)
+    first = write_parquet(tmp_path / "first.parquet", numbered(ROWS), 1_000)
+    for engine in ("local", "ray"):
+        if engine == "ray":
+            # The workers have their own.
+            monkeypatch.setattr(inputs, "_hash", None)
+        dest = tmp_path / engine
+        for files, saved in ([first], None), ([first, day], dest), ([day], dest):
+            rows = fm.read(files).normalize("id").vocab("text", extend=saved).shuffle()
+            manifest = rows.write(dest, append=True, shards=2, engine=engine)
+        assert (manifest.rows, manifest.vocab_sizes) == (11_000, {"text": 11_001})
     assert contents(tmp_path / "ray") == contents(tmp_path / "local")
