@@ -124,7 +124,8 @@ def test_a_write_takes_three_calls_one_link_for_each_file_and_each_byte_once(hub
     hub.push(files)
     assert fm.read(hub / "wide").write(tmp_path / "out").rows == 3 * len(WIDE)
     kinds, sent = hub.taken()
-    assert kinds == {"api": 3, "resolve": 3, "cdn": 3 * (1 + 8)}
+    # Of each file: its footer, its tail for the record of inputs, and its row groups.
+    assert kinds == {"api": 3, "resolve": 3, "cdn": 3 * (1 + 1 + 8)}
     assert sent < 1.02 * sum(map(len, files.values()))
 
 
