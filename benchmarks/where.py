@@ -4,7 +4,6 @@ The store is that of load_from_store.py, at 30 ms a request. The contenders take
 one's quickest run counts. Target: `where` takes at most 1.2 times as long as naming the folders.
 """
 
-import argparse
 import os
 import shutil
 from collections import Counter
@@ -79,16 +78,16 @@ def compare(place, top, shards, rows, requests, repeats, db=None):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000, help="in a day")
-    rows, top = parser.parse_args().rows, Path(FOLDER) / "where"
-    shutil.rmtree(top, ignore_errors=True)
-    make(top, rows)
-    shards = sorted(each.name for each in (top / "grown").glob("*.parquet"))
+    top = Path(FOLDER) / "where"
     db = duckdb.connect(config={"autoinstall_known_extensions": False})
-    compare("disk", top, shards, rows, lambda: (Counter(), 0, 0), 20, db)
+    # The smaller days show what `where` costs whatever their size.
+    for rows in (500_000, 100_000):
+        shutil.rmtree(top, ignore_errors=True)
+        make(top, rows)
+        shards = sorted(each.name for each in (top / "grown").glob("*.parquet"))
+        compare(f"disk, {rows:,} rows a day", top, shards, rows, lambda: (Counter(), 0, 0), 10, db)
     with store_holding(top) as (uri, requests):
-        compare("store", uri, shards, rows, requests, 3)
+        compare(f"store, {rows:,} rows a day", uri, shards, rows, requests, 3)
     shutil.rmtree(top)
 
 

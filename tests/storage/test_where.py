@@ -1,9 +1,11 @@
 """What `where` asks of a store."""
 
+import fsspec
 import pyarrow as pa
 import pytest
 
 import feedmill as fm
+from feedmill.storage.client import Client
 
 
 @pytest.mark.parametrize("spelled", ["lake", "lake/**/*.parquet", "lake/day=*"])
@@ -34,3 +36,14 @@ def test_shards_on_a_store_are_ruled_out_by_their_footers(bucket):
     bucket.proxy.taken()
     assert dataset.to_arrow()["id"].to_pylist() == [4, 5]
     assert all("part-00002" in each.path for each in bucket.proxy.taken())
+
+
+@pytest.mark.parametrize("lists_levels", [True, False])
+def test_a_store_that_lists_only_whole_trees_opens_no_more(tmp_path, monkeypatch, lists_levels):
+    monkeypatch.setattr(Client, "lists_levels", lists_levels)
+    memory = fsspec.filesystem("memory")
+    memory.pipe(f"{tmp_path}/day=0/hour=0/a.parquet", b"PAR1 cut short")
+    memory.pipe(f"{tmp_path}/day=1/hour=0/a.csv", b"id\n7\n")
+    found = fm.read(str(tmp_path), filesystem=memory, where="day = 1").to_arrow()
+    memory.rm(str(tmp_path), recursive=True)
+    assert found.to_pylist() == [{"id": 7, "day": 1, "hour": 0}]

@@ -164,7 +164,9 @@ def _of_constants(node: Node, columns: Mapping[Path, Bounds]) -> Outcomes:
 
 
 def _singles(bounds: Bounds) -> pa.Array:
-    is_wanted = nested.array_of((bounds.is_single & bounds.has_values).view(np.uint8))
+    if (is_single := bounds.is_single & bounds.has_values).all():
+        return bounds.least.cast(bounds.kind)
+    is_wanted = nested.array_of(is_single.view(np.uint8))
     others = pa.nulls(len(is_wanted), bounds.least.type)
     return pc.if_else(is_wanted.cast(pa.bool_()), bounds.least, others).cast(bounds.kind)
 

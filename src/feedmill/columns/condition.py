@@ -51,10 +51,10 @@ class Condition:
         if self.expression is not None:
             _check(self.expression, schema)
         else:
-            known = [*schema.names, *map(fields.dotted, dict(_fields(schema)))]
             for name in self.names:
                 if not fields.find(name, schema):
-                    raise names.missing(name, known)
+                    inner = map(fields.dotted, dict(_fields(schema)))
+                    raise names.missing(name, [*schema.names, *inner])
         return self.on_some(schema)
 
     def on_some(self, schema: pa.Schema) -> Node:
