@@ -36,7 +36,7 @@ from feedmill.steps.cross import Cross
 from feedmill.steps.dedup import Dedup
 from feedmill.steps.drop import Drop
 from feedmill.steps.fill_null import FillNull
-from feedmill.steps.filter import Filter
+from feedmill.steps.filter import Filter, matching, with_compared_columns
 from feedmill.steps.hash import ALL_BUCKETS, Hash
 from feedmill.steps.log1p import Log1p
 from feedmill.steps.lookup import Lookup
@@ -52,7 +52,6 @@ from feedmill.steps.split import split
 from feedmill.steps.split_text import SplitText
 from feedmill.steps.to_chat import ToChat
 from feedmill.steps.vocab import Vocab
-from feedmill.steps.where import matching, with_compared_columns
 from feedmill.writing.single_file import FileOptions, write_file
 from feedmill.writing.write import write
 

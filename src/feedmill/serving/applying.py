@@ -12,7 +12,7 @@ from feedmill.manifest.saved_steps import SavedSteps, digest_of
 from feedmill.plan.conform import Conform
 from feedmill.plan.plan import Plan
 from feedmill.serving.requests import needed_of_frame
-from feedmill.steps.where import with_types
+from feedmill.steps.filter import with_types
 
 
 def conformed(source: Any, saved: SavedSteps, needed: pa.Schema, chats: Container[str]) -> Plan:

@@ -1,15 +1,19 @@
-"""filter: the rows for which an expression is true."""
+"""filter: the rows for which an expression is true, also as the `where` of `read`."""
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.columns import casting, expressions, names, nested
+from feedmill.columns import casting, expressions, fields, names, nested
 from feedmill.errors import RowError, UsageError, shown
+from feedmill.formats.options import ReadOptions
+from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, Step
+from feedmill.steps.select import Select
 from feedmill.storage import reason
 
 
@@ -87,6 +91,39 @@ class Filter(Step):
             ) from error
         if kind != pa.bool_():
             raise UsageError(f"the filter gives {kind}, not true or false. Compare it to a value.")
+
+
+def with_compared_columns(options: ReadOptions) -> ReadOptions:
+    """For the source, which must give them even where `columns` leaves them out."""
+    if not (options.where and options.columns):
+        return options
+    return replace(options, columns=(*options.columns, *options.where.names))
+
+
+def matching(plan: Plan, options: ReadOptions) -> Plan:
+    """With the steps for what the source has not settled. `options` are as the user gave them."""
+    if not (where := options.where):
+        return plan
+    schema, is_of_read = plan.schema, all(step.is_of_read for step in plan.steps)
+    is_settled = not plan.steps and plan.source.settled == where
+    if not is_settled:
+        plan = plan.then(Filter(schema, where.as_expression(schema), is_of_read=is_of_read))
+    if options.columns:
+        # A pattern such as "*" does not mean a field that is a column just to be compared.
+        inner = {fields.dotted(path) for path, _ in fields.within(fields.columns_of(schema))}
+        own = [each for each in fields.columns_of(schema) if each[0] not in inner & {*where.names}]
+        if (kept := fields.match([options.columns], own)) != schema.names:
+            plan = plan.then(Select(schema, kept, is_of_read=is_of_read))
+    return plan
+
+
+def with_types(plan: Plan, types: Mapping[str, pa.DataType]) -> Plan:
+    """As the source's own method, if `matching` made all the steps. What they compare stays."""
+    compared = {name for s in plan.steps if isinstance(s, Filter) for name in s.inputs_for([])}
+    typed = Plan(plan.source.with_types({n: t for n, t in types.items() if n not in compared}))
+    for step in plan.steps:
+        typed = typed.then(replace(step, input_schema=typed.schema))
+    return typed
 
 
 def _with_whole_sets(text: str, serialized: pa.Buffer) -> str:
