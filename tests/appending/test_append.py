@@ -84,6 +84,12 @@ def test_an_option_that_the_dataset_contradicts_is_an_error(tmp_path, options, m
     assert fm.read(tmp_path).to_arrow()["ids"].to_pylist() == [[1], [2, 3], [4]]
 
 
+def test_a_wrong_first_call_leaves_no_folder(tmp_path):
+    with pytest.raises(fm.FeedmillError, match="no format"):
+        fm.read(OLD).write(tmp_path / "out", append=True, format="nope")
+    assert not list(tmp_path.iterdir())
+
+
 def test_megatrons_pairs_keep_their_width(tmp_path):
     def add(ids):
         rows = fm.read(pa.table({"input_ids": [ids]})).hash("input_ids", buckets=99)
@@ -215,7 +221,7 @@ def test_a_stopped_append_resumes_without_redoing_finished_shards(source, tmp_pa
     assert (len(made), fm.read(dest).to_arrow()) == (3, ALL)
 
 
-@pytest.mark.parametrize("on_store", [False, True])
+@pytest.mark.parametrize("on_store", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_second_appender_is_refused_and_then_loses_nothing(request, tmp_path, on_store):
     dest = (request.getfixturevalue("bucket") if on_store else tmp_path) / "out"
     fm.read(OLD).write(dest)
@@ -232,6 +238,7 @@ def test_a_second_appender_is_refused_and_then_loses_nothing(request, tmp_path, 
     assert (refused, fm.read(dest).to_arrow()) == ([len(OLD)], ALL)
 
 
+@pytest.mark.slow
 def test_a_store_grows_as_a_disk_does_and_knows_a_file_that_came_from_one(bucket, source, tmp_path):
     for dest in (tmp_path / "out", bucket / "out"):
         fm.read(OLD).vocab("text").write(dest, append=True)

@@ -130,3 +130,31 @@ def test_each_day_may_have_its_own_categories(format):
     batches = fm.Loader("out", 300, shuffle=True, framework="numpy")
     assert sorted(next(iter(batches))["c"]) == sorted(found["c"].to_pylist())
     assert fm.read("out", types={"c": "string"}).shuffle().count() == 300
+
+
+@pytest.mark.parametrize("option", ["extend", "using"])
+def test_a_saved_vocabulary_of_strings_takes_a_day_of_digits(option):
+    put("1.csv", "user\nann\n12\n007\n").vocab("user").write("out")
+    day = put("2.csv", "user\n12\n").vocab(**{option: "out"})
+    for other_use in (day.to_arrow, day.head, lambda: day.write("other")):
+        with pytest.raises(fm.FeedmillError, match="holds strings"):
+            other_use()
+    day.write("out", append=True)
+    ids = fm.read("out").to_arrow()["user"].to_pylist()
+    assert fm.Preprocessor.load("out").decode("user", ids) == ["ann", "12", "007", "12"]
+
+
+def test_a_tfrecords_list_of_one_value_stays_a_list():
+    for number, tags in enumerate([[1, 2], [3]]):
+        fm.read(pa.table({"tags": [tags]})).write_file(f"{number}.tfrecord")
+        fm.read(f"{number}.tfrecord").write("out", append=True)
+    assert fm.read("out").to_arrow()["tags"].to_pylist() == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize("steps", [[], ["--vocab", "n"]])
+def test_an_empty_file_is_a_day_with_no_rows(feedmill, suffix, steps):
+    for day, text in enumerate(["n\n1\n" if suffix == "csv" else '{"n": 1}', ""]):
+        Path(f"{day}.{suffix}").write_text(text)
+        assert feedmill("convert", f"*.{suffix}", "out", "--append", *steps)[::2] == (0, "")
+    assert fm.read("out", as_of=2).to_arrow().to_pylist() == [{"n": 1}]

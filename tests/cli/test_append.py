@@ -67,6 +67,8 @@ def test_steps_are_made_on_the_datasets_types(run):
     )
     assert column("all", "tags") == [["a", "b"], ["c"], ["7"], ["8"]]
     assert column("all", "user") == expected.to_pylist()
+    Path("days/3.csv").write_text("tags,name\n7,1\n")
+    assert 'days/3.csv lacks the column "user"' in run(command, 1)
 
 
 @pytest.mark.parametrize("extend", ["data", "data/train"])

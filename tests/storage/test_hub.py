@@ -124,9 +124,20 @@ def test_a_write_takes_three_calls_one_link_for_each_file_and_each_byte_once(hub
     hub.push(files)
     assert fm.read(hub / "wide").write(tmp_path / "out").rows == 3 * len(WIDE)
     kinds, sent = hub.taken()
-    # Of each file: its footer, its tail for the record of inputs, and its row groups.
-    assert kinds == {"api": 3, "resolve": 3, "cdn": 3 * (1 + 1 + 8)}
+    assert kinds == {"api": 3, "resolve": 3, "cdn": 3 * (1 + 8)}
     assert sent < 1.02 * sum(map(len, files.values()))
+
+
+def test_an_append_knows_a_file_by_its_hash_in_any_commit(hub, tmp_path):
+    first, second = (parquet(pa.table({"x": [each]}), 1) for each in (1, 2))
+    hub.push({"days/1.parquet": first})
+    fm.read(hub / "days").write(tmp_path / "out")
+    hub.push({"days/1.parquet": first, "days/2.parquet": second, "moved/a.parquet": first})
+    for folder in ("days", "moved"):
+        assert fm.read(hub / folder).write(tmp_path / "out", append=True).rows == 2
+    hub.push({"days/1.parquet": second})
+    with pytest.raises(fm.FeedmillError, match="has changed since its rows"):
+        fm.read(hub / "days").write(tmp_path / "out", append=True)
 
 
 def test_an_epoch_fetches_only_its_columns_and_asks_the_hub_nothing(hub):

@@ -1,5 +1,6 @@
 """An append from end to end. All is decided under the lock, by the manifest that is read there."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from feedmill.appending.fits import Fits
 from feedmill.appending.remaking import Remade
 from feedmill.columns import features, meaning
 from feedmill.engines.engine import Engine
-from feedmill.errors import UsageError, counted, quoted, warn
+from feedmill.errors import UsageError, quoted, warn
 from feedmill.formats import megatron, table
 from feedmill.formats.contract import Writer
 from feedmill.formats.options import WriteOptions
@@ -38,6 +39,9 @@ def append(
 ) -> Manifest:
     """`given` are the options of `check_write_options`, as the user gave them."""
     destination = write.find_destination(dest, filesystem)
+    if destination.storage.is_local and not os.path.exists(destination.path):
+        # So that a wrong call leaves no folder.
+        write.make_writer(plan, table.check_write_options(dest, **given))
     with write.job_for(plan, destination, workers, join_cluster) as job, job.locked():
         if (old := destination.to_append_to()) is None:
             options = table.check_write_options(dest, **given)
@@ -52,7 +56,7 @@ def append(
         progress.appended(added)
         if not new and not isinstance(plan.source, stream.StreamSource):
             return old
-        rows = _name_of([origins[at].name for at in new])
+        rows = skipping.name_of([origins[at] for at in new])
         made = remaking.remake(plan, plan.source.only(new), records, fits, rows)
         return _add(job, made, fits, options, inputs, rows, added, has_steps=bool(records))
 
@@ -74,7 +78,7 @@ def _add(
     is_one = len({id(each and each.manifest) for each in plan.source.datasets()}) == 1
     are_hashes_same = bool(is_alike) and is_one
     growth.check_meanings(made.meanings(fits), fits, rows, are_hashes_same=are_hashes_same)
-    if is_alike is False:
+    if is_alike is False and len(plan.source.pieces):
         growth.warn_of_preprocessor(rows, fits)
     writer = _writer(old, options)
     write.warn_of_altered_tools(plan)
@@ -156,9 +160,3 @@ def _ranks(old: Manifest, ranks: int | None, shards: Sequence[Shard], name: str)
             "it, pack all the samples again."
         )
     return None
-
-
-def _name_of(inputs: Sequence[str]) -> str:
-    if len(inputs) > 1:
-        return f"{inputs[0]} (with {counted(len(inputs) - 1, 'more file')})"
-    return inputs[0] if inputs else stream.NAME

@@ -13,13 +13,15 @@ from feedmill.columns import features, json_text, json_values, nested, strict
 from feedmill.columns.names import MissingColumn
 from feedmill.columns.value_counts import is_bytes
 from feedmill.errors import FeedmillError, RowError, how_to_read_as, listed, quoted
+from feedmill.formats import tfrecord
 from feedmill.plan.conform import Conform
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Step
 from feedmill.runtime import warning_counts
 from feedmill.sources.file_rows import LABEL, FileRowSource
+from feedmill.sources.files import FileSource
 from feedmill.sources.source import InputSource
-from feedmill.steps import where
+from feedmill.steps.filter import with_types
 from feedmill.steps.vocab import Vocab
 
 Types = Mapping[str, pa.DataType]
@@ -86,11 +88,19 @@ def parsed_as(plan: Plan, types: Types, fits: Fits) -> Plan:
         name: kind if json_values.is_json(kind) else nested.unwrapped_type(kind)
         for name, kind in types.items()
     }
-    flat = {name: kind for name, kind in plain.items() if not kind.num_fields and kind != pa.null()}
+    # A TFRecord file does not tell a list of one value from that value.
+    has_lists = isinstance(source, FileSource) and source.format is tfrecord.FORMAT
+    flat = {
+        name: kind
+        for name, kind in plain.items()
+        if nested.leaf_type(kind) != pa.null()
+        and (not kind.num_fields or (has_lists and nested.is_list(kind)))
+    }
     with suppress(MissingColumn):
-        (typed := where.with_types(plan, flat)).schema  # noqa: B018 (it scans)
+        (typed := with_types(plan, flat)).schema  # noqa: B018 (it scans)
         return typed
-    return where.with_types(plan, {n: kind for n, kind in flat.items() if n in source.schema.names})
+    present = set(source.schema.names)
+    return with_types(plan, {name: kind for name, kind in flat.items() if name in present})
 
 
 def on_source(plan: Plan, source: InputSource) -> Plan:

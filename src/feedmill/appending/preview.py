@@ -64,12 +64,14 @@ def previews(
         rounds = [is_late, *filter(np.any, [~is_in[0]])]
     found = []
     for wanted in rounds:
-        # With nothing new, one file still gives the steps their columns.
-        kept = np.flatnonzero(wanted).tolist() or [len(origins) - 1]
+        kept = np.flatnonzero(wanted).tolist()
+        if not records["size"][kept].any():
+            # With no new rows, an old file still gives the steps their columns.
+            kept = sorted({*kept, *np.flatnonzero(records["size"])[-1:].tolist()})
         own = input_types.on_source(plan, plan.source.only(kept))
-        found.append(
-            Preview(_typed(own, Fits(first)) if has_steps else own, len(origins) - len(kept))
-        )
+        if has_steps:
+            own = _typed(own, Fits(first), skipping.name_of([origins[at] for at in kept]))
+        found.append(Preview(own, len(origins) - len(kept)))
     return found
 
 
@@ -82,13 +84,14 @@ def _check_one_behind(first: Written, late: Sequence[Written | None]) -> None:
         )
 
 
-def _typed(plan: Plan, fits: Fits) -> Plan:
+def _typed(plan: Plan, fits: Fits, rows: str) -> Plan:
     saved = fits.outline
     if saved.problem or any(each and each.manifest._steps for each in plan.source.datasets()):
         return plan
     needed = _needed(saved, fits.manifest.schema)
     types = {each.name: each.type for each in saved.inputs if each.name in needed}
     plan = input_types.parsed_as(plan, types, fits)
+    input_types.require(list(types), plan.schema, rows, fits.name)
     # So that a pattern names the columns in the order that it did.
     present = plan.schema.names
     order = list(dict.fromkeys([*(n for n in saved.inputs.names if n in present), *present]))

@@ -12,12 +12,15 @@ from feedmill.appending import input_types, same_steps
 from feedmill.appending.fits import Fits, starts_with
 from feedmill.columns import as_json, json_text, meaning, nested, tables
 from feedmill.columns.meaning import Meanings
+from feedmill.columns.names import MissingColumn
 from feedmill.errors import FeedmillError, quoted
+from feedmill.formats.options import ReadOptions
 from feedmill.manifest.saved_steps import SavedStep
 from feedmill.plan.conform import Conform
 from feedmill.plan.division import Divider
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Record, Step
+from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 from feedmill.steps.lookup import Lookup
 from feedmill.steps.map import Map
@@ -56,7 +59,15 @@ def remake(
     """`source` has the new inputs, which messages call `rows`. `records` are from `check`."""
     own, schema = same_steps.own_steps(plan), fits.manifest.schema
     types = input_types.of_inputs(own, fits)
-    made = Remade(input_types.parsed_as(input_types.on_source(plan, source), types, fits))
+    try:
+        made = Remade(input_types.parsed_as(input_types.on_source(plan, source), types, fits))
+    except MissingColumn as error:
+        # One that an option names, and that only the skipped files have.
+        if any(each.size for each in source.origins() or ()):
+            raise MissingColumn(f"{rows}: {error}") from None
+        return Remade(Plan(_no_rows(fits)))
+    if not made.plan.source.schema.names and not made.plan.source.pieces:
+        return Remade(Plan(_no_rows(fits)))
     if own:
         needed = input_types.needed_by(own)
         input_types.require(sorted(needed), made.plan.schema, rows, fits.name)
@@ -69,7 +80,7 @@ def remake(
         if isinstance(step, Vocab):
             old = saved.fitted if saved else _in_files(step, own[at + 1 :], fits)
             made.vocabularies[len(made.plan.steps)] = old
-            changes |= _with_vocabularies(step, old, fits)
+            changes |= _with_vocabularies(step, old, fits) | {"are_types_guessed": False}
         elif isinstance(step, Lookup):
             if _has_grown(step, saved, record, fits) and saved:
                 made.lookups[len(made.plan.steps)] = saved
@@ -81,6 +92,13 @@ def remake(
     stored = dict(zip(schema.names, schema.types, strict=True))
     made.plan = input_types.conformed(made.plan, stored, (), rows, fits.name)
     return made
+
+
+def _no_rows(fits: Fits) -> MemorySource:
+    """In place of empty files, which have no columns for the steps."""
+    source = MemorySource(pa.table(nested.empty_batch(fits.manifest.schema)), ReadOptions())
+    source.meanings = fits.manifest._meanings
+    return source
 
 
 def _then(plan: Plan, step: Step, saved: SavedStep | None, changes: dict[str, Any]) -> Plan:

@@ -11,6 +11,7 @@ from feedmill.errors import FeedmillError, counted, warn
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.plan.plan import Plan
+from feedmill.sources import stream
 from feedmill.sources.origins import Origin
 from feedmill.writing import inputs
 from feedmill.writing.inputs import Records
@@ -41,6 +42,7 @@ class _Record(NamedTuple):
         # A file that is read apart from its folders has no values from them.
         folders = self.folders in (0, new.folders) or not new.folders or self.place == new.place
         is_alike = self.tail in (0, new.tail) and self.content in (0, new.content)
+        is_alike |= self.tail == inputs.BY_TIME and self.time == new.time
         return self.size == new.size and is_alike and folders
 
     def is_surely(self, new: "_Record") -> bool:
@@ -73,7 +75,7 @@ def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) 
     inputs.add_contents(records, origins, others)
     own = records[others]
     moved = known[_among(known["size"], own["size"])]
-    moved = moved[_among(moved["tail"], own["tail"]) | (moved["tail"] == 0)]
+    moved = moved[_among(moved["tail"], own["tail"]) | (moved["tail"] <= inputs.BY_TIME)]
     by_content, by_place = defaultdict(list), {}
     for each in map(_Record._make, moved.tolist()):
         by_content[each.size, each.tail, 0 if each.tail else each.folders].append(each)
@@ -83,7 +85,8 @@ def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) 
     new, twins, unsure = [], [], []
     for at, record in zip(others, map(_Record._make, own.tolist()), strict=True):
         origin, here = origins[at], by_place.get(record.place) if record.place else None
-        keys = {(record.size, record.tail, 0), (record.size, 0, record.folders)}
+        keys = {(record.size, tail, 0) for tail in (record.tail, inputs.BY_TIME)}
+        keys.add((record.size, 0, record.folders))
         alike = [here] if here else [each for key in keys for each in by_content.get(key, ())]
         if not (alike := [each for each in alike if each.may_be(record)]):
             if here:
@@ -105,6 +108,12 @@ def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) 
             "nothing can be skipped: any that is in this source is added again."
         )
     return Selection(new, records[others].tobytes())
+
+
+def name_of(new: Sequence[Origin]) -> str:
+    if len(new) > 1:
+        return f"{new[0].name} (with {counted(len(new) - 1, 'more file')})"
+    return new[0].name if new else stream.NAME
 
 
 def _among(many: npt.NDArray[np.uint64], few: npt.NDArray[np.uint64]) -> Mask:

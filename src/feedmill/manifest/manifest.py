@@ -66,8 +66,6 @@ class Manifest:
     """Its tables, other than the vocabularies."""
     _inputs: bytes | None = field(default=None, compare=False)
     """Records of what one write read. `inputs` gives those of all the writes."""
-    _job: Any = None
-    """As JSON, what an append must have in common with it."""
     _added: tuple[int, ...] = field(default_factory=tuple)
     """How many shards each write after the first added."""
     _parts: ClassVar[Parts | None] = None
@@ -278,7 +276,7 @@ def _head(manifest: Manifest, version: int) -> dict[str, Any]:
         "ranks": manifest._ranks,
         "preprocessor": manifest._preprocessor,
         "fitted": manifest._fitted and file_to_json(manifest._fitted),
-    } | ({} if manifest._job is None else {"job": manifest._job})
+    }
 
 
 def _spelled(head: Mapping[str, Any], last: str, entries: list[dict[str, Any]]) -> bytes:
@@ -366,7 +364,6 @@ def _with_head(found: dict[str, Any], shards: list[Shard]) -> Manifest:
         _fitted=fitted
         and SideFile(plain_name(fitted["name"]), int(fitted["bytes"]), fitted["checksum"]),
         _inputs=base64.b64decode(found["inputs"]) if "inputs" in found else None,
-        _job=found.get("job"),
     )
     if manifest.format not in table.FORMATS:
         raise ValueError(f"this version knows no format {shown(manifest.format)}")

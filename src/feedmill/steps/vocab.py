@@ -29,7 +29,7 @@ from feedmill.plan.workspace import Workspace
 from feedmill.runtime import parallel
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
-from feedmill.steps.hash import check_ids
+from feedmill.steps.hash import check_ids, is_hashable
 
 
 @dataclass(eq=False)
@@ -49,6 +49,8 @@ class Vocab(ColumnStep):
     """Where the saved ones came from, for messages."""
     bases: Mapping[str, pa.Table] = field(default_factory=dict, metadata=UNRECORDED)
     """Those that it extends, until it is fitted."""
+    are_types_guessed: bool = field(default=False, metadata=UNRECORDED)
+    """Then a wrong one is refused only with the rows, since an append reads those again."""
 
     @classmethod
     def of(
@@ -91,6 +93,8 @@ class Vocab(ColumnStep):
         checksums = {name: file.checksum for name, file in files.items()}
         groups = _groups({name: file.name for name, file in files.items()})
         make = partial(cls, schema, columns, least, most, shared=groups, folder=saved.name)
+        as_text = plan.source.with_types(dict.fromkeys(columns, pa.large_string()))
+        make = partial(make, are_types_guessed=as_text is not plan.source)
         if using is None:
             return make(extend=checksums, bases=tables)
         return make(using=checksums, fitted=tables)
@@ -99,12 +103,15 @@ class Vocab(ColumnStep):
         if not self.columns:
             raise UsageError('vocab needs the columns to number, as in vocab("user_id").')
         types = {name: self.input_schema.field(name).type for name in self.columns}
-        for name, kind in types.items():
-            if tables := self.fitted or self.bases:
-                self._check_type(name, kind, tables[name]["value"])
-            check_ids(name, kind, "have a vocabulary")
-        for group in self.shared or ():
-            self._check_group({name: types[name] for name in group})
+        self._wrong_type: str | None = None
+        try:
+            self._check_types(types)
+        except UsageError as error:
+            if not self.are_types_guessed or not all(
+                is_hashable(nested.leaf_type(t)) for t in types.values()
+            ):
+                raise
+            self._wrong_type = str(error)
         self._kinds = {name: value_type(kind) for name, kind in types.items()}
         # Columns that share a table share its index.
         indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
@@ -138,18 +145,21 @@ class Vocab(ColumnStep):
         return after
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
+        self._refuse_wrong_type()
         if workspace.engine is THREADS and not self.using:
             # On every core. Otherwise the first batch builds the indexes, and the others wait.
             parallel.run_tasks(Kernel.built, list(self._kernels.values()))
         return rows.then(self)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
+        self._refuse_wrong_type()
         result = super().apply(batch, wanted)
         for name in filter(self._checks.__contains__, wanted):
             check_leaves(self._checks[name], batch.column(name), result.column(name))
         return result
 
     def summary(self) -> ValueCounts:
+        self._refuse_wrong_type()
         return ValueCounts(self._kinds)
 
     def with_fit(self, summary: ValueCounts, meanings: Meanings) -> Self:
@@ -191,6 +201,18 @@ class Vocab(ColumnStep):
         least, most = self._limits(name)
         is_whole = least == 1 and (most is None or len(self.fitted[name]) < most)
         return partial(refuse_unknown, name) if is_whole else None
+
+    def _check_types(self, types: Mapping[str, pa.DataType]) -> None:
+        for name, kind in types.items():
+            if tables := self.fitted or self.bases:
+                self._check_type(name, kind, tables[name]["value"])
+            check_ids(name, kind, "have a vocabulary")
+        for group in self.shared or ():
+            self._check_group({name: types[name] for name in group})
+
+    def _refuse_wrong_type(self) -> None:
+        if self._wrong_type:
+            raise UsageError(self._wrong_type)
 
     def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:
         are_bytes = is_bytes(values.type)

@@ -23,6 +23,8 @@ RECORD = np.dtype(
 )
 """0 stands for unknown, or for none."""
 Records = npt.NDArray[np.void]
+BY_TIME = 1
+"""As a tail: the file was not read, since its store gives a hash of its content as its time."""
 
 TAIL_BYTES = 64 << 10
 _CHUNK_BYTES = 8 << 20
@@ -48,6 +50,8 @@ def of_write(plan: Plan, *, is_thorough: bool) -> bytes | None:
     whole, rest = _within_budget(origins)
     # Where files are rows, their names and sizes say enough, and to open one is to read it.
     tails = [] if isinstance(plan.source, FileRowSource) else rest
+    if tails and origins[tails[0]].files[0].is_fixed:
+        records["tail"][tails], tails = BY_TIME, []
     jobs = _jobs(origins, whole, tails, is_checked=False)
     found = parallel.ordered(lambda job: _hashes(job, lambda _: None), jobs)
     _fill(records, origins, jobs, found, set(whole))
@@ -102,7 +106,9 @@ def _within_budget(origins: Sequence[Origin]) -> tuple[list[int], list[int]]:
             whole.append(at)
             continue
         spent += max(size, _LEAST_BYTES_A_FILE)
-        budget = _BUDGET_ON_DISK if file.storage.is_local else _BUDGET_ON_STORE
+        budget = (
+            _BUDGET_ON_DISK if file.storage.is_local else _BUDGET_ON_STORE * (not file.is_fixed)
+        )
         (whole if spent <= budget else rest).append(at)
     return whole, rest
 
