@@ -85,7 +85,9 @@ def _add(
     write_id = write.find_id(job, plan, options, writer, [old._id, old._writes, inputs.hex()])
     job.check_reach()
     staging = destination.begin(write_id, old.format, overwrite=False, after=old)
-    prepared, shards, moves = write.write_rows(job, plan, writer, options, staging, write_id, old)
+    prepared, shards, moves, ranges = write.write_rows(
+        job, plan, writer, options, staging, write_id, old
+    )
     if not shards and not inputs:
         destination.tidy(old)
         return old
@@ -118,6 +120,7 @@ def _add(
         _preprocessor=description,
         _fitted=fitted,
         _inputs=inputs,
+        _ranges=(ranges,),
     )
     whole = destination.publish(head, staging, moves, after=old)
     size = sum(file.bytes for file in manifests.shard_files(head))

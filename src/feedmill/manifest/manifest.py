@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -68,8 +68,10 @@ class Manifest:
     """Records of what one write read. `inputs` gives those of all the writes."""
     _added: tuple[int, ...] = field(default_factory=tuple)
     """How many shards each write after the first added."""
+    _ranges: tuple[dict[str, Any], ...] = field(default_factory=lambda: ({},))
+    """For each write, as value_ranges.py has them."""
     _parts: ClassVar[Parts | None] = None
-    """Set on one of format 2, which reads `shards` and `_added` when they are first asked for."""
+    """Set on one of format 2, which reads the fields in `_FROM_PARTS` when they are asked for."""
 
     @property
     def rows(self) -> int:
@@ -111,6 +113,7 @@ def _all_shards(parts: Parts) -> list[Shard]:
 _FROM_PARTS = {
     "shards": _all_shards,
     "_added": lambda parts: tuple(parts.index.writes["shards"][1:].tolist()),
+    "_ranges": lambda parts: tuple(map(json.loads, parts.ranges())),
 }
 
 
@@ -124,7 +127,16 @@ def in_parts(head: Manifest, parts: Parts) -> Manifest:
 
 def with_only(manifest: Manifest, shards: list[Shard]) -> Manifest:
     """It reads no part."""
-    return replace(manifest, shards=shards, _added=())
+    return replace(manifest, shards=shards, _added=(), _ranges=({},))
+
+
+def of_writes(manifest: Manifest, writes: Sequence[int]) -> Manifest:
+    """As if its other writes had added no shard. Their entries are not read."""
+    assert manifest._parts is not None
+    found = manifest._parts.storage.each(manifest._parts.lines, writes)
+    counts = dict(zip(writes, map(len, found), strict=True))
+    added = tuple(counts.get(write, 0) for write in range(1, manifest._writes))
+    return replace(manifest, shards=list(map(shard_of, chain(*found))), _added=added)
 
 
 def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
@@ -149,7 +161,7 @@ def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
     then = replace(then, _vocabularies=vocabularies)
     # One that was of format 1 is read as it was then, and so in the same order.
     is_listed = found["format_version"] == FORMAT_VERSION
-    return with_only(then, _all_shards(parts)) if is_listed else in_parts(then, parts)
+    return replace(in_parts(then, parts)) if is_listed else in_parts(then, parts)
 
 
 def is_large(manifest: Manifest) -> bool:
@@ -219,6 +231,9 @@ def encode(manifest: Manifest) -> bytes:
     head = _head(manifest, FORMAT_VERSION)
     if manifest._inputs is not None:
         head["inputs"] = base64.b64encode(manifest._inputs).decode()
+    if ranges := manifest._ranges[0]:
+        # Damage to them would lose rows in silence.
+        head["ranges"] = {"columns": ranges, "checksum": _checksum_of({"columns": ranges})}
     return _spelled(head, "shards", [file_to_json(shard) for shard in manifest.shards])
 
 
@@ -249,7 +264,8 @@ def _new_write(manifest: Manifest, version: int) -> NewWrite:
     write_id = manifest._id if re.fullmatch("[0-9a-f]{16}", manifest._id) else "0" * 16
     lines = [line(file_to_json(shard)) for shard in manifest.shards]
     head = line(_head(manifest, version))
-    return NewWrite(write_id, head, manifest.shards, lines, manifest._inputs)
+    ranges = line(manifest._ranges[0])
+    return NewWrite(write_id, head, manifest.shards, lines, manifest._inputs, ranges)
 
 
 def _checksum_of(root: Mapping[str, Any]) -> str:
@@ -331,6 +347,8 @@ def _with_head(found: dict[str, Any], shards: list[Shard]) -> Manifest:
     if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
         raise ValueError("its schema does not match its checksum")
     schema = pa.ipc.read_schema(pa.py_buffer(message))
+    if (ranges := found.get("ranges")) and ranges["checksum"] != _checksum_of(ranges):
+        raise ValueError("its ranges do not match their checksum")
     if "meanings" not in found:
         inferred_meanings.add_to(found, schema.names)
     sizes = {column: int(size) for column, size in found["vocab_sizes"].items()}
@@ -364,6 +382,7 @@ def _with_head(found: dict[str, Any], shards: list[Shard]) -> Manifest:
         _fitted=fitted
         and SideFile(plain_name(fitted["name"]), int(fitted["bytes"]), fitted["checksum"]),
         _inputs=base64.b64decode(found["inputs"]) if "inputs" in found else None,
+        _ranges=(ranges["columns"] if ranges else {},),
     )
     if manifest.format not in table.FORMATS:
         raise ValueError(f"this version knows no format {shown(manifest.format)}")

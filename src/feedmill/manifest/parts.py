@@ -7,7 +7,7 @@ rewrites little. docs/stored-formats.md gives the bytes.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,11 +54,12 @@ class Listing(NamedTuple):
     records: Span
     """Of those writes, and then of their shards."""
     inputs: Span
+    ranges: Span
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
-        records, inputs = (Span(*map(int, entry[key])) for key in ("records", "inputs"))
-        return cls(plain_name(entry["name"]), int(entry["writes"]), records, inputs)
+        spans = (Span(*map(int, entry[key])) for key in cls._fields[2:])
+        return cls(plain_name(entry["name"]), int(entry["writes"]), *spans)
 
 
 class Index(NamedTuple):
@@ -72,6 +73,16 @@ class NewWrite(NamedTuple):
     shards: Sequence[Shard]
     lines: Sequence[bytes]
     inputs: bytes | None
+    ranges: bytes
+    """One line."""
+
+
+class _Sections(NamedTuple):
+    """Those of a part that also cover earlier writes."""
+
+    records: Index
+    inputs: bytes
+    ranges: bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,18 +135,24 @@ class Parts:
         return self._lines(write, shard, shard + 1)[0]
 
     def inputs(self) -> bytes:
-        return b"".join(self.storage.each(self._inputs_of, self.listings))
+        found = self.storage.each(lambda e: self._checked(e.name, e.inputs), self.listings)
+        return b"".join(found)
+
+    def ranges(self) -> list[bytes]:
+        found = self.storage.each(lambda e: self._checked(e.name, e.ranges), self.listings)
+        return b"".join(found).splitlines()[: self.writes]
 
     def check(self) -> None:
         """Reads what no reader of the rows does."""
         self.inputs()
+        self.ranges()
         self.storage.each(self.head, range(self.writes))
 
     def adding(self, writes: Iterable[NewWrite]) -> tuple[Self, dict[str, list[bytes]]]:
         """Also gives the content of each new part, by its name. It writes nothing."""
         parts, files = self, {}
         # What these parts' indexes hold, since they cannot be read yet.
-        held: dict[str, tuple[Index, bytes]] = {}
+        held: dict[str, _Sections] = {}
         for new in writes:
             listings, count = list(parts.listings), 1
             merged: list[Listing] = []
@@ -143,11 +160,11 @@ class Parts:
                 merged.insert(0, listings.pop())
                 count *= 2
             earlier = self.storage.each(lambda each: held.get(each.name) or self._of(each), merged)
-            index, inputs = _extended(earlier, new)
-            records, start = index.writes.tobytes() + index.shards.tobytes(), _text_bytes(new)
-            spans = _span(start, records), _span(start + len(records), inputs)
             name = _name(parts.writes, int(new.id, 16))
-            held[name], files[name] = (index, inputs), [new.head, *new.lines, records, inputs]
+            index, *rest = held[name] = _extended(earlier, new)
+            sections = [index.writes.tobytes() + index.shards.tobytes(), *rest]
+            spans = map(_span, accumulate(map(len, sections), initial=_text_bytes(new)), sections)
+            files[name] = [new.head, *new.lines, *sections]
             parts = replace(
                 parts,
                 listings=[*listings, Listing(name, count, *spans)],
@@ -181,16 +198,14 @@ class Parts:
             raise self._damaged(name, "a shard's entry does not match its checksum")
         return lines
 
-    def _of(self, listing: Listing) -> tuple[Index, bytes]:
-        return self._index_of(listing), self._inputs_of(listing)
+    def _of(self, listing: Listing) -> _Sections:
+        rest = (self._checked(listing.name, span) for span in (listing.inputs, listing.ranges))
+        return _Sections(self._index_of(listing), *rest)
 
     def _index_of(self, listing: Listing) -> Index:
         content = self._checked(listing.name, listing.records)
         writes = np.frombuffer(content, _WRITE, listing.writes)
         return Index(writes, np.frombuffer(content[writes.nbytes :], _SHARD))
-
-    def _inputs_of(self, listing: Listing) -> bytes:
-        return self._checked(listing.name, listing.inputs)
 
     def _checked(self, part: str, span: Span) -> bytes:
         content = self._read(part, span.offset, span.length) if span.length else b""
@@ -228,14 +243,16 @@ def _text_bytes(new: NewWrite) -> int:
     return len(new.head) + sum(map(len, new.lines))
 
 
-def _extended(earlier: Sequence[tuple[Index, bytes]], new: NewWrite) -> tuple[Index, bytes]:
+def _extended(earlier: Sequence[_Sections], new: NewWrite) -> _Sections:
     own = np.array(list(map(_record, new.shards, new.lines)), _SHARD)
-    shards = np.concatenate([*(index.shards for index, _ in earlier), own])
+    shards = np.concatenate([*(each.records.shards for each in earlier), own])
     last = np.array([(int(new.id, 16), len(own), 0, *_span(0, new.head)[1:])], _WRITE)
-    writes = np.concatenate([*(index.writes for index, _ in earlier), last], dtype=_WRITE)
-    inputs = b"".join([*(inputs for _, inputs in earlier), new.inputs or b""])
-    writes["bytes"][-1] = _text_bytes(new) + writes.nbytes + shards.nbytes + len(inputs)
-    return Index(writes, shards), inputs
+    writes = np.concatenate([*(each.records.writes for each in earlier), last], dtype=_WRITE)
+    inputs = b"".join([*(each.inputs for each in earlier), new.inputs or b""])
+    ranges = b"".join([*(each.ranges for each in earlier), new.ranges])
+    rest = writes.nbytes + shards.nbytes + len(inputs) + len(ranges)
+    writes["bytes"][-1] = _text_bytes(new) + rest
+    return _Sections(Index(writes, shards), inputs, ranges)
 
 
 def _record(shard: Shard, line: bytes) -> tuple[int, ...]:

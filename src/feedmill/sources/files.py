@@ -27,7 +27,7 @@ from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
-from feedmill.sources import documents, piece_pruning, salvage
+from feedmill.sources import documents, piece_pruning, salvage, write_pruning
 from feedmill.sources.balance import Balance, first_balance
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entries, Entry, appended_files, entries_of, folders_below_roots
@@ -426,7 +426,11 @@ class FileSource:
         # Once, so that a copy with other types or fewer files has the same rows of each.
         if (where := self.options.where) and self._choice is None:
             statistics = partial(_statistics, self._entries, scans)
-            files = piece_pruning.Files(self._roots[0].storage, conformers, sizes, statistics)
+            named = {key for _, _, constants in firsts for key in constants}
+            named.update(schema.names if self.options.record == "raw" else ())
+            known = write_pruning.by_file(self._entries[: len(scans)], where, schema, named)
+            storage = self._roots[0].storage
+            files = piece_pruning.Files(storage, conformers, sizes, statistics, known)
             self._choice = piece_pruning.choose(where, schema, files)
             if self._is_ruled_out:
                 self._choice = self._choice._replace(shares=[NOTHING] * len(scans))

@@ -65,12 +65,14 @@ class Folders:
     def keep_to(self, storage: Storage, folder: str, manifest: Manifest) -> None:
         self._manifests[storage, folder] = manifest
 
+    def found(self, storage: Storage, folder: str) -> Manifest | None:
+        """Its manifest, if `top` found one."""
+        return self._manifests.get((storage, folder))
+
     def large(self, storage: Storage, folder: str) -> Manifest | None:
-        """Its manifest, if `top` found one of a dataset that is too large to list."""
-        found = self._manifests.get((storage, folder))
-        return (
-            found if found and manifests.is_large(found) else None
-        )
+        """Its manifest, if the dataset is too large to list."""
+        found = self.found(storage, folder)
+        return found if found and manifests.is_large(found) else None
 
     def children(self, storage: Storage, folder: str) -> list[pafs.FileInfo]:
         if (storage, folder) not in self._fetched:

@@ -49,7 +49,7 @@ class _Place(NamedTuple):
 
     def opened(self, shard: int) -> FileSource:
         walk = Walk(self.root, False, None, Folders())
-        files = list(walk.of_shard(self.head, manifests.shard_of(self.parts.line(shard))))
+        files = list(walk.of_shards(self.head, [manifests.shard_of(self.parts.line(shard))]))
         return FileSource([self.root], files, self.given, self.options)
 
     def listed(self) -> FileSource:

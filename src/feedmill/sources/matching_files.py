@@ -7,11 +7,11 @@ from functools import partial
 from feedmill.errors import FeedmillError, UsageError
 from feedmill.formats.contract import Format
 from feedmill.formats.options import ReadOptions
-from feedmill.sources import listing
+from feedmill.sources import listing, write_pruning
 from feedmill.sources.files import FileSource
 from feedmill.sources.folder_pruning import RuledOut, Types, rule_out
 from feedmill.sources.folders import Folders
-from feedmill.sources.walk import Listed, Root
+from feedmill.sources.walk import Listed, Root, Walk
 from feedmill.storage import StoreError
 
 _MOST_TRIED_FOR_COLUMNS = 8
@@ -23,6 +23,9 @@ def open_matching(
     roots: Sequence[Root], folders: Folders, given: Format | None, options: ReadOptions, open: Open
 ) -> FileSource:
     assert options.where is not None
+    if files := _of_writes(roots, folders, options):
+        (source := _opened(open, files, RuledOut())).check_where()
+        return source
     find = partial(listing.files_below, roots, folders, given, salvage=options.on_error == "skip")
     known: Types = {}
     while True:
@@ -36,6 +39,18 @@ def open_matching(
             source.check_where()
             return source
         known = {**known, **{key: None if key in known else kind for key, kind in mistaken.items()}}
+
+
+def _of_writes(roots: Sequence[Root], folders: Folders, options: ReadOptions) -> list[Listed]:
+    """Where the source is one dataset that has grown: the shards of the writes that may match."""
+    manifest = folders.found(roots[0].storage, roots[0].path) if len(roots) == 1 else None
+    # Other types may order otherwise, and raw records have other columns.
+    is_as_stored = not options.types and options.record != "raw"
+    if not (manifest and manifest._parts and options.where and is_as_stored):
+        return []
+    narrowed = write_pruning.narrowed(manifest, options.where)
+    walk = Walk(roots[0], options.on_error == "skip", None, folders)
+    return list(walk.of_shards(narrowed, narrowed.shards))
 
 
 def _opened(open: Open, files: Sequence[Listed], out: RuledOut) -> FileSource:

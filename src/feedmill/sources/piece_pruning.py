@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import bounds, expressions, fields, nested
-from feedmill.columns.bounds import TRUE, Bounds
+from feedmill.columns.bounds import TRUE, Bounds, Outcomes
 from feedmill.columns.condition import Condition, type_at
 from feedmill.columns.fields import Path
 from feedmill.formats.contract import Piece, Statistics
@@ -57,6 +57,8 @@ class Files(NamedTuple):
     sizes: Sizes
     statistics: Callable[[int], tuple[pa.Schema, Statistics] | None]
     """By a file's number: its own schema, and how to get its statistics, if its format has any."""
+    known: Outcomes
+    """What each file's manifest says that the condition may give."""
 
 
 def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
@@ -67,8 +69,8 @@ def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
         for path, kind in kinds.items()
         if kind is not None
     }
-    verdicts = bounds.outcomes(tree, by_file, len(counts))
-    # Footers are read only where the folders' names leave a doubt.
+    verdicts = bounds.outcomes(tree, by_file, len(counts)) & files.known
+    # Footers are read only where the folders' names and the manifests leave a doubt.
     is_open = (verdicts & TRUE > 0) & (verdicts != TRUE) & (counts > 0)
     doubtful = np.flatnonzero(is_open).tolist()
     stated = files.storage.each(lambda file: _stated(file, files, by_file), doubtful)
@@ -76,7 +78,7 @@ def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
     if any(stated):
         owners = np.repeat(doubtful, counts[doubtful])
         by_piece = {path: _by_piece(path, by_file[path], owners, stated) for path in by_file}
-        verdicts[is_open.repeat(counts)] = bounds.outcomes(tree, by_piece, len(owners))
+        verdicts[is_open.repeat(counts)] &= bounds.outcomes(tree, by_piece, len(owners))
         for (name, *inner), own in by_piece.items():
             named = [each.constants.get(name) for each in files.conformers]
             if not inner and any(each is not None for each in named):

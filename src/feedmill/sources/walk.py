@@ -108,9 +108,9 @@ class Walk:
             self.passed_over.extend([info.path] * is_meant)
         return is_out
 
-    def of_shard(self, manifest: Manifest, shard: Shard) -> Iterator[Listed]:
+    def of_shards(self, manifest: Manifest, shards: Sequence[Shard]) -> Iterator[Listed]:
         """In the root's folder, which is not listed."""
-        return self._shards(manifest, [shard], {}, self.root.path, self.root.name)
+        return self._shards(manifest, shards, {}, self.root.path, self.root.name)
 
     def _folder(
         self, folder: str, name: str, parts: tuple[str, ...], above: frozenset[str]

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 
@@ -17,6 +17,7 @@ from feedmill.formats.contract import CUT, Notices, Writer
 from feedmill.manifest.manifest import Manifest, shard_files, side_files, stored
 from feedmill.manifest.parts import DamagedManifest
 from feedmill.manifest.shards import IndexFile, Shard, SideFile
+from feedmill.manifest.value_ranges import Ranges
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import Advance
 from feedmill.storage import Bytes, File, Storage, StoreError, temporary
@@ -31,6 +32,8 @@ class Finished:
 
     shard: Shard
     notices: Notices
+    ranges: Ranges = field(default_factory=dict)
+    """They hold its rows, and perhaps more of its task's."""
 
 
 @dataclass(frozen=True)

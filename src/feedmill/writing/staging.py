@@ -25,6 +25,7 @@ def record_shard(
         "first_row": first_row,
         "notices": sorted(finished.notices),
         "counted": sorted(counted),
+        "ranges": finished.ranges,
     }
     receipts.record(staging, entries.file_to_json(finished.shard) | extra)
 
@@ -44,7 +45,7 @@ def recover(staging: Scratch, task: int) -> tuple[list[Finished], WarningCounts,
         receipt["first_row"] == rows
     ):
         notices = frozenset((kind, column) for kind, column in receipt["notices"])
-        found.append(Finished(entries.shard_from_json(receipt), notices))
+        found.append(Finished(entries.shard_from_json(receipt), notices, receipt["ranges"]))
         rows, counted = rows + receipt["rows"], receipt.get("counted", [])
     end = receipts.get(staging, f"{task}.done")
     if (end.get("shards"), end.get("rows")) == (len(found), rows):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
@@ -20,8 +20,10 @@ from feedmill.errors import FeedmillError, UsageError, how_to_read_as, listed, w
 from feedmill.formats import table
 from feedmill.formats.contract import Notices, Rows, Writer
 from feedmill.formats.options import WriteOptions
+from feedmill.manifest import value_ranges
 from feedmill.manifest.manifest import FORMAT_VERSION, Manifest
 from feedmill.manifest.shards import Shard, files_of
+from feedmill.manifest.value_ranges import RangeFinder, Ranges
 from feedmill.packing import per_token
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan, Prepared
@@ -120,7 +122,9 @@ def write_dataset(
         job.check_reach()
         staging = destination.begin(write_id, options.format, overwrite=overwrite)
         records = inputs.of_write(plan, is_thorough=will_grow)
-        prepared, shards, moves = write_rows(job, plan, writer, options, staging, write_id)
+        prepared, shards, moves, ranges = write_rows(
+            job, plan, writer, options, staging, write_id, will_grow=will_grow
+        )
         meanings = meaning.confirmed(plan.meanings(prepared), job.warnings)
         saved, own_moves, keys = vocabularies.stage(prepared.steps, meanings, staging, write_id)
         steps = preprocessor.saved(plan.source, prepared.steps, job.warnings)
@@ -140,6 +144,7 @@ def write_dataset(
             _preprocessor=description,
             _fitted=fitted,
             _inputs=records,
+            _ranges=(ranges,),
         )
         return destination.publish(manifest, staging, own_moves | own_move | moves)
 
@@ -152,10 +157,13 @@ def write_rows(
     staging: Scratch,
     write_id: str,
     after: Manifest | None = None,
-) -> tuple[Prepared, list[Shard], dict[str, str]]:
+    *,
+    will_grow: bool = True,
+) -> tuple[Prepared, list[Shard], dict[str, str], Ranges]:
     """Gives the shards under their final names, and the moves that publish them."""
     prepared = plan.prepare(Workspace(job.runner, lambda: staging, checkpoints=True))
-    finished = _run(job.runner, prepared.pipeline, writer, options, staging, after)
+    ranged = value_ranges.columns_for(plan.schema, plan.meanings()) if will_grow else []
+    finished = _run(job.runner, prepared.pipeline, writer, options, staging, after, ranged)
     job.notice = _notice(writer, finished)
     shards = _named(finished, write_id, writer, after._shard_count if after else 0)
     moves = {
@@ -163,7 +171,7 @@ def write_rows(
         for staged, final in zip(finished, shards, strict=True)
         for old, new in zip(files_of(staged.shard), files_of(final), strict=True)
     }
-    return prepared, shards, moves
+    return prepared, shards, moves, value_ranges.joined([each.ranges for each in finished])
 
 
 def find_destination(dest: str, filesystem: object = None) -> Destination:
@@ -234,10 +242,12 @@ def run_task(
     task: Task,
     advance: progress.Advance,
     earlier: tuple[int, int] = (0, 0),
+    ranged: Sequence[str] = (),
 ) -> tuple[list[Finished], int]:
     """Writes those of the task's shards that are missing. Also gives the rows that were not.
 
     `earlier` are the shards and rows that it appends to, after which any new keys are numbered.
+    `ranged` are the columns whose ranges it finds.
     """
     finished, warnings, is_done = recover(staging, task.number)
     written = reused_rows = sum(each.shard.rows for each in finished)
@@ -249,8 +259,9 @@ def run_task(
             if shard_size is None
             else repeat(cutting.Limit(bytes=shard_size - writer.header_bytes))
         )
-        has_tokens = per_token.counted_columns(pipeline.schema)
-        prepare = partial(_with_tokens, writer) if has_tokens else writer.prepare
+        finder = RangeFinder(ranged, [each.ranges for each in finished[-1:]])
+        has_tokens = bool(per_token.counted_columns(pipeline.schema))
+        prepare = partial(_prepared, writer, has_tokens, finder)
         rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows)
         in_order = writer.in_order(rows, earlier[0] + task.number, earlier[1] + written)
         blocks = cutting.cut(in_order, limits, writer.block_bytes)
@@ -258,8 +269,8 @@ def run_task(
         storage, folder = staging.storage, staging.folder
         with warning_counts.collected() as counted:
             for shard in write_shards(blocks, writer, storage, folder, names, advance):
-                record_shard(staging, shard, written, {*warnings, *counted})
-                finished.append(shard)
+                finished.append(replace(shard, ranges=finder.found))
+                record_shard(staging, finished[-1], written, {*warnings, *counted})
                 written += shard.shard.rows
         warning_counts.merge(warnings, counted)
         if task.quotas is not None and tuple(each.shard.rows for each in finished) != task.quotas:
@@ -272,8 +283,11 @@ def run_task(
     return finished, reused_rows
 
 
-def _with_tokens(writer: Writer, batch: pa.RecordBatch) -> Rows:
-    return replace(writer.prepare(batch), tokens=per_token.real_tokens(batch))
+def _prepared(writer: Writer, has_tokens: bool, finder: RangeFinder, batch: pa.RecordBatch) -> Rows:
+    rows = writer.prepare(batch)
+    if finder.found:
+        finder.add(batch)
+    return replace(rows, tokens=per_token.real_tokens(batch)) if has_tokens else rows
 
 
 def _already_written(job: Job, manifest: Manifest) -> Manifest:
@@ -289,12 +303,13 @@ def _run(
     options: WriteOptions,
     staging: Scratch,
     after: Manifest | None,
+    ranged: Sequence[str],
 ) -> list[Finished]:
     if options.shard_size is not None:
         planned = tasks.by_size(pipeline.piece_bytes, options.shard_size)
     else:
         planned = tasks.by_count(pipeline.counts(runner), options.shards or 1)
-    work = partial(run_task, pipeline, writer, options.shard_size, staging)
+    work = partial(run_task, pipeline, writer, options.shard_size, staging, ranged=ranged)
     if after:
         work = partial(work, earlier=(after._shard_count, after.rows))
     results = engine.run(runner, work, planned, "writing", pipeline.known_rows())
