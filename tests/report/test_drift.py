@@ -242,6 +242,49 @@ def test_a_leap_a_step_back_or_other_users_are_not_moving_on(random):
     assert aspects(random.integers(100, 200, N), random.integers(0, 100, N), "user_id")
 
 
+@pytest.mark.parametrize(
+    ("name", "low", "high", "change"),
+    [
+        ("response_time", 180, 220, lambda x: x * 2),
+        ("loadTime", 100, 900, lambda x: x * 10),
+        ("wait_time_ms", 100, 900, lambda x: x * 0 + 9_999),
+        ("waiting_days", 5, 30, lambda x: x * 3),
+        ("visits_per_week", 0, 9, lambda x: x * 0),
+        ("visits_per_week", 1, 9, lambda x: x * 5),
+        ("birth_year", 1950, 2005, lambda x: x * 0 + 1),
+        ("birth_year", 1950, 2005, lambda x: x * 0 + 9_999),
+        ("month", 1, 13, lambda x: x * 10),
+        ("ts", 17 * 10**8, 18 * 10**8, lambda x: x * 0 + 18 * 10**11),
+        ("order_id", 0, 10**6, lambda x: x * 0 + 10**6),
+    ],
+)
+def test_a_name_like_a_clocks_hides_no_drift(random, name, low, high, change):
+    new, old = random.integers(low, high, (2, N))
+    assert aspects(change(new), old, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "new", "old"),
+    [
+        ("event_time", (17 * 10**8, 17 * 10**8 + DAY), (16 * 10**8, 17 * 10**8)),
+        ("time", (900, 1_000), (0, 900)),
+        ("day", (20250101, 20250102), (20241201, 20241232)),
+        ("month", (202501, 202502), (202401, 202413)),
+        ("year", (2025, 2026), (2015, 2025)),
+    ],
+)
+def test_clocks_move_on_in_any_spelling(random, name, new, old):
+    assert not aspects(random.integers(*new, N), random.integers(*old, N), name)
+
+
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_another_share_of_infinities_is_drift(random, share):
+    finite = random.random(N)
+    a, b = np.where(random.random((2, N)) < share, np.inf, random.random((2, N)))
+    assert aspects(a, finite) == aspects(finite, a) == {"range"}
+    assert not aspects(a, b)
+
+
 def test_one_day_has_one_place_in_the_calendar(random):
     names = np.array(["Mon", "Tue", "Wed"])
     old = {"day": random.integers(20, 32, N), "weekday": names[random.integers(0, 3, N)]}

@@ -134,6 +134,10 @@ class Comparison:
                 path, pairing.numbers(a, b), "lengths" if noun == "values" else "inner lengths"
             )
             self._pair(path, a.items, b.items, (a.items.slots, b.items.slots), "items")
+        elif shift := next(_infinities(a, b, tests), None):
+            self._add(path, shift)
+            if a.sketch.count and b.sketch.count:
+                self._draw(path, Drawing(noun, pairing.numbers(a, b), is_ordered=True))
         elif leaves.has_values(a.kind) and a.sketch.count and b.sketch.count:
             found = self._texts if a.family == "text" else self._numbers
             if shift := next(found(path, a, b, tests), None):
@@ -248,6 +252,13 @@ def _finding(path: Path, shift: Shift, remedy: str) -> Entry:
     message = f"has drifted: {shift.message}" if is_sentence else shift.message
     found = findings.finding(path, "drift", message, remedy)
     return found | {"aspect": shift.aspect, "figures": shift.figures}
+
+
+def _infinities(a: Profile, b: Profile, tests: Tests) -> Iterator[Shift]:
+    """The sketches leave them out, so no other test sees them."""
+    ours, theirs = (each.sketch.infinities / each.present for each in (a, b))
+    draws = a.draws * a.present / a.slots, b.draws * b.present / b.slots
+    return tests.infinities(ours, theirs, draws)
 
 
 def _type(own: Profile) -> str:

@@ -40,6 +40,10 @@ class Tests:
             message = f"{wording.share(ours)} of its {self.noun} are {what}, against "
             yield Shift("nulls", f"{message}{wording.share(theirs)}.", _of(found, ours, theirs))
 
+    def infinities(self, ours: float, theirs: float, draws: Draws) -> Iterator[Shift]:
+        for shift in self.blanks(ours, theirs, draws, "infinite"):
+            yield shift._replace(aspect="range")
+
     def distribution(self, paired: Paired) -> Iterator[Shift]:
         yield from self._ordered(paired, self.noun)
         pooled = paired.pooled
