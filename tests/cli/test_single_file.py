@@ -28,6 +28,13 @@ def test_the_flag_makes_a_file(feedmill):
         assert list(map(json.loads, file)) == ROWS.to_pylist()
 
 
+def test_a_suffix_that_names_no_format_needs_one_named(feedmill):
+    command = "convert", "in.parquet", "one.dat", "--single-file"
+    assert (feedmill(*command)[0], os.listdir()) == (2, ["in.parquet"])
+    assert feedmill(*command, "--to", "parquet")[0] == 0
+    assert pq.read_table("one.dat").equals(ROWS)
+
+
 @pytest.mark.parametrize(("dest", "is_told"), [("a.jsonl", 1), ("-", 1), ("a", 0), ("a.jsonl/", 0)])
 def test_without_it_a_files_name_is_a_folder_and_the_summary_says_so(feedmill, dest, is_told):
     status, out, _ = feedmill("convert", "in.parquet", dest)

@@ -55,12 +55,14 @@ class Writing:
         self._left_out = 0
         if to is None and self._datasets and (first := self._datasets[0]):
             to = first.manifest.format
-        output = table.write_format(dest, "csv" if self.is_to_stdout and to is None else to)
+        if to is None and self.is_to_stdout:
+            to = "csv"
+        output = table.write_format(dest, to)
         self.options["format"] = output.name
         # --record describes whichever side is TFRecord, and the output where both are.
         if output.name == "tfrecord" and flags.get("record") not in (None, "raw"):
             self.options["record"] = flags.pop("record")
-        self.file = self._file_options() if is_single else None
+        self.file = self._file_options(to) if is_single else None
 
     def inputs(
         self, sources: Sequence[str], flags: Flags, *, has_steps: bool = True, by_row: bool = False
@@ -131,10 +133,10 @@ class Writing:
 
         return [] if self.options["overwrite"] else list(map(dataset_at, self._folders))
 
-    def _file_options(self) -> "FileOptions":
+    def _file_options(self, to: str | None) -> "FileOptions":
         from feedmill.writing.single_file import FileOptions
 
-        options = FileOptions.check(self.dest, self.options)
+        options = FileOptions.check(self.dest, self.options | {"format": to})
         if self.is_to_stdout and not options.is_text and sys.stdout.isatty():
             raise UsageError(
                 "this output is binary, and standard output is a terminal.\n"

@@ -66,8 +66,20 @@ class FileOptions:
         chosen: dict[str, Any] = {name: given.get(name, default) for name, default in own.items()}
         format, name = table.write_format(path, chosen["format"]), public_name(path)
         stem, suffix = posixpath.splitext(name.lower())
+        # Other tools go by the name, so it must not promise what the file is not.
+        if suffix and chosen["format"] is None and not table.by_suffix(name):
+            raise UsageError(
+                f"{name} is named for no format that Feedmill writes.\n"
+                "End the name in .csv, .jsonl, .parquet or the like, or give format= or --to."
+            )
         if suffix in (*COMPRESSED_SUFFIXES, ".tgz"):
-            # Other tools go by the name, so it must not promise what the file is not.
+            # These compress their columns, and only Parquet is commonly named for that.
+            if format.name in ("arrow", "hdf5"):
+                raise UsageError(
+                    f"{name} is named for a compressed file, and {format.name} is compressed "
+                    f"inside.\nLeave {suffix} out of the name, and give compression= or "
+                    "--compression."
+                )
             if chosen["compression"] == "auto":
                 chosen["compression"] = codec = _CODECS.get(suffix, suffix[1:])
                 if codec not in format.compressions:
