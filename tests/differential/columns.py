@@ -98,7 +98,9 @@ def draw_type(rng, depth=0):
 
     def field(name):
         kind = inner()
-        return pa.field(name, kind, nullable=rng.random() < 0.85 or unwrapped(kind) == pa.null())
+        # Parquet refuses a required list of fixed size below a null.
+        must_be = unwrapped(kind) == pa.null() or pa.types.is_fixed_size_list(unwrapped(kind))
+        return pa.field(name, kind, nullable=rng.random() < 0.85 or must_be)
 
     shape = rng.choice(["flat"] * (5 + 7 * depth**2) + [*SHAPES])
     if shape == "list":

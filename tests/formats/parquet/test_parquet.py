@@ -153,3 +153,16 @@ def test_types_counts_time_in_the_unit_that_a_dataset_was_written_with(tmp_path,
     )
     found = fm.read(tmp_path, types={"at": "int64", "all": "list<int64>"}).to_arrow()
     assert found.to_pydict() == {"at": [count], "all": [[count]]}
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_required_list_of_fixed_size_below_a_null_is_refused(tmp_path, depth):
+    kind, value = pa.list_(pa.int64(), 2), [1, 2]
+    for _ in range(depth):
+        kind, value = pa.struct([pa.field("a", kind, nullable=False)]), {"a": value}
+    table = pa.table({"x": pa.array([value, None], kind)})
+    with pytest.raises(fm.FeedmillError, match=r'row 2: column "x" holds None.*\nWrite Arrow'):
+        fm.read(table).write(tmp_path / "a")
+    for rows, format in ((table, "arrow"), (table[:1], "parquet")):
+        fm.read(rows).write(tmp_path / format, format=format)
+        assert fm.read(tmp_path / format).to_arrow().equals(rows)

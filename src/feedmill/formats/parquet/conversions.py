@@ -64,8 +64,10 @@ def _check(array: pa.Array) -> None:
         children, allowed = [nested.list_parts(array)[1]], 0
     else:
         children, allowed = [], 0
-    if any(nested.unwrapped(children[index]).null_count > allowed for index in _required(kind)):
-        raise pa.ArrowInvalid("a required field is null")
+    for child in (nested.unwrapped(children[index]) for index in _required(kind)):
+        # Arrow writes a required list of fixed size below a null, and cannot read it back.
+        if child.null_count > (0 if pa.types.is_fixed_size_list(child.type) else allowed):
+            raise pa.ArrowInvalid("a required field is null")
     for child in children:
         _check(child)
     if (stored := _stored_as(kind)) is not None:
