@@ -83,6 +83,13 @@ def test_a_window_asks_for_few_shards_and_is_a_fair_sample_of_sorted_data():
         assert max(tenths.values()) < 7
 
 
+def test_a_lane_in_order_asks_for_few_shards_however_large_its_window():
+    asked = set()
+    epoch = epoch_of(by_shard([[3]] * 20_000, asked), Order(False, 0, 1, 10**8), 1, 0)
+    assert next(epoch.windows(0, 301)).parts == [(100, 1, 3)]
+    assert len(asked) < 70
+
+
 @pytest.fixture
 def low_limit(monkeypatch):
     monkeypatch.setattr(manifests, "MOST_LISTED", 10)

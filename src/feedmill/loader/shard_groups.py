@@ -31,20 +31,30 @@ class ShardGroups:
 
     def of_lane(self, lane: int, first: int) -> Iterator[deque[Part]]:
         """Each group's parts of pieces, from the lane's row `first` on."""
+        if self._key is None:
+            return self._in_order(lane, first)
+        return self._shuffled(lane, first, self._key)
+
+    def _in_order(self, lane: int, first: int) -> Iterator[deque[Part]]:
+        """Here a window holds one piece, so a group need not span one."""
+        take(shards := deque(self._lanes[lane]), first)
+        while shards:
+            group = [shards.popleft() for _ in range(min(len(shards), _SHARDS_A_GROUP))]
+            yield deque(self._pieces_of(group))
+
+    def _shuffled(self, lane: int, first: int, key: int) -> Iterator[deque[Part]]:
         shards, start = deque(self._lanes[lane]), first - first % self._rows
         take(shards, start)
         while group := take(shards, self._rows):
-            parts = deque(self._dealt(group, lane, start))
+            parts = deque(self._dealt(group, randomness.key(key, lane, start)))
             take(parts, max(0, first - start))
             yield parts
             start += self._rows
 
-    def _dealt(self, shards: list[Part], lane: int, start: int) -> list[Part]:
+    def _dealt(self, shards: list[Part], key: int) -> list[Part]:
         parts = sorted(self._pieces_of(shards))
-        if self._key is None:
-            return parts
         counts = [part.rows for part in parts]
-        windows, key = -(-sum(counts) // self._window), randomness.key(self._key, lane, start)
+        windows = -(-sum(counts) // self._window)
         return [parts[each.piece] for each in deal(counts, [sum(counts)], windows, key)[0]]
 
     def _pieces_of(self, shards: list[Part]) -> Iterator[Part]:
