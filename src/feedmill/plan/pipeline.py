@@ -214,8 +214,12 @@ class Pipeline:
         self, early: Route, pieces: range, found: dict[int, Kept] | None = None
     ) -> Iterator[Chunk]:
         every = self.source.pieces
-        streams = (zip(repeat(i), early.chunks(every[i])) for i in pieces)
-        chunks = parallel.flattened(streams, _weight, sizes.PIECE_BYTES)
+
+        def of_piece(number: int) -> Iterator[tuple[int, Chunk]]:
+            # On the pool, since a large dataset asks its store for the piece's shard.
+            yield from zip(repeat(number), early.chunks(every[number]))
+
+        chunks = parallel.flattened(map(of_piece, pieces), _weight, sizes.PIECE_BYTES)
         return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
 
     def _filtered(

@@ -4,7 +4,7 @@ A shard is opened, as a source of its own, when one of its pieces is first wante
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -53,12 +53,12 @@ class _Place(NamedTuple):
         return FileSource([self.root], files, self.given, self.options)
 
     def listed(self) -> FileSource:
-        folders = Folders()
-        folders.keep_to(
-            self.root.storage, self.root.path, manifests.in_parts(self.head, self.parts)
-        )
-        files = listing.files_below([self.root], folders, self.given, salvage=False)
-        return FileSource([self.root], files, self.given, self.options)
+        root, folders = self.root, Folders()
+        folders.keep_to(root.storage, root.path, manifests.in_parts(self.head, self.parts))
+        # That finds out whether it may be listed.
+        folders.top(root.storage, root.path, root.name, ahead=False)
+        files = listing.files_below([root], folders, self.given, salvage=False)
+        return FileSource([root], files, self.given, self.options)
 
 
 class LargeDataset(BaseSource):
@@ -128,11 +128,11 @@ class _Pieces(LazyPieces):
     def listed(self) -> FileSource:
         return self._place.listed()
 
-    @cached_property
+    @once
     def rows(self) -> ByShard:
         return self._by_shard("rows", self._shards["rows"])
 
-    @cached_property
+    @once
     def nbytes(self) -> ByShard:
         """The totals are a guess, from the first shard."""
         own = self.first.pieces
@@ -154,12 +154,12 @@ class _Pieces(LazyPieces):
         shard, own = place_of(number, self.firsts)
         return self._of_shard(shard)[own]
 
-    @cached_property
+    @once
     def _of_shard(self) -> Callable[[int], Sequence[Piece]]:
         place = self._place
         return lru_cache(_SHARDS_KEPT)(lambda shard: place.opened(shard).pieces)
 
-    @cached_property
+    @once
     def _listed_pieces(self) -> int:
         return int(self.firsts[manifests.last_listed(self._place.parts)])
 
