@@ -9,6 +9,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.manifest import manifest as manifests
+from feedmill.manifest import vocabularies
 from feedmill.storage import LOCAL
 from feedmill.storage.disk import Disk
 from tests.damage import flip
@@ -73,6 +74,48 @@ def test_as_of_has_the_vocabulary_of_that_time(tmp_path):
         then.write(tmp_path / f"{writes}")
         pre = fm.Preprocessor.load(tmp_path / f"{writes}")
         assert [pre.row({"user": each})["user"] for each in "abcd"] == ids
+
+
+@pytest.mark.parametrize("is_older", [False, True], ids=["with lengths", "as released"])
+def test_a_vocabulary_outlives_the_appends_that_replace_its_file(tmp_path, is_older):
+    def add(*users, **options):
+        fm.read(pa.table({"user": users})).vocab("user", **options).write(folder, append=True)
+
+    folder = tmp_path / "out"
+    add("a", "b", "b")
+    if is_older:
+        root = root_of(folder)
+        del root["vocabularies"]["user"]["values"]
+        (folder / "_manifest.json").write_text(json.dumps(root))
+    opened = [fm.read(folder)]
+    add("a")
+    opened.append(fm.read(folder))
+    add("c", extend=folder)
+    add("d", extend=folder)
+    for at, then in enumerate([*opened, fm.read(folder, as_of=1), fm.read(folder, as_of=2)]):
+        then.write(tmp_path / f"{at}")
+        pre = fm.Preprocessor.load(tmp_path / f"{at}")
+        assert [pre.row({"user": each})["user"] for each in "abcd"] == [2, 1, 0, 0]
+
+
+def test_no_other_datasets_vocabulary_stands_in_for_a_lost_one(tmp_path):
+    def rows(*users, **options):
+        return fm.read(pa.table({"user": users})).vocab("user", **options)
+
+    rows("a", "b").write(folder := tmp_path / "out")
+    saved = vocabularies.Saved(str(folder))
+    rows("x", "y").write(folder, overwrite=True)
+    rows("z", extend=folder).write(folder, append=True)
+    with pytest.raises(fm.FeedmillError, match="has been replaced by a later write"):
+        saved.load(saved.files_for([], ["user"], False)["user"])
+
+
+def test_a_lookups_table_that_an_append_has_replaced_is_not_called_damaged(tmp_path):
+    for keys in (2, 3):
+        side = pa.table({"x": range(keys), "y": range(keys)})
+        fm.read(side.select(["x"])).lookup(side, on="x").write(tmp_path / "out", append=True)
+    with pytest.warns(fm.FeedmillWarning, match="no Preprocessor.*replaced by a later write"):
+        assert fm.read(tmp_path / "out", as_of=1).write(tmp_path / "then").rows == 2
 
 
 @pytest.mark.parametrize("as_of", [0, -1, 1.5, True, "2"])
@@ -145,6 +188,14 @@ def test_verify_names_a_damaged_part_and_an_overwrite_replaces_it_all(tmp_path, 
     status, out, err = feedmill("verify", tmp_path)
     assert status == 1
     assert path.name in out + err
+    (shard,) = fm.read(day(7)).write(tmp_path, overwrite=True).shards
+    assert {each.name for each in tmp_path.iterdir()} == {"_manifest.json", shard.name}
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_an_overwrite_replaces_it_all_whichever_part_is_lost(tmp_path, lost):
+    grown(tmp_path, 4)
+    sorted((tmp_path / "_parts").iterdir())[lost].unlink()
     (shard,) = fm.read(day(7)).write(tmp_path, overwrite=True).shards
     assert {each.name for each in tmp_path.iterdir()} == {"_manifest.json", shard.name}
 

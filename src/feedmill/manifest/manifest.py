@@ -150,15 +150,7 @@ def as_of(manifest: Manifest, writes: int, name: str) -> Manifest:
         return manifest
     parts = manifest._parts.first(writes)
     found = json.loads(parts.head(writes - 1))
-    # A vocabulary that has grown since still starts with the same values.
     then = _with_head(found, [])
-    vocabularies = {
-        key: replace(manifest._vocabularies.get(key, file), values=file.values)
-        if file.values is not None
-        else file
-        for key, file in then._vocabularies.items()
-    }
-    then = replace(then, _vocabularies=vocabularies)
     # One that was of format 1 is read as it was then, and so in the same order.
     is_listed = found["format_version"] == FORMAT_VERSION
     return replace(in_parts(then, parts)) if is_listed else in_parts(then, parts)
@@ -204,9 +196,25 @@ def read_side_file(storage: Storage, folder: str, name: str, file: SideFile) -> 
         with storage.open(f"{folder}/{file.name}") as opened:
             return opened.read_buffer()
     except OSError as error:
-        raise FeedmillError(
-            f"{name}/{file.name} cannot be read: {reason(error)}.\n{RESTORE}"
-        ) from error
+        problem = f"cannot be read: {reason(error)}.\n{RESTORE}"
+        latest = load(storage, folder, name)
+        if latest and file.name not in {each.name for each in side_files(latest)}:
+            problem = "has been replaced by a later write.\nOpen the dataset again, with no as_of."
+        raise FeedmillError(f"{name}/{file.name} {problem}") from error
+
+
+def successor(storage: Storage, folder: str, name: str, file: VocabFile) -> VocabFile | None:
+    """If appends have replaced it: the start of the new one, which has the same values."""
+    if not (latest := load(storage, folder, name)) or not (parts := latest._parts):
+        return None
+    ids = enumerate(parts.index.writes["id"].tolist())
+    maker = next((write for write, each in ids if f"-{each:016x}." in file.name), 0)
+    for key, made in _with_head(json.loads(parts.head(maker)), [])._vocabularies.items():
+        now = latest._vocabularies.get(key, made)
+        if (made.name, made.checksum) == (file.name, file.checksum) and now.name != file.name:
+            values = made.values if file.values is None else file.values
+            return replace(now, fitted_on=file.fitted_on, values=values)
+    return None
 
 
 def stored(manifest: Manifest, shard: Shard) -> Stored:

@@ -14,6 +14,7 @@ from feedmill.columns.meaning import Meaning
 from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, warn
 from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.shards import VocabFile
 from feedmill.storage import Storage, locate_sources, public_name
 from feedmill.storage.checksums import checksum_text
@@ -113,9 +114,26 @@ class Saved:
         return load(self._storage, self._folder, self.name, file)
 
 
+def with_values(manifest: Manifest, storage: Storage, folder: str, name: str) -> Manifest:
+    """With each vocabulary's length, which an older one lacks, and which outlives its file."""
+    if manifest._parts:
+        return manifest
+    counted = {
+        file.name: len(load(storage, folder, name, file)) if file.values is None else file.values
+        for file in {file.name: file for file in manifest._vocabularies.values()}.values()
+    }
+    files = {key: replace(f, values=counted[f.name]) for key, f in manifest._vocabularies.items()}
+    return replace(manifest, _vocabularies=files)
+
+
 def load(storage: Storage, folder: str, name: str, file: VocabFile) -> pa.Table:
     """From the dataset in `folder`, which messages call `name`."""
-    content = manifests.read_side_file(storage, folder, name, file)
+    try:
+        content = manifests.read_side_file(storage, folder, name, file)
+    except FeedmillError:
+        if grown := manifests.successor(storage, folder, name, file):
+            return load(storage, folder, name, grown)
+        raise
     if (found := checksum_text(_native.crc32c(content))) != file.checksum:
         raise FeedmillError(
             f"{name}/{file.name} has the checksum {found}, and the manifest says "

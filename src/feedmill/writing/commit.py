@@ -16,7 +16,7 @@ from feedmill.engines.engine import Scratch
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
-from feedmill.manifest import saved_steps
+from feedmill.manifest import saved_steps, vocabularies
 from feedmill.manifest.manifest import FITTED, MANIFEST, MARKER, VOCAB, Manifest
 from feedmill.manifest.parts import PARTS, DamagedManifest
 from feedmill.storage import Storage, is_folder
@@ -139,7 +139,8 @@ class Destination:
         """Gives the whole dataset's. With `after`, `manifest` has only the new shards."""
         sizes = manifests.sizes_of_files(manifest)
         if after or len(manifest.shards) > manifests.MOST_LISTED:
-            root, parts = manifests.encode_in_parts(manifest, after, *self._place)
+            earlier = after and vocabularies.with_values(after, *self._place)
+            root, parts = manifests.encode_in_parts(manifest, earlier, *self._place)
             for name, content in parts.items():
                 with self.storage.create(f"{staging.folder}/{name}") as new:
                     new.write([whole := b"".join(content)])
@@ -227,6 +228,10 @@ class Destination:
     def _files_by_id(self, write_id: str) -> set[str]:
         """For a lost or damaged manifest: files with this write's id, or one that it names."""
         text = (self.storage.read_if_present(self._at(MANIFEST)) or b"").decode("latin-1")
+        with suppress(DamagedManifest):
+            # A sound index names the parts that are lost.
+            if (old := manifests.load(*self._place)) and old._parts:
+                text += " ".join(file.name for file in old._parts.files())
         names = list(filter(None, map(_OWN_NAME.fullmatch, self._sizes(_FOLDERS))))
         ids = {write_id, *(name[1] for name in names if name[0].startswith(PARTS))}
         ids.update(each for each in {name[1] for name in names} if each in text)
