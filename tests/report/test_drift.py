@@ -285,6 +285,14 @@ def test_another_share_of_infinities_is_drift(random, share):
     assert not aspects(a, b)
 
 
+def test_dates_as_text_move_on_as_dates_do(random):
+    old, new = (MOVING["folder"](random, *span) for span in [(0, 100), (100, 101)])
+    assert aspects(np.full(N, "9999-12-31"), old)
+    assert aspects(np.where(random.random(N) < 0.5, new, MOVING["folder"](random, 1, 9)), old)
+    old[:2] = new[:2] = "1970-01-01", ""
+    assert not aspects(new, old)
+
+
 def test_one_day_has_one_place_in_the_calendar(random):
     names = np.array(["Mon", "Tue", "Wed"])
     old = {"day": random.integers(20, 32, N), "weekday": names[random.integers(0, 3, N)]}
@@ -385,6 +393,12 @@ def test_nulls_show_though_a_vocabulary_would_miss_every_value_anyway(random, tm
     assert not findings({"x": new}, tmp_path / "train")
     blanked = pc.if_else(random.random(N) < 0.5, None, new)
     assert drift({"x": blanked}, tmp_path / "train") == {("x", "nulls")}
+
+
+def test_nulls_in_text_that_is_split_are_not_taken_for_null_items(random, tmp_path):
+    new, old = ({"x": random.choice(["a|b", "c", None], N).tolist()} for _ in range(2))
+    fm.read(pa.table(old)).split_text("x", "|").vocab("x").write(tmp_path / "train")
+    assert not findings(new, tmp_path / "train")
 
 
 def test_ids_of_different_meanings_are_a_finding(random, train):

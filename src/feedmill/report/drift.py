@@ -212,7 +212,8 @@ class Comparison:
         else:
             counts, least = paired.theirs[~is_unknown], profile.rarest(theirs)
         rare = float(counts[counts <= least].sum() / max(1, counts.sum()))
-        if (raw := self.ours.raw.get(name)) and not raw.items:
+        # A null text that was split is a null list, which the vocabulary leaves so.
+        if (raw := self.ours.raw.get(name)) and tests.noun == "values":
             nulls, zeros = 1 - raw.present / raw.slots, paired.theirs[is_unknown].sum()
             if nulls > (most := float(zeros / paired.theirs.sum())):
                 yield from tests.blanks(nulls, most, paired.draws, "null")

@@ -76,14 +76,18 @@ def _calendar_unit(name: str) -> str:
 
 
 def _texts_move_on(name: str, ours: Profile, theirs: Profile) -> bool:
-    bounds = (ours.sketch.low, ours.sketch.high, theirs.sketch.low, theirs.sketch.high)
-    low, high, their_low, their_high = heads = [b[0] for b in bounds if isinstance(b, tuple)]
-    if high < their_high or (low <= their_low and low and their_low):
+    a, b = ours.sketch.texts, theirs.sketch.texts
+    bounds = (ours.sketch.high, theirs.sketch.high)
+    high, their_high = (each[0] for each in bounds if isinstance(each, tuple))
+    if not a or not b or high < their_high:
         return False
-    heads = [head for head in heads if head]
+    early, middle = a.quantile(0.05), b.quantile(0.5)
+    if early < middle:
+        return False
+    heads = early, middle, high, their_high
     is_spelled = all(b"-" in head[:5] or b"/" in head[:5] for head in heads)
     if all(map(_DATE.match, heads)) and (is_spelled or _CLOCK_NAME.search(name)):
-        return True
+        return int(high[:4]) - int(their_high[:4]) <= _LONGEST_LEAPS["year"]
     prefixes = {found[1] if (found := _SERIAL.fullmatch(head)) else None for head in heads}
     return len(prefixes) == 1 and None not in prefixes and _rises(ours) and _rises(theirs)
 

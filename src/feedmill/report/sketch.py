@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedmill import _native
 from feedmill.runtime import parallel
@@ -39,6 +40,15 @@ class Texts:
     def value(self, at: int) -> Value:
         start, size = int(self.sizes[:at].clip(max=_LONGEST_HEAD).sum()), int(self.sizes[at])
         return self.heads[start : start + min(size, _LONGEST_HEAD)], size
+
+    def quantile(self, share: float) -> bytes:
+        """The head of the least that such a share does not exceed, of those that are not empty."""
+        offsets = np.append(0, self.sizes.clip(max=_LONGEST_HEAD).cumsum())
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.heads)]
+        heads = pa.Array.from_buffers(pa.large_binary(), len(self.sizes), buffers)
+        order = pc.sort_indices(heads).to_numpy()
+        running = (self.counts * (self.sizes > 0))[order].cumsum()
+        return bytes(heads[int(order[running.searchsorted(share * running[-1])])].as_py())
 
 
 @dataclass(frozen=True)
