@@ -182,7 +182,8 @@ def test_a_folder_a_pipe_and_a_datasets_own_files_are_left_alone():
         ("one.csv", "is a folder"),
         ("pipe.csv", "is a pipe or a device"),
         (f"one.csv/{shard.name}", "in a dataset's folder"),
-        (f"one.csv/{shard.name}/below.csv", "cannot write to"),
+        ("one.csv/samples/a.csv", "in a dataset's folder"),
+        ("pipe.csv/below.csv", "cannot write to"),
     ]:
         with pytest.raises(fm.FeedmillError, match=message):
             fm.read(ROWS).write_file(name, overwrite=True)

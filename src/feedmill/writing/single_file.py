@@ -200,11 +200,19 @@ def _check_free(storage: Storage, path: str, name: str, *, overwrite: bool) -> N
 
 
 def _check_folder(storage: Storage, folder: str, name: str) -> None:
-    if any(storage.info(posixpath.join(folder, each)).is_file for each in (MANIFEST, MARKER)):
+    if _is_in_a_dataset(storage, folder):
         raise FeedmillError(
             f"{name} is in a dataset's folder, where other tools would mix it in with the shards."
             "\nChoose a name outside it."
         )
+
+
+def _is_in_a_dataset(storage: Storage, folder: str) -> bool:
+    if any(storage.info(posixpath.join(folder, each)).is_file for each in (MANIFEST, MARKER)):
+        return True
+    # On a store, credentials often reach no higher, and each level would cost requests.
+    parent = posixpath.dirname(folder)
+    return storage.is_local and parent != folder and _is_in_a_dataset(storage, parent)
 
 
 class _Stream(NewFile):
