@@ -173,14 +173,17 @@ def test_a_state_outlives_an_append(low_limit, ram_path, shards, steps):
     assert sorted(later[430:]) == list(range(700))
 
 
-def test_a_format_1_folder_past_the_limit_keeps_its_order(ram_path, low_limit, monkeypatch):
+@pytest.mark.parametrize("added", [[100], [0], [0, 100]], ids=str)
+def test_a_format_1_folder_past_the_limit_keeps_its_order(ram_path, low_limit, monkeypatch, added):
     with monkeypatch.context() as patch:
         patch.setattr(manifests, "MOST_LISTED", 100)
         fm.read(documents(0, 600)).write(ram_path, shards=30)
         whole = served(loader_of(ram_path))
     first = served(stopped := loader_of(ram_path), 17)
-    fm.read(documents(600, 700)).write(ram_path, append=True)
-    assert served(loader_of(fm.read(ram_path, as_of=1))) == whole
+    for rows in added:
+        fm.read(documents(600, 700)[:rows]).write(ram_path, append=True)
+    for writes in range(1, 2 + added.count(0)):
+        assert served(loader_of(fm.read(ram_path, as_of=writes))) == whole
     (resumed := loader_of(ram_path)).load_state_dict(stopped.state_dict())
     assert first + served(resumed) == whole
 

@@ -36,6 +36,11 @@ _SHARDS_KEPT = 4096
 def suits(manifest: Manifest, options: ReadOptions) -> bool:
     """The other ways to read it must open every shard first."""
     is_plain = options.on_error == "error" and options.record != "raw" and not options.where
+    parts = manifest._parts
+    assert parts is not None
+    # Appends of no rows leave one that was of format 1 in its order.
+    if parts.writes > 1 and manifests.last_listed(parts) == parts.shard_count:
+        return False
     return is_plain and table.named(manifest.format).piece_bytes is not None
 
 
