@@ -237,11 +237,35 @@ def test_an_append_between_the_listing_and_the_manifest_is_no_fault(
     assert values(folder) == list(range(30))
 
 
-def test_readers_get_whole_days_while_appends_go_on(ram_path):
+@pytest.mark.parametrize("stop", ["make_folder", "sync_folder"], ids=["begun", "moved in"])
+def test_a_pattern_or_a_name_reads_the_old_rows_while_an_append_is_unfinished(tmp_path, stop):
+    old = grown(tmp_path, 2).shards
+    real = getattr(Disk, stop)
+
+    def stopping(storage, path):
+        if "_staging" in path if stop == "make_folder" else path.endswith("_parts"):
+            raise InterruptedError
+        real(storage, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Disk, stop, stopping)
+        with pytest.raises(fm.FeedmillError):
+            fm.read(day(2)).write(tmp_path, append=True)
+    for source in ("*.parquet", "**/part-*"):
+        assert values(tmp_path / source) == list(range(20))
+    assert values([tmp_path / each.name for each in old]) == list(range(20))
+    if stop == "sync_folder":
+        assert len(every := sorted(tmp_path.glob("part-*"))) == 3
+        with pytest.raises(fm.FeedmillError, match="is unfinished"):
+            fm.read(every)
+
+
+@pytest.mark.parametrize("pattern", ["", "part-*"])
+def test_readers_get_whole_days_while_appends_go_on(ram_path, pattern):
     grown(ram_path, 1)
     appender = threading.Thread(target=grown, args=(ram_path, 12))
     appender.start()
     while appender.is_alive():
-        found = values(ram_path)
+        found = values(ram_path / pattern)
         assert found == list(range(len(found) // 10 * 10))
     assert manifests.load(LOCAL, str(ram_path), "")._writes == 12

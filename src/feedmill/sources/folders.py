@@ -1,5 +1,6 @@
 """What one listing has learnt of folders, so that a store is asked nothing twice."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,7 @@ class Folders:
         self._fetched: dict[tuple[Storage, str], list[pafs.FileInfo]] = {}
         self._manifests: dict[tuple[Storage, str], Manifest | None] = {}
         self._markers: dict[tuple[Storage, str], bool] = {}
+        self._appended: dict[tuple[Storage, str], bool] = {}
         self._indexes: dict[tuple[Storage, str], NameIndex] = {}
         self._below: dict[tuple[Storage, str], list[pafs.FileInfo]] = {}
         self._trees: set[tuple[Storage, str]] = set()
@@ -136,6 +138,15 @@ class Folders:
             except Refused:
                 self._markers[storage, folder] = MARKER in self._names(storage, folder)
         return self._markers[storage, folder]
+
+    def is_only_appended_to(self, storage: Storage, folder: str) -> bool:
+        """Of one that `is_marked`. A write that has ended since is as harmless."""
+        if (storage, folder) not in self._appended:
+            self._appended[storage, folder] = False
+            with suppress(Refused, OSError, ValueError, KeyError, TypeError):
+                marker = storage.read_if_present(f"{folder}/{MARKER}")
+                self._appended[storage, folder] = marker is None or json.loads(marker)["appends"]
+        return self._appended[storage, folder]
 
     def fetch(self, store: Store, top: str, pattern: Sequence[str]) -> None:
         """Lists the folders that a walk will enter: a level at a time, or a tree at once."""

@@ -92,6 +92,8 @@ class Walk:
             info = pafs.FileInfo(file.path, kind, size=file.size, mtime_ns=file.modified_ns)
             yield from self._shards(manifest, shards, {base: info}, folder, name)
         else:
+            if manifest and self.problems is None and self.folders.is_marked(root.storage, folder):
+                self._fail_as_unfinished(name)
             is_unknown = not manifest and (root.storage, folder) in self.folders.unlisted
             if is_unknown and _SHARD_NAME.fullmatch(base):
                 warn(
@@ -143,6 +145,10 @@ class Walk:
                 self._note_extra_files(manifest, folder, name, children.keys())
                 return
             taken = {file.name for shard in shards for file in files_of(shard)}
+            is_marked = MARKER in children or self.folders.is_marked(storage, folder)
+            if is_marked and self.problems is None:
+                # The rest are of a write that had yet to commit.
+                taken.update(filter(_SHARD_NAME.fullmatch, bases))
             bases = [base for base in bases if base not in taken]
 
         start = posixpath.join(name, "")
@@ -203,13 +209,17 @@ class Walk:
         storage = self.root.storage
         manifest = self.folders.manifest(storage, folder, name or ".")
         # During an overwrite the manifest still gives a whole dataset, but a pattern may not.
-        is_safe = manifest and whole and self.problems is None
-        if not is_safe and self.folders.is_marked(storage, folder):
-            self.fail(
-                f"the write to {name or '.'} is unfinished.\n"
-                "Wait for it, or if it was stopped, run the same write again to finish it."
-            )
+        may_go_on = manifest and self.problems is None
+        is_marked = not (may_go_on and whole) and self.folders.is_marked(storage, folder)
+        if is_marked and not (may_go_on and self.folders.is_only_appended_to(storage, folder)):
+            self._fail_as_unfinished(name)
         return manifest
+
+    def _fail_as_unfinished(self, name: str) -> None:
+        self.fail(
+            f"the write to {name or '.'} is unfinished.\n"
+            "Wait for it, or if it was stopped, run the same write again to finish it."
+        )
 
     def _shards(
         self,

@@ -41,6 +41,8 @@ class _Marker:
     """To be deleted at the end, unless the new manifest names them."""
     moves: Mapping[str, str] = field(default_factory=dict)
     """Staged name to final name, once publishing has begun."""
+    appends: bool = False
+    """For readers, to whom it says that every shard of the manifest stays."""
 
 
 @dataclass
@@ -125,7 +127,7 @@ class Destination:
             receipts.delete_unfinished(staging)
         elif marker:
             self._discard(marker, keep=live)
-        self._write_marker(_Marker(write_id, owned))
+        self._write_marker(_Marker(write_id, owned, appends=bool(after)))
         self.storage.make_folder(staging.folder)
         return staging
 
@@ -151,7 +153,7 @@ class Destination:
         marker = self._read_marker()
         replaced = [file.name for file in manifests.side_files(after)] if after else []
         owned = frozenset([*moves.values(), *replaced, *(marker.files if marker else ())])
-        self._write_marker(_Marker(manifest._id, owned, moves))
+        self._write_marker(_Marker(manifest._id, owned, moves, bool(after)))
         folders = [self._at(each) for each in _folders_of(moves.values())]
         for folder in folders:
             self.storage.make_folder(folder)
@@ -284,7 +286,7 @@ class Destination:
                 self.storage.delete_folder(info.path)
 
     def _write_marker(self, marker: _Marker) -> None:
-        content = {"id": marker.id, "files": sorted(marker.files), "moves": marker.moves}
+        content = vars(marker) | {"files": sorted(marker.files)}
         self.storage.replace(self._at(MARKER), json.dumps(content).encode())
 
     def _read_marker(self) -> _Marker | None:
