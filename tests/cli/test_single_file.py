@@ -88,3 +88,11 @@ def test_flags_for_datasets_are_refused(feedmill, flags, message):
     status, out, error = feedmill(*TO_STDOUT, *flags)
     assert (status, out, os.listdir()) == (2, "", ["in.parquet"])
     assert message in error
+
+
+def test_a_closed_standard_output_is_a_plain_error(feedmill, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        status, _, err = feedmill(*TO_STDOUT)
+    assert status == 2
+    assert "standard output is closed" in err

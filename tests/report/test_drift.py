@@ -436,3 +436,9 @@ def test_a_dataset_is_inspected_after_its_steps(random):
     facts = fm.inspect(fm.read(table).filter(pc.field("n") > 3).shuffle().select("n"))
     assert facts["rows"] == (table["n"].to_numpy() > 3).sum()
     assert (list(facts["columns"]), facts["columns"]["n"]["min"]) == (["n"], 4)
+
+
+def test_a_samples_weight_is_no_drift(random, tmp_path):
+    fm.read(pa.table({"x": random.random(N)})).sample(0.5, weight="w").write(tmp_path)
+    assert drift({"x": random.random(N)}, tmp_path) == set()
+    assert drift({"x": 100 * random.random(N)}, tmp_path) == {("x", "distribution")}

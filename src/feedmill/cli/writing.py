@@ -137,6 +137,8 @@ class Writing:
         from feedmill.writing.single_file import FileOptions
 
         options = FileOptions.check(self.dest, self.options | {"format": to})
+        if self.is_to_stdout and sys.stdout is None:
+            raise UsageError("standard output is closed.\nLeave it open, or name a file.")
         if self.is_to_stdout and not options.is_text and sys.stdout.isatty():
             raise UsageError(
                 "this output is binary, and standard output is a terminal.\n"

@@ -126,7 +126,8 @@ class Alignment:
                 self._passed.append(name)
                 continue
             inputs = list(map(json_text.column_of, Route(plan.steps, [name]).needed[0]))
-            if all(map(self._is_asked, inputs)):
+            # A sample's weight is made from no column, and is 1 for any new row.
+            if inputs and all(map(self._is_asked, inputs)):
                 self._inputs[name] = inputs
 
     def _through_steps(
