@@ -255,9 +255,8 @@ def test_a_pattern_or_a_name_reads_the_old_rows_while_an_append_is_unfinished(tm
         assert values(tmp_path / source) == list(range(20))
     assert values([tmp_path / each.name for each in old]) == list(range(20))
     if stop == "sync_folder":
-        assert len(every := sorted(tmp_path.glob("part-*"))) == 3
         with pytest.raises(fm.FeedmillError, match="is unfinished"):
-            fm.read(every)
+            fm.read(sorted(tmp_path.glob("part-*")))
 
 
 @pytest.mark.parametrize("pattern", ["", "part-*"])

@@ -17,6 +17,7 @@ import feedmill as fm
 from feedmill import _native, cli
 from feedmill.engines import tasks
 from feedmill.engines.engine import Scratch
+from feedmill.manifest import manifest as manifests
 from feedmill.steps import shuffle
 from feedmill.storage import LOCAL
 from feedmill.writing import inputs, write
@@ -99,6 +100,13 @@ def test_every_format_has_the_local_engines_bytes(source, tmp_path):
     same_on_both(fm.read(part.rename(tmp_path / "plain.csv")), tmp_path / "scanned")
     gzipped = {"format": "tfrecord", "compression": "gzip", **repeatable("tfrecord.gz")}
     same_on_both(fm.read(TABLE), tmp_path / "memory", **gzipped)
+
+
+def test_a_large_dataset_is_written_and_read_as_it_is_locally(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(manifests, "MOST_LISTED", 3)
+    same_on_both(fm.read(source), tmp_path / "large", shards=6)
+    large = fm.read(tmp_path / "large" / "ray")
+    same_on_both(large.filter(pc.field("id") > 5).vocab("text").shuffle(), tmp_path, shards=2)
 
 
 def test_megatron_pairs_have_the_local_engines_bytes(tmp_path):
