@@ -118,3 +118,13 @@ def test_the_writes_of_a_dataset_that_grew_are_counted(feedmill):
     fm.read(sales(1)).write("train", append=True)
     assert fm.inspect("train")["writes"] == 2
     assert feedmill("inspect", "train")[1].splitlines()[0].endswith(", 2 writes")
+
+
+def test_tolerance_lets_a_slight_drift_pass_and_not_a_gross_one(feedmill):
+    fm.read(sales(3, 0.85, rows=5000)).write("slight")
+    fm.read(sales(4, rows=5000)).write("long")
+    for tolerance, found in ((1, ["price"]), (3, [])):
+        assert drifted(feedmill, "slight", "--against", "long", "--tolerance", tolerance) == found
+    assert drifted(feedmill, "dear", "--against", "long", "--tolerance", 3) == ["price"]
+    assert feedmill("inspect", "dear", "--tolerance", 3)[0] == 2
+    assert feedmill("inspect", "dear", "--against", "long", "--tolerance", "nan")[0] == 2

@@ -442,3 +442,9 @@ def test_a_samples_weight_is_no_drift(random, tmp_path):
     fm.read(pa.table({"x": random.random(N)})).sample(0.5, weight="w").write(tmp_path)
     assert drift({"x": random.random(N)}, tmp_path) == set()
     assert drift({"x": 100 * random.random(N)}, tmp_path) == {("x", "distribution")}
+
+
+def test_a_shift_that_no_percentile_shows_is_given_as_a_share():
+    new, old = ({"late": [1] * ones + [0] * (1000 - ones)} for ones in (400, 100))
+    (found,) = findings(new, old)
+    assert "30% of its values have shifted, though the median is still 0" in found["message"]

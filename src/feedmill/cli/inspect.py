@@ -1,6 +1,7 @@
 """feedmill inspect"""
 
 import json
+import math
 import os
 import sys
 from typing import Any
@@ -30,6 +31,12 @@ _SOURCES_IN_A_TITLE = 3
     help="Also find the columns that have drifted from this source's. Repeat it for several paths.",
 )
 @click.option("--against-where", metavar="FILTER", help="As --where, for the rows of OTHER.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 10),
+    metavar="TIMES",
+    help="Report only drift of so many times the least size that counts [1].",
+)
 @click.option("--strict", is_flag=True, help="Exit with 1 if there are findings.")
 @options.listing("--ignore", "Leave out the findings of these kinds, and on these columns.")
 @options.reading
@@ -40,6 +47,7 @@ def inspect(
     tf_features: bool,
     against: tuple[str, ...],
     against_where: str | None,
+    tolerance: float | None,
     strict: bool,
     ignore: list[str] | None,
     **flags: Any,
@@ -59,8 +67,11 @@ def inspect(
         raise click.UsageError("--json and --tf-features both print: choose one.")
     if tf_features and html is None and (against or strict):
         raise click.UsageError("--tf-features makes no findings: leave out --against and --strict.")
-    if against_where is not None and not against:
-        raise click.UsageError("--against-where needs --against.")
+    if not against and (against_where, tolerance) != (None, None):
+        flag = "--tolerance" if against_where is None else "--against-where"
+        raise click.UsageError(f"{flag} needs --against.")
+    if tolerance is not None and math.isnan(tolerance):
+        raise click.UsageError("--tolerance must be a number from 0 to 10.")
     if html is not None:
         _check_page(html)
     titles = _title(sources), _title(against)
@@ -75,7 +86,9 @@ def inspect(
                 return
         schemas = [each.schema for each in (dataset, other) if each is not None]
         is_ignored = findings.ignoring(ignore or [], schemas)
-        report = inspection.report(dataset, other, asked_by(flags["columns"]))
+        report = inspection.report(
+            dataset, other, asked_by(flags["columns"]), 1 if tolerance is None else tolerance
+        )
     report.facts["findings"] = [each for each in report.facts["findings"] if not is_ignored(each)]
     if as_json:
         show([json.dumps(report.facts, indent=2, allow_nan=False)])

@@ -60,6 +60,7 @@ class Drawing(NamedTuple):
 class Comparison:
     ours: Side
     theirs: Side
+    tolerance: float = 1
     findings: list[Entry] = field(default_factory=list)
     moved_on: list[Path] = field(default_factory=list)
     blanks: dict[Path, tuple[float, float]] = field(default_factory=dict)
@@ -67,7 +68,7 @@ class Comparison:
 
     def __post_init__(self) -> None:
         profiles = sum(map(_count, self.ours.columns.values()))
-        self._most_chance = _FALSE_ALARMS / (shifts.MOST_TESTS * max(1, profiles))
+        self._tests = Tests(_FALSE_ALARMS / (shifts.MOST_TESTS * max(1, profiles)), self.tolerance)
         self._members((), self.ours.columns, self.theirs.columns, None)
 
     def _members(
@@ -95,7 +96,7 @@ class Comparison:
         if not side.is_sparse or not beside or own.present == own.slots:
             return True
         draws = own.draws, next(iter(beside.values())).draws
-        return any(Tests(self._most_chance).blanks(own.present / own.slots, 0, draws, ""))
+        return any(self._tests.blanks(own.present / own.slots, 0, draws, ""))
 
     def _ids_differ(self, path: Path, ours: Profile, theirs: Profile) -> bool:
         a, b = (_ids(side.meanings.get(path[0])) for side in (self.ours, self.theirs))
@@ -119,7 +120,7 @@ class Comparison:
         is_guess = self.ours.guesses_types or self.theirs.guesses_types
         if has_values and a.family != b.family and not (is_comparable and is_guess):
             self.findings.append(mistyped(path, a.type, b.type, noun))
-        tests = Tests(self._most_chance, noun)
+        tests = replace(self._tests, noun=noun)
         (ours, our_draws), (theirs, their_draws) = map(profile.blank_share, (a, b), slots)
         self.blanks.setdefault(path, (ours, theirs))
         what = "null" + " or NaN" * bool(a.sketch.nans or b.sketch.nans)
@@ -153,7 +154,7 @@ class Comparison:
         self._first(path, self._of_lengths(paired, noun))
 
     def _of_lengths(self, paired: Paired, noun: str) -> Iterator[Shift]:
-        tests = Tests(self._most_chance, noun)
+        tests = replace(self._tests, noun=noun)
         for shift in chain(tests.distribution(paired), tests.spread(paired), tests.classes(paired)):
             yield shift._replace(aspect="lengths")
 

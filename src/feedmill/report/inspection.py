@@ -21,7 +21,10 @@ def inspect(source: Any, *, against: Any = None) -> dict[str, Any]:
 
 
 def report(
-    dataset: Dataset, other: Dataset | None, is_asked: Callable[[str], bool] = lambda _: True
+    dataset: Dataset,
+    other: Dataset | None,
+    is_asked: Callable[[str], bool] = lambda _: True,
+    tolerance: float = 1,
 ) -> Report:
     """`is_asked` tells whether `dataset` was read with a column, if it has it."""
     if other is None:
@@ -36,7 +39,7 @@ def report(
     if not own.facts["rows"]:
         return replace(own, facts=own.facts | {"against": against})
     aligned = alignment.aligned(own.profiles)
-    compared = Comparison(aligned.ours, aligned.theirs)
+    compared = Comparison(aligned.ours, aligned.theirs, tolerance)
     against = {
         "rows": next((each.slots for each in aligned.theirs.columns.values()), None),
         "steps": aligned.steps,

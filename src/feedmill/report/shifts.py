@@ -31,6 +31,8 @@ class Tests:
     """Each method yields what is both large and beyond chance."""
 
     most_chance: float
+    tolerance: float
+    """How many times the usual size a difference must have."""
     noun: str = "values"
     is_text: bool = False
 
@@ -142,10 +144,13 @@ class Tests:
             "{1} (90% from {0} to {2})".format(*map(self._said, e.values())) for e in (ours, theirs)
         ]
         message = f"its {noun} have the median {said[0]}, against {said[1]}."
+        if said[0] == said[1]:
+            moved = wording.share(found.size)
+            message = f"{moved} of its {noun} have shifted, though the median is still {said[0]}."
         return Shift("distribution", message, _of(found, ours, theirs))
 
     def _holds(self, found: Difference) -> bool:
-        return found.matters and found.chance <= self.most_chance
+        return found.size >= found.least * self.tolerance and found.chance <= self.most_chance
 
     def _said(self, value: Any) -> str:
         return wording.compared(value, self.is_text)

@@ -26,10 +26,11 @@ _G_EXCESS = 1.05
 class Difference(NamedTuple):
     size: float
     chance: float
-    matters: bool
+    least: float
+    """The size from which one of its kind is large."""
 
 
-NONE = Difference(0.0, 1.0, False)
+NONE = Difference(0.0, 1.0, math.inf)
 
 
 def of_shares(ours: float, theirs: float, draws: Draws) -> Difference:
@@ -38,7 +39,7 @@ def of_shares(ours: float, theirs: float, draws: Draws) -> Difference:
         return NONE
     size = 2 * abs(math.asin(math.sqrt(ours)) - math.asin(math.sqrt(theirs)))
     g = _g(np.array([ours, 1 - ours]), np.array([theirs, 1 - theirs]), draws)
-    return Difference(size, min(1, 2 * math.exp(-g / 2)), size >= LEAST_ANGLE)
+    return Difference(size, min(1, 2 * math.exp(-g / 2)), LEAST_ANGLE)
 
 
 def of_ordered(ours: Counts, theirs: Counts, draws: Draws, ends: Any = slice(None)) -> Difference:
@@ -48,7 +49,7 @@ def of_ordered(ours: Counts, theirs: Counts, draws: Draws, ends: Any = slice(Non
     gaps = np.cumsum(ours / ours.sum() - theirs / theirs.sum())[ends]
     size = min(1, float(np.abs(gaps).max()))
     # For two samples, Dvoretzky, Kiefer and Wolfowitz's 2 must be e.
-    return Difference(size, min(1, math.exp(1 - 2 * size**2 / _noise(draws))), size >= LEAST_GAP)
+    return Difference(size, min(1, math.exp(1 - 2 * size**2 / _noise(draws))), LEAST_GAP)
 
 
 def of_classes(ours: Counts, theirs: Counts, draws: Draws, *, with_rare: bool = True) -> Difference:
@@ -68,9 +69,7 @@ def of_classes(ours: Counts, theirs: Counts, draws: Draws, *, with_rare: bool = 
     angle = 2 * math.acos(min(1, np.sqrt(a * b).sum()))
     size = math.sqrt(max(0, angle**2 - freedom * _noise(draws)))
     ratio = max(1, _g(a, b, draws) / _G_EXCESS / freedom)
-    return Difference(
-        size, math.exp(freedom / 2 * (1 - ratio + math.log(ratio))), size >= LEAST_ANGLE
-    )
+    return Difference(size, math.exp(freedom / 2 * (1 - ratio + math.log(ratio))), LEAST_ANGLE)
 
 
 def _noise(draws: Draws) -> float:
