@@ -61,7 +61,7 @@ TABLE = pa.table(
         ('"home town" = "a and b"', [1]),
         ("`home town` = 'it''s'", [2]),
         ("'home town' != ''", [0, 1, 2]),
-        ("code = 007", [0]),
+        ("code = '007'", [0]),
         ("code = 'null'", [2]),
         ("code = id", []),
         ("raw > a", [1, 2]),
@@ -78,6 +78,11 @@ TABLE = pa.table(
         ("wait > 2", [2]),
         ("user.age >= 18", [1]),
         ("blank != 1", []),
+        (pc.field("huge") > 0, [1, 2]),
+        ((pc.scalar(2**63 - 1) < pc.field("huge")) & (pc.field("id") != 1), [2]),
+        (pc.field("huge") > -1, [0, 1, 2]),
+        (~(pc.field("huge") == -1), [0, 1, 2]),
+        (pc.field("huge").isin([0, 5]), [0]),
         (" and ".join(["id > 1"] * 1500), [2, 3]),
     ],
     ids=lambda each: str(each)[:40],
@@ -120,7 +125,9 @@ def test_text_keeps_the_rows_that_it_reads_as(where, ids):
         ("date > 2024-01-02T09:00", "cannot hold"),
         ("at > 2024-01-02T09:30:00.5", "cannot hold"),
         ("at > 2024-01-02T09:30Z", "cannot hold"),
-        ("zoned > 2024-10-27 02:30", "+01:00"),
+        ("zoned > 2024-10-27 02:30", "twice.\nAdd its offset from UTC: 2024-10-27 02:30+02:00 or"),
+        ("zoned > 2024-03-31T02:30", "skip.\nAdd its offset from UTC: 2024-03-31T02:30+01:00 or"),
+        ("(id > 0) and (id < 2)", "takes no parentheses"),
         ("code = \udcff", "cannot hold"),
         ("tags = 1", 'cannot compare column "tags"'),
         (["id = 1"], "where takes text"),
@@ -145,3 +152,24 @@ def test_a_set_may_have_text_that_arrow_cannot_print():
     words = ["é" * 200, "a" + "é" * 200]
     table = pa.table({"word": [*words, "b"]})
     assert fm.read(table, where=pc.field("word").isin(words)).count() == 2
+
+
+def test_the_offsets_that_an_error_gives_for_a_clock_change_are_its_two_moments():
+    hours = [dt.datetime(2024, 11, 3, hour, 30, tzinfo=dt.UTC) for hour in (5, 6)]
+    table = pa.table({"at": pa.array(hours, pa.timestamp("s", "America/New_York"))})
+    with pytest.raises(UsageError) as caught:
+        fm.read(table, where="at >= 2024-11-03 01:30")
+    ways = re.findall(r"2024-11-03 01:30-[\d:]+", str(caught.value))
+    found = [fm.read(table, where=f"at = {way}").to_arrow()["at"] for way in ways]
+    assert found == [table["at"][:1], table["at"][1:]]
+
+
+def test_arithmetic_on_large_unsigned_values_names_the_typed_scalar():
+    with pytest.raises(fm.FeedmillError, match=re.escape("pa.scalar(0, pa.uint64())")):
+        fm.read(TABLE, where=pc.field("huge") / 2 > 0).count()
+    assert (
+        fm.read(
+            TABLE, where=pc.field("huge") / pa.scalar(2, "uint64") > pa.scalar(0, "uint64")
+        ).count()
+        == 2
+    )

@@ -307,3 +307,10 @@ def test_like_still_reads_text_as_it_was_fitted(tmp_path, feedmill):
     (path := tmp_path / "new.csv").write_text("user,n\n1,1\n2,2\n")
     out = feedmill("head", path, "--like", tmp_path / "train", "--where", "n > 1", "--json")[1]
     assert out == '{"user": 0, "n": 2}\n'
+
+
+def test_a_stray_folder_is_named_and_a_pattern_leaves_it_out(tmp_path):
+    lake(tmp_path, *(f"day={number}" for number in range(1, 11)), "day=11.tmp")
+    with pytest.raises(UsageError, match=r"(?s)day=11\.tmp .*Move .* day=\*\[0-9\]\.$"):
+        fm.read(tmp_path, where="day <= 2")
+    assert ids(tmp_path / "day=*[0-9]", "day <= 2") == [0, 1]

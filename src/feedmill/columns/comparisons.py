@@ -28,10 +28,23 @@ _NAME = re.compile(rf"\s*({_QUOTED}|{_BARE})")
 _SIGN = re.compile(r"\s*([=!<>]+)")
 _VALUE = re.compile(rf"\s*({_QUOTED}|\d{{4}}-\d\d-\d\d \d\d:{_BARE}|{_BARE})")
 _AND = re.compile(r"\s*\b(and)\b", re.IGNORECASE)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 
 _FORM = "It takes comparisons joined by and, such as: day >= 5 and city = 'New York'."
 _IN_PYTHON = "In Python, pass a pyarrow expression, such as"
+
+
+class _ClockChange(Exception):
+    """At a time with no offset."""
+
+    def __init__(self, text: str, naive: pa.Array, zone: str) -> None:
+        ends = ("earliest", "latest")
+        moments = [pc.assume_timezone(naive, zone, ambiguous=e, nonexistent=e) for e in ends]
+        is_twice = pc.local_timestamp(moments[0]).equals(naive)
+        super().__init__("show twice" if is_twice else "skip")
+        start = text if ":" in text else naive.cast(pa.string())[0].as_py()
+        offsets = (pc.strftime(each, "%Ez")[0].as_py() for each in moments)
+        self.spellings = [start + each for each in offsets]
 
 
 class Comparison(NamedTuple):
@@ -50,10 +63,15 @@ class Comparison(NamedTuple):
             )
         try:
             return convert(pa.array([self.value], pa.string()), kind)[0]
+        except _ClockChange as error:
+            raise UsageError(
+                f"where compares column {column} with {shown(self.value)}, which the clocks of "
+                f"{kind.tz} {error}.\nAdd its offset from UTC: {' or '.join(error.spellings)}."
+            ) from None
         except (pa.ArrowException, UnicodeError):
             pass
         example = next((f" Write it as {like}." for test, like in _EXAMPLES if test(kind)), "")
-        wider = "float64" if types.is_integer(kind) and _NUMBER.fullmatch(self.value) else "string"
+        wider = "float64" if types.is_integer(kind) and NUMBER.fullmatch(self.value) else "string"
         raise UsageError(
             f"where compares column {column} with {shown(self.value)}, which its type, {kind}, "
             f"cannot hold unchanged.\nCorrect the value.{example} Or read the column as another "
@@ -102,6 +120,10 @@ def _misspelt(text: str, at: int, wanted: str) -> UsageError:
             f"where as text has no {quoted(word[0])}, as in {shown(text)}.\n{_FORM} {_IN_PYTHON} "
             'pc.field("day").isin([1, 5]) | pc.field("day").is_null().'
         )
+    if rest.startswith("(") and wanted == "a column":
+        return UsageError(
+            f"where as text takes no parentheses, as in {shown(text)}.\nLeave them out. {_FORM}"
+        )
     found = f"has {shown(rest)}" if rest else "ends"
     return UsageError(
         f"where {shown(text)} {found} where {wanted} should come.\n{_FORM} A name or a value with "
@@ -117,7 +139,7 @@ def _integer(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _decimal(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    if not _NUMBER.fullmatch(text[0].as_py()):
+    if not NUMBER.fullmatch(text[0].as_py()):
         raise pa.ArrowInvalid("it is not a number")
     return exact.cast(text, kind)
 
@@ -128,7 +150,7 @@ def _float(text: pa.Array, kind: pa.DataType) -> pa.Array:
     number = result.to_numpy()[0]
     if number != number:
         raise pa.ArrowInvalid("nothing equals NaN")
-    if _NUMBER.fullmatch(spelled):
+    if NUMBER.fullmatch(spelled):
         meant = decimal.Decimal(spelled)
         # With 17 digits, programs print a float64 more closely than its shortest spelling does.
         spellings = str(number), f"{float(number):.17g}", repr(float(number))
@@ -144,7 +166,11 @@ def _timestamp(text: pa.Array, kind: pa.DataType) -> pa.Array:
     # Arrow refuses more places than the unit has, even zeros.
     text = pc.replace_substring_regex(text, rf"(?:\.0+|(\.\d*[1-9])0+)({_OFFSET}?)$", r"\1\2")
     if kind.tz and not re.search(rf"[T ][\d:.]+{_OFFSET}$", text[0].as_py()):
-        return pc.assume_timezone(text.cast(pa.timestamp(kind.unit)), kind.tz)
+        naive = text.cast(pa.timestamp(kind.unit))
+        try:
+            return pc.assume_timezone(naive, kind.tz)
+        except pa.ArrowInvalid:
+            raise _ClockChange(text[0].as_py(), naive, kind.tz) from None
     return text.cast(kind)
 
 

@@ -114,6 +114,13 @@ def paths_in(node: Node) -> list[Path]:
     return list(dict.fromkeys(each.path for each in walk(node) if isinstance(each, Field)))
 
 
+def conjuncts(node: Node) -> list[Node]:
+    """It is true where all of them are."""
+    if isinstance(node, Call) and node.function in ("and", "and_kleene"):
+        return [each for argument in node.arguments for each in conjuncts(argument)]
+    return [node]
+
+
 def expression_of(node: Node, renamed: Mapping[Path, str] = {}) -> pc.Expression:
     if isinstance(node, Field):
         return pc.field(renamed[node.path]) if renamed else pc.field(*node.path)

@@ -157,12 +157,15 @@ class FileRowSource(BaseSource):
 
     def _matches(self, where: Condition) -> list[int] | None:
         """None where that cannot be told without opening the files."""
+        where.check_ids(self.meanings)
         condition = where.as_expression(self.schema)
         if BYTES in where.names or not where.names:
             return None
-        batches = (batch for piece in self.pieces for batch in piece.read(where.names))
+        masks = []
         try:
-            masks = [projected(condition, batch).fill_null(False) for batch in batches]
+            for batch in (batch for piece in self.pieces for batch in piece.read(where.names)):
+                where.check_rows(batch)
+                masks.append(projected(condition, batch).fill_null(False))
         except pa.ArrowInvalid:
             return None  # The filter names the row.
         return list(np.flatnonzero(pa.chunked_array(masks).to_numpy()))

@@ -1,8 +1,6 @@
 """Finds the folders, such as `day=1/`, whose names rule out a `where`, and lists none of them."""
 
-import operator
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,10 +8,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from feedmill.columns import bounds, names, nested
+from feedmill.columns import bounds, names
 from feedmill.columns.bounds import ANY, TRUE, Bounds, value_type
 from feedmill.columns.condition import Condition, type_at
-from feedmill.errors import UsageError, how_to_read_as, quoted
+from feedmill.errors import UsageError
 from feedmill.manifest.manifest import MANIFEST
 from feedmill.sources.entries import shared_length
 from feedmill.sources.folders import Folders
@@ -25,9 +23,6 @@ from feedmill.storage.store import Store
 
 Types = Mapping[str, pa.DataType | None]
 """Of partition columns, as their files have shown them. None where names cannot be gone by."""
-
-_OPERATORS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
-_OPERATORS |= {"greater": "gt", "greater_equal": "ge"}
 
 
 class _Place(NamedTuple):
@@ -158,23 +153,4 @@ def _enter(place: _Place, verdict: int, folders: Folders) -> list[_Place]:
 def refuse_numbers_as_text(
     where: Condition, schema: pa.Schema, values: Sequence[Mapping[str, pa.Scalar]]
 ) -> None:
-    """As text, 07 is not 7, and 10 is less. Quotes say that this is meant."""
-
-    def as_numbers(text: str) -> list[object]:
-        runs = re.split(r"([0-9]{1,99})", text)
-        return [int(run) if at % 2 else run for at, run in enumerate(runs)]
-
-    for column, function, value, is_quoted in where.comparisons:
-        kind = type_at((column,), schema)
-        if is_quoted or not value[0].isdigit() or kind is None or not nested.is_text(kind):
-            continue
-        compare, meant = getattr(operator, _OPERATORS[function]), as_numbers(value)
-        scalars = {id(each[column]): each[column] for each in values if column in each}
-        for name in (str(each.as_py()) for each in scalars.values() if each.is_valid):
-            if compare(name, value) != compare(as_numbers(name), meant):
-                as_number = f", or read numbers with {how_to_read_as('int64', column)}"
-                raise UsageError(
-                    f"column {quoted(column)} is text, so where would compare the folder "
-                    f"{column}={name} with {value} letter by letter, and not by number.\nSpell the "
-                    f"value as the folders do, in quotes{as_number if name.isdigit() else ''}."
-                )
+    where.check_folders(schema, values)

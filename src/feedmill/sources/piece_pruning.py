@@ -79,6 +79,7 @@ def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
         owners = np.repeat(doubtful, counts[doubtful])
         by_piece = {path: _by_piece(path, by_file[path], owners, stated) for path in by_file}
         verdicts[is_open.repeat(counts)] &= bounds.outcomes(tree, by_piece, len(owners))
+        where.check_bounds(by_piece)
         for (name, *inner), own in by_piece.items():
             named = [each.constants.get(name) for each in files.conformers]
             if not inner and any(each is not None for each in named):

@@ -19,6 +19,7 @@ from feedmill.sources.entries import Entry
 def narrowed(manifest: Manifest, where: Condition) -> Manifest:
     """With the shards of just the writes that may match, or else of the last, for its columns."""
     assert manifest._parts is not None
+    where.check_ids(manifest._meanings)
     may_match = _by_write(manifest, where, manifest.schema, ()) & TRUE > 0
     counts = manifest._parts.index.writes["shards"]
     kept = np.flatnonzero(may_match & (counts > 0)).tolist()
@@ -54,4 +55,5 @@ def _by_write(
         for name in names.intersection(stored.names, schema.names)
         if name not in unwanted and any(name in each for each in manifest._ranges)
     }
+    where.check_bounds(columns)
     return bounds.outcomes(tree, columns, manifest._writes)

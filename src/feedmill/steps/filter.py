@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, expressions, fields, names, nested
+from feedmill.columns.condition import Condition
 from feedmill.errors import RowError, UsageError, shown
 from feedmill.formats.options import ReadOptions
 from feedmill.plan.plan import Plan
@@ -24,6 +25,8 @@ class Filter(Step):
     name, changes = "filter", "rows"
 
     condition: pc.Expression = field(metadata=UNRECORDED)
+    where: Condition | None = field(default=None, metadata=UNRECORDED)
+    """That it came from."""
     expression: str = field(init=False)
     """The condition as text, for people."""
     digest: str | None = field(init=False)
@@ -61,6 +64,8 @@ class Filter(Step):
     def mask(self, batch: pa.RecordBatch) -> pa.Array:
         """True for the rows to keep. As in SQL, a row that gives null is not one of them."""
         batch = batch.select(self._columns)
+        if self.where:
+            self.where.check_rows(batch)
         try:
             return self._evaluate(batch).fill_null(False)
         except pa.ArrowInvalid as error:
@@ -68,6 +73,8 @@ class Filter(Step):
                 batch.to_struct_array(), lambda rows: self._evaluate(pa.record_batch(rows))
             )
             problem = f"the filter failed: {reason(error)}.\nCorrect the value or the expression."
+            if "not in range" in problem:
+                problem += " A number may need its column's type, as in pa.scalar(0, pa.uint64())."
             raise RowError(row, problem) from error
 
     def _evaluate(self, batch: pa.RecordBatch) -> pa.Array:
@@ -107,7 +114,8 @@ def matching(plan: Plan, options: ReadOptions) -> Plan:
     schema, is_of_read = plan.schema, all(step.is_of_read for step in plan.steps)
     is_settled = not plan.steps and plan.source.settled == where
     if not is_settled:
-        plan = plan.then(Filter(schema, where.as_expression(schema), is_of_read=is_of_read))
+        where.check_ids(plan.meanings())
+        plan = plan.then(Filter(schema, where.as_expression(schema), where, is_of_read=is_of_read))
     if options.columns:
         # A pattern such as "*" does not mean a field that is a column just to be compared.
         inner = {fields.dotted(path) for path, _ in fields.within(fields.columns_of(schema))}

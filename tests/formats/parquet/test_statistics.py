@@ -115,7 +115,7 @@ def test_nan_is_outside_every_bound(tmp_path):
 
 
 def test_a_cast_may_change_the_order(tmp_path):
-    assert ids(written(tmp_path, [9, 100, 2, 3]), "x < 2", types={"x": "string"}) == [1]
+    assert ids(written(tmp_path, [9, 100, 2, 3]), "x < '2'", types={"x": "string"}) == [1]
     assert ids(written(tmp_path, ["10", "9", "2", "3"]), "x = 10", types={"x": "int8"}) == [0]
     assert ids(written(tmp_path, [0.05, 0.1]), "x >= 0.1", types={"x": "float32"}) == [1]
 
