@@ -72,6 +72,9 @@ class Step:
     is_of_read: bool = field(default=False, kw_only=True, metadata=UNRECORDED)
     """Whether `read` added it for `where`, so that it only says which of the input is meant."""
 
+    refusal = ""
+    """Why it cannot run on the types that `read` guessed. An append may yet parse others."""
+
     def __post_init__(self) -> None:
         self.schema: pa.Schema = self.input_schema
 

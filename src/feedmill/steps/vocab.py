@@ -103,7 +103,6 @@ class Vocab(ColumnStep):
         if not self.columns:
             raise UsageError('vocab needs the columns to number, as in vocab("user_id").')
         types = {name: self.input_schema.field(name).type for name in self.columns}
-        self._wrong_type: str | None = None
         try:
             self._check_types(types)
         except UsageError as error:
@@ -111,7 +110,7 @@ class Vocab(ColumnStep):
                 is_hashable(nested.leaf_type(t)) for t in types.values()
             ):
                 raise
-            self._wrong_type = str(error)
+            self.refusal = str(error)
         self._kinds = {name: value_type(kind) for name, kind in types.items()}
         # Columns that share a table share its index.
         indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
@@ -211,8 +210,8 @@ class Vocab(ColumnStep):
             self._check_group({name: types[name] for name in group})
 
     def _refuse_wrong_type(self) -> None:
-        if self._wrong_type:
-            raise UsageError(self._wrong_type)
+        if self.refusal:
+            raise UsageError(self.refusal)
 
     def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:
         are_bytes = is_bytes(values.type)

@@ -201,6 +201,8 @@ def make_writer(plan: Plan, options: WriteOptions) -> Writer:
     assert format.writer is not None
     if not len(plan.schema) and plan.source.pieces:
         raise UsageError("there are no columns to write. Keep at least one.")
+    for refusal in filter(None, (step.refusal for step in plan.steps)):
+        raise UsageError(refusal)
     # For other tools. A map may yet turn out to change a column, so only the manifest has those.
     sure = {name: each for name, each in plan.meanings().items() if not each.voided_by}
     schema = features.with_features(plan.schema, sure)
