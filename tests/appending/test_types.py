@@ -119,17 +119,21 @@ def test_a_column_that_had_only_nulls_says_how_to_give_it_a_type():
         fm.read(pa.table({"id": [2], "x": ["a"]})).write("out", append=True)
 
 
-@pytest.mark.parametrize("format", ["parquet", "arrow", "tfrecord"])
+@pytest.mark.parametrize("format", ["parquet", "arrow", "tfrecord", "csv", "jsonl"])
 def test_each_day_may_have_its_own_categories(format):
-    kind = pa.dictionary(pa.int8(), pa.string())
-    days = [[f"{day}-{n}" for n in range(100)] for day in range(3)]
-    for day in days:
-        fm.read(pa.table({"c": pa.array(day).cast(kind)})).write("out", format=format, append=True)
+    days = [[f"{day}-{n}" for n in range(count)] for day, count in enumerate([80, 80, 140])]
+    for number, day in enumerate(days):
+        kind = pa.dictionary(pa.int8() if len(day) < 128 else pa.int16(), pa.string())
+        rows = fm.read(pa.table({"c": pa.array(day).cast(kind)}))
+        rows.write("out", format=format, append=True)
+        manifest = rows.vocab("c", extend="ids" if number else None).write("ids", append=True)
+        assert fm.read("out").shuffle().write(f"copy{number}").rows == manifest.rows
+    assert manifest.vocab_sizes == {"c": 301}
+    assert fm.read("out", as_of=1).to_arrow()["c"].to_pylist() == days[0]
     found = fm.read("out").to_arrow()
     assert found["c"].to_pylist() == [value for day in days for value in day]
     batches = fm.Loader("out", 300, shuffle=True, framework="numpy")
     assert sorted(next(iter(batches))["c"]) == sorted(found["c"].to_pylist())
-    assert fm.read("out", types={"c": "string"}).shuffle().count() == 300
 
 
 @pytest.mark.parametrize("option", ["extend", "using"])
@@ -139,6 +143,7 @@ def test_a_saved_vocabulary_of_strings_takes_a_day_of_digits(option):
     for other_use in (day.to_arrow, day.head, lambda: day.write("other")):
         with pytest.raises(fm.FeedmillError, match="holds strings"):
             other_use()
+    assert not Path("other").exists()
     day.write("out", append=True)
     ids = fm.read("out").to_arrow()["user"].to_pylist()
     assert fm.Preprocessor.load("out").decode("user", ids) == ["ann", "12", "007", "12"]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import feedmill as fm
+from feedmill.columns.types import with_wide_indices
 from feedmill.writing import inputs
 from tests.differential import columns, model
 from tests.differential.chain import COMPRESSIONS, STEPS, Chain, settled
@@ -70,7 +71,8 @@ def test_any_steps_give_the_same_rows_again_from_the_datasets_fits(seed, tmp_pat
     first = chain.dataset.write(tmp_path / "out", format="arrow")
     assert chain.dataset.write(tmp_path / "out", append=True).vocab_sizes == first.vocab_sizes
     once, found = chain.dataset.to_arrow(), fm.read(tmp_path / "out").to_arrow()
-    assert found.schema == once.schema
+    assert found.schema.names == once.schema.names
+    assert found.schema.types in (once.schema.types, [*map(with_wide_indices, once.schema.types)])
     for name in once.schema.names:
         twice = pa.chunked_array(once[name].chunks * 2, once[name].type)
         assert comparable(columns.plain(found[name])) == comparable(columns.plain(twice)), name

@@ -11,6 +11,7 @@ from feedmill.appending import growth, remaking, same_steps, skipping
 from feedmill.appending.fits import Fits
 from feedmill.appending.remaking import Remade
 from feedmill.columns import features, meaning
+from feedmill.columns.types import with_wide_indices
 from feedmill.engines.engine import Engine
 from feedmill.errors import UsageError, quoted, warn
 from feedmill.formats import megatron, table
@@ -80,7 +81,10 @@ def _add(
     growth.check_meanings(made.meanings(fits), fits, rows, are_hashes_same=are_hashes_same)
     if is_alike is False and len(plan.source.pieces):
         growth.warn_of_preprocessor(rows, fits)
-    writer = _writer(old, options)
+    # The days' categories together may outgrow the indices that the first day needed.
+    columns = (each.with_type(with_wide_indices(each.type)) for each in old.schema)
+    schema = pa.schema(columns, old.schema.metadata)
+    writer = _writer(old, schema, options)
     write.warn_of_altered_tools(plan)
     write_id = write.find_id(job, plan, options, writer, [old._id, old._writes, inputs.hex()])
     job.check_reach()
@@ -112,6 +116,7 @@ def _add(
             moves |= own_moves
     head = replace(
         manifests.with_only(old, shards),
+        schema=schema,
         vocab_sizes=meaning.vocab_sizes(meanings),
         _id=write_id,
         _ranks=_ranks(old, prepared.pipeline.ranks, shards, fits.name),
@@ -144,8 +149,8 @@ def _options(given: Mapping[str, Any], old: Manifest, name: str) -> WriteOptions
     return table.check_write_options(**{**given, **own})
 
 
-def _writer(old: Manifest, options: WriteOptions) -> Writer:
-    format, schema = table.named(old.format), features.with_features(old.schema, old._meanings)
+def _writer(old: Manifest, schema: pa.Schema, options: WriteOptions) -> Writer:
+    format, schema = table.named(old.format), features.with_features(schema, old._meanings)
     if format is megatron.FORMAT:
         schema = pa.schema({INPUT_IDS: pa.list_(pa.type_for_alias(old._settings["dtype"]))})
     assert format.writer is not None

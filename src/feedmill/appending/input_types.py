@@ -11,6 +11,7 @@ from feedmill.appending.fits import Fits
 from feedmill.appending.same_steps import is_applied
 from feedmill.columns import features, json_text, json_values, nested, strict
 from feedmill.columns.names import MissingColumn
+from feedmill.columns.types import with_wide_indices
 from feedmill.columns.value_counts import is_bytes
 from feedmill.errors import FeedmillError, RowError, how_to_read_as, listed, quoted
 from feedmill.formats import tfrecord
@@ -115,7 +116,8 @@ def on_source(plan: Plan, source: InputSource) -> Plan:
 def conformed(plan: Plan, types: Types, free: Container[str], rows: str, dataset: str) -> Plan:
     """Other columns follow these, as they are. `rows` and `dataset` are names for messages."""
     given = _by_name(json_text.visible(plan.schema))
-    wanted = {n: given[n] if n in free else kind for n, kind in types.items() if n in given}
+    present = ((name, kind) for name, kind in types.items() if name in given)
+    wanted = {n: given[n] if n in free else with_wide_indices(kind) for n, kind in present}
     wanted |= {name: kind for name, kind in given.items() if name not in wanted}
     if list(wanted.items()) == list(_by_name(plan.schema).items()):
         return plan
