@@ -1,6 +1,8 @@
 """Which inputs an append takes, and which it knows to be in the dataset already."""
 
 import base64
+import bz2
+import gzip
 import json
 import os
 import random
@@ -70,7 +72,7 @@ def test_a_file_is_known_by_its_content(append, change, monkeypatch):
     put("days/1.csv", 1)
     fm.read("days").write("out", append=append)
     if change == "touch":
-        os.utime("days/1.csv", (1, 1))
+        os.utime("days/1.csv", ns=(1, 123_456_789))
     else:
         os.rename("days", "old")
         os.mkdir("days")
@@ -138,6 +140,109 @@ def test_a_tail_alone_is_relied_on_only_with_a_warning(monkeypatch):
     put("a.csv", *range(19_999), 19_998)
     with pytest.raises(fm.FeedmillError, match="has changed"):
         add("a.csv")
+
+
+@pytest.mark.parametrize("time", [0, 1_700_000_000])
+def test_a_whole_second_does_not_stand_for_the_content(time):
+    put("today.csv", 1)
+    os.utime("today.csv", (time, time))
+    assert add("today.csv") == add("today.csv") == [1]
+    put("today.csv", 2)
+    os.utime("today.csv", (time, time))
+    with pytest.raises(fm.FeedmillError, match="has changed"):
+        add("today.csv")
+
+
+@pytest.mark.parametrize("append", [False, True])
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2)])
+def test_a_file_that_was_compressed_where_it_lay_is_still_in(suffix, packer, append, monkeypatch):
+    monkeypatch.setattr(inputs, "_CHUNK_BYTES", 70_000)
+    monkeypatch.setattr(inputs, "_BUDGET_ON_DISK", 1 << 20)
+    put("days/1.csv", *range(20_000))
+    fm.read("days").write("out", append=append)
+    text, packed = Path("days/1.csv").read_bytes(), Path(f"days/1.csv.{suffix}")
+    os.remove("days/1.csv")
+    for other in (text + b"7,row\n", text[:-10], text.replace(b"\n5,", b"\n6,")):
+        packed.write_bytes(packer.compress(other))
+        with pytest.raises(fm.FeedmillError, match="but for its compression"):
+            add("days")
+    packed.write_bytes(packer.compress(text))
+    put("days/2.csv", -1)
+    assert add("days") == add("days") == [*range(20_000), -1]
+
+
+def test_a_file_that_was_decompressed_is_refused_and_a_new_name_the_way_out():
+    Path("1.csv.gz").write_bytes(gzip.compress(b"id,text\n1,row\n"))
+    add("1.csv.gz")
+    put("1.csv", 1)
+    with pytest.raises(fm.FeedmillError, match="but for its compression"):
+        add("1.csv")
+    os.rename("1.csv", "other.csv")
+    assert add("other.csv") == [1, 1]
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_a_rewritten_dataset_still_knows_its_inputs(append):
+    for day in (1, 2, 3):
+        put(f"days/{day}.csv", day)
+        assert add("days") == list(range(1, day + 1))
+        fm.read("out").write("compact", shards=2, append=append)
+        shutil.rmtree("out")
+        os.rename("compact", "out")
+
+
+@pytest.mark.parametrize(("source", "where"), [("all/part-00000*", None), ("all", "id < 2")])
+def test_a_rewrite_of_some_rows_holds_its_inputs_in_part(source, where):
+    put("a.csv", 1, 2)
+    fm.read("a.csv").write("all", shards=2)
+    fm.read(source, where=where).write("out")
+    with pytest.raises(fm.FeedmillError, match="could repeat or be lost"):
+        add("a.csv")
+
+
+def test_a_dataset_that_was_overwritten_has_changed():
+    fm.read(numbered(2)).write("days")
+    add("days")
+    fm.read(numbered(3)).write("days", overwrite=True)
+    with pytest.raises(fm.FeedmillError, match="the dataset in days has changed"):
+        add("days")
+    os.rename("days", "tuesday")
+    assert add("tuesday") == [0, 1, 0, 1, 2]
+
+
+@pytest.mark.parametrize("format", ["csv", "tfrecord"])
+def test_a_shard_that_was_read_while_damaged_is_not_taken_to_be_in(format):
+    put("a.csv", 1, 2)
+    shard = Path("days", fm.read("a.csv").write("days", format=format, shards=2).shards[1].name)
+    sound = shard.read_bytes()
+    shard.write_bytes(sound.replace(b"row", b"rot"))
+    for _ in range(2):
+        with pytest.warns(fm.FeedmillWarning, match="skipped"):
+            assert add("days", on_error="skip") == [1]
+    shard.write_bytes(sound)
+    with pytest.raises(fm.FeedmillError, match="undamaged"):
+        add("days")
+
+
+def test_a_name_and_a_size_alone_do_not_skip_a_file(monkeypatch):
+    monkeypatch.setattr(inputs, "_BUDGET_ON_DISK", 0)
+    for day in (1, 2):
+        put(f"{day}/cat/a.txt", day)
+        os.utime(f"{day}/cat/a.txt", ns=(1, 1000 * day))
+    fm.read("1", format="files").write("out")
+    os.rename("1", "moved")
+    assert fm.read("moved", format="files").write("out", append=True).rows == 1
+    with pytest.raises(fm.FeedmillError, match="may or may not be in"):
+        fm.read("2", format="files").write("out", append=True)
+    os.rename("2/cat/a.txt", "2/cat/b.txt")
+    assert fm.read("2", format="files").write("out", append=True).rows == 2
+
+
+def test_a_plain_write_is_not_stopped_by_a_file_that_it_need_not_open():
+    put("all/a.txt", 1)
+    names = fm.read("all", format="files").select("path")
+    os.remove("all/a.txt")
+    assert names.write("out").rows == 1
 
 
 def test_too_many_inputs_for_a_plain_write_leave_a_warning(monkeypatch):

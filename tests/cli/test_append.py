@@ -7,6 +7,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.cli import parts
+from feedmill.formats import detect
 
 
 @pytest.fixture
@@ -123,3 +124,26 @@ def test_pack_measures_the_packs_that_it_adds(run):
     assert "3 samples in 1 pack\n" in run(command)
     assert "samples" not in run(command)
     assert fm.read("packs").count() == 3
+
+
+def test_known_files_are_not_opened_but_a_copy_of_one_is_warned_of(run, monkeypatch):
+    for number in range(1, 5):
+        day(number, rows=number)
+    run("convert days all --append")
+    day(5, rows=5)
+    Path("days/copy.csv").write_bytes(Path("days/2.csv").read_bytes())
+    opened, real = set(), detect.identify
+    monkeypatch.setattr(detect, "identify", lambda f, g: opened.add(f.name) or real(f, g))
+    said = run("convert days all --append")
+    assert "days/copy.csv was skipped, as it has the same bytes as days/2.csv" in said
+    assert "skipped 5 inputs that it holds; 15 rows" in said
+    assert opened == {f"days/{name}.csv" for name in (2, 4, 5, "copy")}
+
+
+def test_a_skipped_folder_still_decides_a_partitions_type(run):
+    for month in ("09", "10"):
+        Path(f"days/month={month}").mkdir()
+        for name in "ab":
+            Path(f"days/month={month}/{name}.csv").write_text(f"id\n{name}\n")
+        run("convert days all --append")
+    assert column("all", "month") == ["09", "09", "10", "10"]

@@ -1,5 +1,6 @@
 """Which of a source's inputs a dataset holds already."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +9,6 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill.errors import FeedmillError, counted, warn
-from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.plan.plan import Plan
 from feedmill.sources import stream
@@ -19,6 +19,7 @@ from feedmill.writing.inputs import Records
 Mask = npt.NDArray[np.bool_]
 
 _AGAIN = "write all the rows again, with overwrite=True or --overwrite"
+_MOST_CHECKED = 1000
 
 
 class Selection(NamedTuple):
@@ -47,56 +48,63 @@ class _Record(NamedTuple):
 
     def is_surely(self, new: "_Record") -> bool:
         """Of one that it `may_be`. A move keeps a file's time, which may be to the nanosecond."""
-        return bool(self.content or (self.time == new.time and self.time % 10**9))
+        return bool(self.content or (self.time == new.time and self.time % 10**9 > 1))
+
+    def is_compressed_as(self, origin: Origin) -> bool:
+        found = inputs.when_decompressed(origin, self.size)
+        return found is not None and found[0] == self.tail and self.content in (0, found[1])
 
 
-def known_inputs(dataset: Manifest) -> tuple[Records, bool]:
-    """Also whether those are all."""
-    content, is_complete = manifests.inputs(dataset)
-    return np.frombuffer(
-        content, inputs.RECORD, len(content) // inputs.RECORD.itemsize
-    ), is_complete
-
-
-def unchanged(records: Records, known: Records) -> Mask:
+def unchanged(records: Records, origins: Sequence[Origin], known: Records) -> Mask:
     """Those that are known by their place, size and time, and were taken in the same way."""
     fields = ["place", "size", "time", "where"]
-    near = known[_among(known["place"], records["place"]) & (known["time"] != 0)]
-    seen = set(near[fields].tolist())
-    found = (each in seen or (*each[:3], 0) in seen for each in records[fields].tolist())
-    return np.fromiter(found, np.bool_, len(records))
+    near = known[among(known["place"], records["place"]) & (known["time"] != 0)]
+    tails = dict(zip(near[fields].tolist(), near["tail"].tolist(), strict=True))
+    found = [tails.get(each, tails.get((*each[:3], 0))) for each in records[fields].tolist()]
+    is_in = np.array([each is not None for each in found], np.bool_)
+    # On a disk, whole seconds come from a coarse clock, or from an archive that may fix them.
+    coarse = np.flatnonzero(is_in & (records["time"] % 10**9 <= 1))[-_MOST_CHECKED:].tolist()
+    coarse = [at for at in coarse if found[at] and origins[at].files[0].storage.is_local]
+    inputs.add_tails(records, origins, coarse)
+    is_in[coarse] = [int(records["tail"][at]) == found[at] for at in coarse]
+    return is_in
 
 
 def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) -> Selection:
     """`name` is the dataset's, for messages."""
-    known, is_complete = known_inputs(dataset)
+    known, is_complete = inputs.of_dataset(dataset)
     records = inputs.stamps(origins, plan)
-    others: list[int] = np.flatnonzero(~unchanged(records, known)).tolist()
+    others: list[int] = np.flatnonzero(~unchanged(records, origins, known)).tolist()
     inputs.add_contents(records, origins, others)
-    own = records[others]
-    moved = known[_among(known["size"], own["size"])]
-    moved = moved[_among(moved["tail"], own["tail"]) | (moved["tail"] <= inputs.BY_TIME)]
-    by_content, by_place = defaultdict(list), {}
+    own, namesakes = records[others], inputs.namesakes([origins[at] for at in others])
+    moved = known[among(known["size"], own["size"])]
+    moved = moved[among(moved["tail"], own["tail"]) | (moved["tail"] <= inputs.BY_TIME)]
+    by_content = defaultdict(list)
     for each in map(_Record._make, moved.tolist()):
         by_content[each.size, each.tail, 0 if each.tail else each.folders].append(each)
-    for each in map(_Record._make, known[_among(known["place"], own["place"])].tolist()):
-        by_place[each.place] = each
+    near = known[among(known["place"], np.append(own["place"], namesakes))]
+    by_place = {each.place: each for each in map(_Record._make, near.tolist()) if each.place}
     places = dict(zip(records["place"].tolist(), origins, strict=True)) if len(moved) else {}
     new, twins, unsure = [], [], []
-    for at, record in zip(others, map(_Record._make, own.tolist()), strict=True):
-        origin, here = origins[at], by_place.get(record.place) if record.place else None
+    for at, values, earlier in zip(others, own.tolist(), namesakes.tolist(), strict=True):
+        origin, here = origins[at], by_place.get((record := _Record(*values)).place)
         keys = {(record.size, tail, 0) for tail in (record.tail, inputs.BY_TIME)}
         keys.add((record.size, 0, record.folders))
         alike = [here] if here else [each for key in keys for each in by_content.get(key, ())]
         if not (alike := [each for each in alike if each.may_be(record)]):
             if here:
                 raise _changed(origin, name)
-            new.append(at)
-            continue
+            if not (before := [by_place[place] for place in earlier if place in by_place]):
+                new.append(at)
+                continue
+            if not (alike := [each for each in before if each.is_compressed_as(origin)]):
+                raise _namesake(origin, name)
         if not any(each.where in (0, record.where) for each in alike):
             raise _taken_in_part(origin, name)
         records["where"][at] = min(each.where for each in alike)
         if not any(each.is_surely(record) for each in alike):
+            if not any(each.tail or each.time == record.time for each in alike):
+                raise _never_read(origin, name)
             unsure.append(origin.name)
         elif origin.place and not here:
             twins += [(origin.name, places[e.place].name) for e in alike if e.place in places][:1]
@@ -116,7 +124,7 @@ def name_of(new: Sequence[Origin]) -> str:
     return new[0].name if new else stream.NAME
 
 
-def _among(many: npt.NDArray[np.uint64], few: npt.NDArray[np.uint64]) -> Mask:
+def among(many: npt.NDArray[np.uint64], few: npt.NDArray[np.uint64]) -> Mask:
     """As np.isin, which would sort a year's inputs each day."""
     if not len(few):
         return np.zeros(len(many), np.bool_)
@@ -145,14 +153,34 @@ def _warn(name: str, twins: list[tuple[str, str]], unsure: list[str]) -> None:
 
 
 def _changed(origin: Origin, name: str) -> FeedmillError:
+    changed = origin.name
+    if origin.dataset:
+        changed = f"the dataset in {posixpath.dirname(origin.name) or '.'}"
     return FeedmillError(
-        f"{origin.name} has changed since its rows were written to {name}.\nIf it holds only new "
+        f"{changed} has changed since its rows were written to {name}.\nIf it holds only new "
         f"rows, give it a new name. Else leave it out of the source, or {_AGAIN}."
+    )
+
+
+def _namesake(origin: Origin, name: str) -> FeedmillError:
+    return FeedmillError(
+        f"{origin.name} has the path of an input in {name}, but for its compression, so its rows "
+        "may be in.\nIf it holds only new rows, give it a new name. Else leave it out of the "
+        "source."
+    )
+
+
+def _never_read(origin: Origin, name: str) -> FeedmillError:
+    return FeedmillError(
+        f"{origin.name} has the name and the size of a file in {name}, whose first write noted no "
+        "more of it, so it may or may not be in.\nIf it is new, give it a new name. Else leave it "
+        "out of the source. A first write with append=True notes every file's content."
     )
 
 
 def _taken_in_part(origin: Origin, name: str) -> FeedmillError:
     return FeedmillError(
-        f"{name} holds the rows of {origin.name} that another `where` chose, so rows could repeat "
-        f"or be lost.\nLeave it out of the source, or {_AGAIN}."
+        f"{name} holds the rows of {origin.name} that another `where` chose, or only those that "
+        "were in some shards or undamaged, so rows could repeat or be lost.\n"
+        f"Leave it out of the source, or {_AGAIN}."
     )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from feedmill.dataset import Dataset
     from feedmill.manifest.manifest import Manifest
     from feedmill.manifest.saved_steps import Written
+    from feedmill.plan.plan import Plan
     from feedmill.writing.single_file import FileOptions
 
 _STDOUT = "-"
@@ -68,13 +69,17 @@ class Writing:
         self, sources: Sequence[str], flags: Flags, *, has_steps: bool = True, by_row: bool = False
     ) -> Iterator["Dataset"]:
         """The rows to write. It gives two where a split `by_row` has a run to finish first."""
-        from feedmill.appending.preview import Preview, previews
+        from feedmill.appending.preview import previews
         from feedmill.dataset import Dataset
 
-        found = [Preview(plan := open_dataset(sources, flags)._plan, 0)]
-        if self._datasets:
-            with parallel.limited_to(self.options["workers"]):
-                found = previews(plan, self._datasets, has_steps=has_steps, splits_by_row=by_row)
+        def read() -> "Plan":
+            return open_dataset(sources, flags)._plan
+
+        if not self._datasets:
+            yield Dataset(read())
+            return
+        with parallel.limited_to(self.options["workers"]):
+            found = previews(read, self._datasets, has_steps=has_steps, splits_by_row=by_row)
         for plan, self._left_out in found:
             yield Dataset(plan)
 

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -34,7 +35,7 @@ from feedmill.sources.entries import Entries, Entry, appended_files, entries_of,
 from feedmill.sources.file_pieces import FilePieces, Sizes
 from feedmill.sources.folder_pruning import RuledOut, refuse_numbers_as_text
 from feedmill.sources.memory import table_pieces
-from feedmill.sources.origins import Origin, time_of
+from feedmill.sources.origins import Origin, of_file
 from feedmill.sources.partitions import partition_values
 from feedmill.sources.piece_pruning import NOTHING, WHOLE, Choice
 from feedmill.sources.shard_sizes import shard_sizes
@@ -42,6 +43,7 @@ from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File
 
+_SHARD_NUMBER = re.compile(r"/part-0*(\d+)-[0-9a-f]{16}\.[^/\n]*")
 _MIXED = {
     meaning.VOCABULARY: (
         "vocabularies",
@@ -203,6 +205,12 @@ class FileSource:
         for entry, constants in zip(self._entries, self._constants, strict=True):
             place = "\n".join([next(places) for _ in entry.input.files])
             found.append(_origin(entry, place, spelled[id(constants)]))
+        if self.options.on_error == "skip" and any(entry.shard for entry in self._entries):
+            self._open()
+            for at, (entry, scan) in enumerate(zip(self._entries, self._scanned, strict=True)):
+                if entry.shard and isinstance(scan, Scan):
+                    lost = entry.shard.rows - sum(piece.rows for piece in scan.pieces)
+                    found[at] = found[at]._replace(lost_rows=lost)
         if not (self._choice and (where := self.options.where)):
             return found
         parts = ["" if share == WHOLE else where.digest for share in self._choice.shares]
@@ -452,14 +460,18 @@ def _statistics(
 
 def _origin(entry: Entry, place: str, folders: str) -> Origin:
     name, files, member = entry.input.name, entry.input.files, entry.input.member or ""
-    size = sum([file.size for file in files])
     if (shard := entry.shard) is None:
-        return Origin(name, f"{place}\n{member}", files, size, time_of(files), folders, member)
+        return of_file(name, files, place, folders, member)
+    size = sum([file.size for file in files])
     # A shard's name has its write's id, and so does for a time, even in a copy.
     version = int(meaning.digest([shard.name, shard.checksum]), 16) | 1
     sums = [shard.rows or shard.name, shard._raw_bytes, shard.checksum, *(shard._checksums or ())]
     checksums = json.dumps([*sums, shard._index and shard._index.checksum])
-    return Origin(name, place, files, size, version, folders, checksums=checksums)
+    # So that a dataset that was overwritten has changed, though all its shards have new names.
+    place = _SHARD_NUMBER.sub(r"/part-\1", place)
+    return Origin(
+        name, place, files, size, version, folders, checksums=checksums, dataset=entry.manifest
+    )
 
 
 def _has_json_text(scan: Scan | Manifest) -> bool:

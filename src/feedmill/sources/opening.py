@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -26,6 +28,19 @@ from feedmill.sources.source import InputSource
 from feedmill.sources.stream import StreamSource
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import StoreError
+
+Choose = Callable[[list[Listed]], list[Listed]]
+_choose: ContextVar[Choose] = ContextVar("choose", default=list)
+
+
+@contextmanager
+def choosing(choose: Choose) -> Iterator[None]:
+    """Within it, a source of files with no `where` opens only those that this picks."""
+    token = _choose.set(choose)
+    try:
+        yield
+    finally:
+        _choose.reset(token)
 
 
 def open_source(
@@ -54,7 +69,7 @@ def open_source(
         if options.where:
             return open_matching(roots, folders, given, options, open_files)
         files = listing.files_below(roots, folders, given, salvage=options.on_error == "skip")
-        return open_files(files, RuledOut())
+        return open_files(_choose.get()(files), RuledOut())
 
     for_files = {"format": format_name, "filesystem": filesystem}
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)

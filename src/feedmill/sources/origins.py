@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from feedmill.manifest.manifest import Manifest
 from feedmill.storage import File
 
 
@@ -26,9 +27,23 @@ class Origin(NamedTuple):
     where: str | None = None
     """Digests the `where` that picks among its rows, or is empty if it is known to keep them all.
     None where only the plan's steps tell."""
+    dataset: Manifest | None = None
+    """That lists it."""
+    lost_rows: int = 0
+    """Of a shard, to `on_error="skip"`. Once it is restored, nothing else shows a change."""
+
+
+def of_file(
+    name: str, files: Sequence[File], place: str, folders: str = "", member: str = ""
+) -> Origin:
+    size = sum([file.size for file in files])
+    return Origin(name, f"{place}\n{member}", files, size, time_of(files), folders, member)
 
 
 def time_of(files: Sequence[File]) -> int | None:
-    if any(file.modified_ns is None and not file.is_fixed for file in files):
-        return None
-    return sum(file.modified_ns or 0 for file in files)
+    total = 0
+    for file in files:
+        if file.modified_ns is None and not file.is_fixed:
+            return None
+        total += file.modified_ns or 0
+    return total

@@ -1,8 +1,10 @@
 """The records in which a manifest names its inputs. docs/stored-formats.md gives their bytes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,10 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.columns import nested
 from feedmill.engines import scanning
+from feedmill.errors import FeedmillError
+from feedmill.formats.inputs import COMPRESSED_SUFFIXES, Input, compression_of
+from feedmill.manifest import manifest as manifests
+from feedmill.manifest.manifest import Manifest
 from feedmill.plan.plan import Plan
 from feedmill.runtime import parallel, progress
 from feedmill.sources.file_rows import FileRowSource
@@ -25,6 +31,8 @@ RECORD = np.dtype(
 Records = npt.NDArray[np.void]
 BY_TIME = 1
 """As a tail: the file was not read, since its store gives a hash of its content as its time."""
+_IN_PART = 1
+"""As a `where`: it came by way of a dataset that was not read whole."""
 
 TAIL_BYTES = 64 << 10
 _CHUNK_BYTES = 8 << 20
@@ -44,21 +52,31 @@ def of_write(plan: Plan, *, is_thorough: bool) -> bytes | None:
     if (origins := plan.source.origins(None if is_thorough else _MOST_INPUTS)) is None:
         return None
     records = stamps(origins, plan)
+    earlier = _inherited(origins, records)
     if is_thorough:
         add_contents(records, origins, range(len(origins)))
-        return records.tobytes()
+        return earlier + records.tobytes()
+    if len(earlier) // RECORD.itemsize + len(records) > _MOST_INPUTS:
+        return None
     whole, rest = _within_budget(origins)
     # Where files are rows, their names and sizes say enough, and to open one is to read it.
     tails = [] if isinstance(plan.source, FileRowSource) else rest
     if tails and origins[tails[0]].files[0].is_fixed:
         records["tail"][tails], tails = BY_TIME, []
-    jobs = _jobs(origins, whole, tails, is_checked=False)
-    found = parallel.ordered(lambda job: _hashes(job, lambda _: None), jobs)
-    _fill(records, origins, jobs, found, set(whole))
-    return records.tobytes()
+    # The write may not need the file at fault. If it does, it has more to say of it.
+    with suppress(FeedmillError, OSError):
+        add_tails(records, origins, tails, whole)
+        return earlier + records.tobytes()
+    return None
 
 
-def stamps(origins: Sequence[Origin], plan: Plan) -> Records:
+def of_dataset(dataset: Manifest) -> tuple[Records, bool]:
+    """Also whether those are all."""
+    content, is_complete = manifests.inputs(dataset)
+    return np.frombuffer(content, RECORD, len(content) // RECORD.itemsize), is_complete
+
+
+def stamps(origins: Sequence[Origin], plan: Plan | None) -> Records:
     """With all that is known with no read."""
     records = np.zeros(len(origins), RECORD)
     records["size"] = [each.size for each in origins]
@@ -67,12 +85,16 @@ def stamps(origins: Sequence[Origin], plan: Plan) -> Records:
     records["tail"] = _of_texts([each.checksums for each in origins])
     records["content"] = _of_texts([each.digest for each in origins])
     records["folders"] = _of_texts([each.folders for each in origins])
+    if plan is None:
+        return records
     filters = (step for step in plan.steps if step.is_of_read and step.changes == "rows")
     texts = [step.record["expression"] for step in filters]
     # A source that has judged its files by a `where` has spoken for the filter that this added.
     has_own = any(each.where is not None for each in origins) and not plan.source.settled
     rest = "".join(texts[has_own:])
-    records["where"] = _of_texts([(each.where or "") + rest for each in origins])
+    records["where"] = _of_texts(
+        [f"{each.where or ''}{rest}{each.lost_rows or ''}" for each in origins]
+    )
     return records
 
 
@@ -84,6 +106,56 @@ def add_contents(records: Records, origins: Sequence[Origin], which: Sequence[in
     with progress.bar("hashing the input", total, "bytes") as advance:
         found = scanning.each(_hashes, jobs, advance, together=_JOBS_A_TASK)
         _fill(records, origins, jobs, found, set(unknown))
+
+
+def add_tails(
+    records: Records, origins: Sequence[Origin], which: Sequence[int], whole: Sequence[int] = ()
+) -> None:
+    """Those in `whole` get their contents too."""
+    unknown = [at for at in which if _needs_read(origins[at])]
+    jobs = _jobs(origins, whole, unknown, is_checked=False)
+    found = parallel.ordered(lambda job: _hashes(job, lambda _: None), jobs)
+    _fill(records, origins, jobs, found, set(whole))
+
+
+def namesakes(origins: Sequence[Origin]) -> npt.NDArray[np.uint64]:
+    """For each, the places that it had if it has since been compressed, or the reverse."""
+    suffixes, places = ("", *COMPRESSED_SUFFIXES), []
+    for each in origins:
+        # Only a file of rows has a line break in its place.
+        path, is_of_rows, _ = each.place.rpartition("\n")
+        stem = path.rpartition(".")[0] if path.endswith(COMPRESSED_SUFFIXES) else path
+        places += [f"{stem}{suffix}\n" if is_of_rows else "" for suffix in suffixes]
+    return _of_texts(places).reshape(len(origins), len(suffixes))
+
+
+def when_decompressed(origin: Origin, size: int) -> tuple[int, int] | None:
+    """The tail and the content that its record would then have, if it has that size."""
+    file, hashes = origin.files[0], []
+    compression = compression_of(file.read(0, 16).to_pybytes())
+    with Input(file, compression, origin.member or None).open() as stream:
+        for end in reversed(range(size, 0, -_CHUNK_BYTES) or [0]):
+            chunk = pa.py_buffer(stream.read(length := min(end, _CHUNK_BYTES)))
+            if len(chunk) < length:
+                return None
+            hashes.append(_hash(chunk))
+        if stream.read(1):
+            return None
+    tail, content = _words([_hash(chunk[-TAIL_BYTES:]), b"".join(hashes)]).tolist()
+    return tail, content
+
+
+def _inherited(origins: Sequence[Origin], records: Records) -> bytes:
+    """Those of the datasets that it reads, so that a daily job can go on after a rewrite."""
+    datasets = {id(each.dataset): each.dataset for each in origins if each.dataset}
+    whole = Counter(id(each.dataset) for each in compress(origins, records["where"] == 0))
+    found = []
+    for key, dataset in datasets.items():
+        own = of_dataset(dataset)[0].copy()
+        if whole[key] < dataset._shard_count:
+            own["where"] = _IN_PART
+        found.append(own.tobytes())
+    return b"".join(found)
 
 
 class _Span(NamedTuple):
@@ -167,6 +239,8 @@ def _fill(
         path: [hashes for _, hashes in run]
         for path, run in groupby(pairs, lambda pair: pair[0].file.path)
     }
+    if not by_path:
+        return
     read = [at for at, each in enumerate(origins) if each.files and each.files[0].path in by_path]
     tails, contents = [], []
     for at in read:
