@@ -115,7 +115,7 @@ def test_an_overwrite_replaces_everything_and_forgets_the_inputs(source, tmp_pat
     fm.read(OLD).write(dest := tmp_path / "out")
     fm.read(source).write(dest, append=True)
     for folder in (dest, tmp_path / "clean"):
-        fm.read(OLD).write(folder, overwrite=True)
+        fm.read(OLD).write(folder, overwrite=True, shards=2)
     assert contents(dest) == contents(tmp_path / "clean")
     assert fm.read(source).write(dest, append=True).rows == len(ALL)
     assert pq.read_table(dest).equals(ALL)

@@ -1,5 +1,6 @@
 import json
 import pickle
+import secrets
 import shutil
 import threading
 from dataclasses import asdict, replace
@@ -12,6 +13,7 @@ from feedmill.manifest import manifest as manifests
 from feedmill.manifest import vocabularies
 from feedmill.storage import LOCAL
 from feedmill.storage.disk import Disk
+from feedmill.writing.commit import Destination
 from tests.damage import flip
 
 
@@ -198,6 +200,29 @@ def test_an_overwrite_replaces_it_all_whichever_part_is_lost(tmp_path, lost):
     sorted((tmp_path / "_parts").iterdir())[lost].unlink()
     (shard,) = fm.read(day(7)).write(tmp_path, overwrite=True).shards
     assert {each.name for each in tmp_path.iterdir()} == {"_manifest.json", shard.name}
+
+
+def noisy(batch):
+    return batch.set_column(0, "x", pa.array([secrets.randbits(60)] * len(batch)))
+
+
+def test_an_overwrite_by_the_first_days_call_harms_no_shard_before_it_commits(tmp_path):
+    def write(number, **options):
+        rows = fm.read(day(number))
+        return rows.map(noisy, schema=rows.schema, version=1).write(tmp_path, **options)
+
+    write(0)
+    for _ in range(2):
+        write(1, append=True)
+        old = values(tmp_path)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Destination, "_missing", lambda *_, **__: ["stopped"])
+            with pytest.raises(fm.FeedmillError, match="stopped"):
+                write(0, overwrite=True)
+        assert values(tmp_path) == old
+        (shard,) = write(0, overwrite=True).shards
+        assert write(0, overwrite=True).shards == write(0).shards == [shard]
+        assert {each.name for each in tmp_path.iterdir()} == {"_manifest.json", shard.name}
 
 
 def test_an_overwrite_leaves_nothing_of_the_appends(tmp_path):

@@ -207,8 +207,7 @@ def successor(storage: Storage, folder: str, name: str, file: VocabFile) -> Voca
     """If appends have replaced it: the start of the new one, which has the same values."""
     if not (latest := load(storage, folder, name)) or not (parts := latest._parts):
         return None
-    ids = enumerate(parts.index.writes["id"].tolist())
-    maker = next((write for write, each in ids if f"-{each:016x}." in file.name), 0)
+    maker = next((at for at, each in enumerate(parts.ids()) if f"-{each}." in file.name), 0)
     for key, made in _with_head(json.loads(parts.head(maker)), [])._vocabularies.items():
         now = latest._vocabularies.get(key, made)
         if (made.name, made.checksum) == (file.name, file.checksum) and now.name != file.name:

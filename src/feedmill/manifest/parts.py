@@ -116,6 +116,9 @@ class Parts:
         vars(found)["index"] = Index(writes, shards)
         return found
 
+    def ids(self) -> list[str]:
+        return [f"{each:016x}" for each in self.index.writes["id"].tolist()]
+
     def files(self) -> list[SideFile]:
         """They have no checksum of the whole."""
         sizes = enumerate(self.index.writes["bytes"].tolist())

@@ -60,11 +60,22 @@ class Destination:
         and one that lacks its Preprocessor is written again.
         """
         found, _ = self._existing(write_id, overwrite)
-        if not found or found._id != write_id or self._missing(manifests.sizes_of_files(found)):
+        if not found or found._id not in (write_id, _twin(write_id)):
+            return None
+        if self._missing(manifests.sizes_of_files(found)):
             return None
         if overwrite and not saved_steps.is_final(found._preprocessor):
             return None
         return found if not overwrite or is_sound(self.storage, self.path, found) else None
+
+    def unused(self, write_id: str) -> str:
+        """The id for an overwrite. If the dataset grew from this very write, its files have that
+        one's names, and must stay until the commit: the new ones' bytes may differ."""
+        with suppress(DamagedManifest):
+            old = manifests.load(*self._place)
+            if old and old._parts and write_id in old._parts.ids()[:-1]:
+                return _twin(write_id)
+        return write_id
 
     def is_untidy(self) -> bool:
         names = {info.base_name for info in self.storage.children(self.path)}
@@ -233,9 +244,9 @@ class Destination:
         with suppress(DamagedManifest):
             # A sound index names the parts that are lost.
             if (old := manifests.load(*self._place)) and old._parts:
-                text += " ".join(file.name for file in old._parts.files())
+                text += " ".join(old._parts.ids())
         names = list(filter(None, map(_OWN_NAME.fullmatch, self._sizes(_FOLDERS))))
-        ids = {write_id, *(name[1] for name in names if name[0].startswith(PARTS))}
+        ids = {write_id, _twin(write_id), *(n[1] for n in names if n[0].startswith(PARTS))}
         ids.update(each for each in {name[1] for name in names} if each in text)
         return {name[0] for name in names if name[1] in ids}
 
@@ -301,6 +312,10 @@ class Destination:
         except (ValueError, KeyError, TypeError, AttributeError):
             # Markers are written whole, so someone else made this one. Its names are ignored.
             return _Marker("unknown", frozenset())
+
+
+def _twin(write_id: str) -> str:
+    return write_id[::-1]
 
 
 def _folders_of(names: Iterable[str]) -> list[str]:

@@ -120,6 +120,7 @@ def write_dataset(
             destination.tidy(manifest)
             return _already_written(job, manifest)
         job.check_reach()
+        write_id = destination.unused(write_id) if overwrite else write_id
         staging = destination.begin(write_id, options.format, overwrite=overwrite)
         records = inputs.of_write(plan, is_thorough=will_grow)
         prepared, shards, moves, ranges = write_rows(
