@@ -314,3 +314,66 @@ def test_a_stray_folder_is_named_and_a_pattern_leaves_it_out(tmp_path):
     with pytest.raises(UsageError, match=r"(?s)day=11\.tmp .*Move .* day=\*\[0-9\]\.$"):
         fm.read(tmp_path, where="day <= 2")
     assert ids(tmp_path / "day=*[0-9]", "day <= 2") == [0, 1]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "arrow", "parquet"])
+@pytest.mark.parametrize("values", [[1, 2], ["a", "b"], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])
+def test_a_file_with_any_row_of_another_folder_ends_the_trust_in_names(tmp_path, format, values):
+    one, two = values
+    for at, own in enumerate([[one, one, two], [two, one, None]]):
+        rows = fm.read(pa.table({"id": range(3 * at, 3 * at + 3), "k": own}))
+        rows.write(folder := tmp_path / f"k={values[at]}", format=format)
+        (folder / "_manifest.json").unlink()
+    assert ids(tmp_path, f"k = {one}") == [0, 1, 4]
+    assert ids(tmp_path, f"k = {two}") == [2, 3]
+
+
+def test_a_null_in_a_file_that_agrees_with_its_folder_matches_nothing(tmp_path):
+    for name, content in {"day=1": 'id,day\n"cut', "day=2": "id,day\n0,2\n1,\n"}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.csv").write_text(content)
+    assert ids(tmp_path, "day = 2") == [0]
+
+
+@pytest.mark.parametrize(
+    "until",
+    [
+        lambda n: f"date <= 2024-01-0{n} and c = DE",
+        lambda n: f"c = DE and day <= {n}",
+        lambda n: (day <= n) & pc.field("c").isin(["DE"]),
+    ],
+)
+def test_a_nightly_where_may_move_in_what_the_folders_prove(tmp_path, until):
+    for n in (1, 2, 3):
+        (folder := tmp_path / f"in/date=2024-01-0{n}/day={n}").mkdir(parents=True)
+        (folder / "a.csv").write_text(f"id,date,c\n{n},2024-01-0{n},DE\n-1,2024-01-0{n},FR\n")
+        fm.read(tmp_path / "in", where=until(n)).write(tmp_path / "out", append=True)
+    assert ids(tmp_path / "out", None) == [1, 2, 3]
+    for other in ("day <= 3 and c = FR", "day <= 3", "date <= 2024-01-03"):
+        with pytest.raises(fm.FeedmillError, match="another `where`"):
+            fm.read(tmp_path / "in", where=other).write(tmp_path / "out", append=True)
+
+
+def test_a_nightly_where_may_move_in_what_a_grown_datasets_ranges_prove(tmp_path):
+    for n in (1, 2):
+        rows = pa.table({"id": [n, -1], "day": [n, n]})
+        fm.read(rows).write(tmp_path / "in", format="arrow", append=True)
+        fm.read(tmp_path / "in", where=f"day <= {n} and id > 0").write(
+            tmp_path / "out", append=True
+        )
+    assert ids(tmp_path / "out", None) == [1, 2]
+
+
+@pytest.mark.parametrize("writes", [1, 2])
+def test_a_column_of_ids_is_not_compared_with_a_raw_value(tmp_path, writes):
+    for n in range(writes):
+        raw = fm.read(pa.table({"id": [n, n], "carrier": ["UA", "UA"], "tail": ["a", "b"]}))
+        raw.vocab("carrier").hash("tail", buckets=9).write(tmp_path, append=True)
+    for source in (tmp_path, fm.read(tmp_path)):
+        for where in ("carrier = UA", pc.field("carrier") == "UA"):
+            with pytest.raises(UsageError, match="holds a vocabulary's ids"):
+                fm.read(source, where=where)
+    with pytest.raises(UsageError, match="holds hashes"):
+        fm.read(tmp_path, where="tail = a", types={"tail": "string"})
+    number = fm.read(tmp_path).head(1)["carrier"][0]
+    assert fm.read(tmp_path, where=f"carrier = {number}").count() == 2 * writes

@@ -182,5 +182,6 @@ def _taken_in_part(origin: Origin, name: str) -> FeedmillError:
     return FeedmillError(
         f"{name} holds the rows of {origin.name} that another `where` chose, or only those that "
         "were in some shards or undamaged, so rows could repeat or be lost.\n"
-        f"Leave it out of the source, or {_AGAIN}."
+        "Leave it out of the source, as with a `where` for just the new day, such as day = 7. "
+        f"Or {_AGAIN}."
     )

@@ -1,8 +1,6 @@
 """A source of files."""
 
-import json
 import posixpath
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -13,47 +11,33 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from feedmill.columns import features, json_text, meaning, nested
+from feedmill.columns import features, json_text, nested
 from feedmill.columns.condition import Condition
-from feedmill.columns.meaning import Meaning, Meanings
+from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import MissingColumn
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
-from feedmill.errors import FeedmillError, UsageError, listed, warn
-from feedmill.formats.checksums import RESTORE
-from feedmill.formats.contract import Format, Piece, Scan, Statistics, Stored
+from feedmill.errors import FeedmillError, UsageError, listed
+from feedmill.formats.contract import Format, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN, IDX
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
-from feedmill.manifest import manifest as manifests
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
-from feedmill.sources import documents, piece_pruning, salvage, write_pruning
+from feedmill.sources import documents, file_origins, piece_pruning, salvage, write_meanings
 from feedmill.sources.balance import Balance, first_balance
 from feedmill.sources.conform import Conformer, merged_schema, sightings_in
 from feedmill.sources.entries import Entries, Entry, appended_files, entries_of, folders_below_roots
-from feedmill.sources.file_pieces import FilePieces, Sizes
-from feedmill.sources.folder_pruning import RuledOut, refuse_numbers_as_text
+from feedmill.sources.file_pieces import FilePieces
+from feedmill.sources.folder_pruning import RuledOut
 from feedmill.sources.memory import table_pieces
-from feedmill.sources.origins import Origin, of_file
+from feedmill.sources.origins import Origin
 from feedmill.sources.partitions import partition_values
-from feedmill.sources.piece_pruning import NOTHING, WHOLE, Choice
-from feedmill.sources.shard_sizes import shard_sizes
+from feedmill.sources.piece_pruning import NOTHING, Choice
+from feedmill.sources.scans import has_json_text, pieces_of, sizes_of, stored_of
 from feedmill.sources.source import Opened
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File
-
-_SHARD_NUMBER = re.compile(r"/part-0*(\d+)-[0-9a-f]{16}\.[^/\n]*")
-_MIXED = {
-    meaning.VOCABULARY: (
-        "vocabularies",
-        "vocab(using=) or --vocab-from for all but the first, or vocab(extend=) of the one before",
-    ),
-    meaning.TOKENIZER: ("tokenizers", "one tokenizer"),
-    meaning.HASH: ("hashes", "the same buckets"),
-    meaning.BUCKETS: ("boundaries", "the same boundaries"),
-    meaning.CLASSES: ("classes", "the same classes= or --classes"),
-}
 
 
 class FileSource:
@@ -115,19 +99,12 @@ class FileSource:
 
     def check_where(self) -> None:
         assert self.options.where is not None
-        values = [*self._constants, *self._unread_values]
-        refuse_numbers_as_text(self.options.where, self.schema, values)
+        self.options.where.check_folders(self.schema, [*self._constants, *self._unread_values])
 
     @cached_property
     def meanings(self) -> Meanings:
-        schema, ids = self.schema, {}
-        for name, found in self._meanings_by_write().items():
-            # A ClassLabel that holds for every file has the names of these classes.
-            if name in self._features:
-                found = [each for each in found if each and each.classes] or found
-            if (merged := meaning.merged(found)) and schema.get_field_index(name) >= 0:
-                ids[name] = merged
-        return {**self._features, **ids}
+        schema = self.schema
+        return write_meanings.merged(self._meanings_by_write(), schema, self._features)
 
     @cached_property
     def ranks(self) -> int | None:
@@ -156,7 +133,7 @@ class FileSource:
     def files(self) -> list[tuple[Input, Stored | None]]:
         """Each input, with what its manifest says if it is one of our own shards."""
         entries = map(self._entries.__getitem__, self._wanted())
-        return [(entry.input, _stored(entry) if entry.manifest else None) for entry in entries]
+        return [(entry.input, stored_of(entry) if entry.manifest else None) for entry in entries]
 
     def count_rows(self) -> None:
         self._open()
@@ -164,10 +141,10 @@ class FileSource:
     def with_json_text(self, column: str) -> Self | None:
         schema, pieces = self._open()
         # A struct's field has no text of its own.
-        if not any(_has_json_text(scan) and column in scan.schema.names for scan in self._scanned):
+        if not any(has_json_text(scan) and column in scan.schema.names for scan in self._scanned):
             return None
         # Our own shards, beside other tools' files, hold nothing but structs.
-        if any(column in scan.schema.names and not _has_json_text(scan) for scan in self._scanned):
+        if any(column in scan.schema.names and not has_json_text(scan) for scan in self._scanned):
             return None
         assert isinstance(pieces, FilePieces)
         source, text = copy(self), json_text.field_for(column)
@@ -197,24 +174,13 @@ class FileSource:
     def origins(self, most: int | None = None) -> list[Origin] | None:
         if most is not None and len(self._entries) > most:
             return None
-        spelled = {
-            at: "/".join(f"{key}={value}" for key, value in sorted(each.items()))
-            for at, each in {id(each): each for each in self._constants}.items()
-        }
-        places, found = iter(self._resolved()), []
-        for entry, constants in zip(self._entries, self._constants, strict=True):
-            place = "\n".join([next(places) for _ in entry.input.files])
-            found.append(_origin(entry, place, spelled[id(constants)]))
+        found = file_origins.of_entries(self._entries, self._constants, self._resolved())
         if self.options.on_error == "skip" and any(entry.shard for entry in self._entries):
             self._open()
-            for at, (entry, scan) in enumerate(zip(self._entries, self._scanned, strict=True)):
-                if entry.shard and isinstance(scan, Scan):
-                    lost = entry.shard.rows - sum(piece.rows for piece in scan.pieces)
-                    found[at] = found[at]._replace(lost_rows=lost)
-        if not (self._choice and (where := self.options.where)):
+            found = list(map(file_origins.with_lost_rows, found, self._entries, self._scanned))
+        if self._choice is None:
             return found
-        parts = ["" if share == WHOLE else where.digest for share in self._choice.shares]
-        return [found[at]._replace(where=parts[at]) for at in self._wanted()]
+        return [found[at]._replace(where=self._choice.shares[at].rest) for at in self._wanted()]
 
     def only(self, origins: Sequence[int]) -> Self:
         origins = list(map(self._wanted().__getitem__, origins))
@@ -347,18 +313,8 @@ class FileSource:
             {manifest and manifest._id: manifest for manifest in self._manifests()}.values()
         )
 
-    def _meanings_by_write(self) -> dict[str, list[Meaning | None]]:
-        """For each column of ids. A write that lacks the column adds only nulls to it."""
-        writes = self._writes() if self.options.record != "raw" else []
-        ids = [meaning.without_features(w._meanings, w._meanings) if w else {} for w in writes]
-        return {
-            name: [
-                own.get(name)
-                for each, own in zip(writes, ids, strict=True)
-                if each is None or each.schema.get_field_index(name) >= 0
-            ]
-            for name in dict.fromkeys(name for own in ids for name in own)
-        }
+    def _meanings_by_write(self) -> write_meanings.ByWrite:
+        return write_meanings.by_column(self._writes() if self.options.record != "raw" else [])
 
     def _meanings_of(self, entry: Entry, schema: pa.Schema) -> Meanings:
         if entry.manifest and self.options.record != "raw":
@@ -385,10 +341,10 @@ class FileSource:
         others = [entry.input for entry, is_own in pairs if not is_own]
         scans: dict[bool, Iterator[Scan | Manifest]] = {True: ours}
         if self.options.on_error == "skip" and self.format.salvage:
-            stored = [(entry.input, _stored(entry)) for entry, is_own in pairs if is_own]
+            stored = [(entry.input, stored_of(entry)) for entry, is_own in pairs if is_own]
             scans[True] = iter(self.format.salvage(stored))
         elif self.options.on_error == "skip":
-            own = [(entry.input, _stored(entry)) for entry in self._entries if entry.manifest]
+            own = [(entry.input, stored_of(entry)) for entry in self._entries if entry.manifest]
             if sound := salvage.without_damage(self.format, own):
                 uses = [entry.manifest is not None for entry in self._entries]
                 others = [entry.input for entry in self._entries if not entry.manifest]
@@ -418,12 +374,12 @@ class FileSource:
         for key, value in {k: v for each in self._unread_values for k, v in each.items()}.items():
             sightings.setdefault(key, {value.type: "a folder's name"})
         is_one_write = len(writes := self._writes()) == 1 and writes[0] is not None
-        stored_pieces: piece_pruning.Stored = partial(_stored_pieces, self._entries, scans)
-        sizes = _sizes(self._entries, scans)
+        stored_pieces: piece_pruning.Stored = partial(pieces_of, self._entries, scans)
+        sizes = sizes_of(self._entries, scans)
         pieces_so_far = accumulate(len(stored_pieces(file)) for file in range(len(scans)))
         is_mixed = not is_one_write and any(count > 1 for count in pieces_so_far)
         schema = merged_schema(sightings, self.options, lambda _: is_mixed)
-        _warn_of_meanings(self._meanings_by_write(), schema)
+        write_meanings.warn_if_mixed(by_write := self._meanings_by_write(), schema)
         stated = [(e.input.name, s.schema, self._meanings_of(e, s.schema)) for e, s, _ in firsts]
         self._features = features.common(schema, stated)
         schemas = {id(scan.schema): scan.schema for _, scan, _ in firsts}
@@ -433,100 +389,11 @@ class FileSource:
             conformers += [Conformer(schema, names[id(scan.schema)], constants, sightings)] * length
         # Once, so that a copy with other types or fewer files has the same rows of each.
         if (where := self.options.where) and self._choice is None:
-            statistics = partial(_statistics, self._entries, scans)
-            named = {key for _, _, constants in firsts for key in constants}
-            named.update(schema.names if self.options.record == "raw" else ())
-            known = write_pruning.by_file(self._entries[: len(scans)], where, schema, named)
-            storage = self._roots[0].storage
-            files = piece_pruning.Files(storage, conformers, sizes, statistics, known)
-            self._choice = piece_pruning.choose(where, schema, files)
+            where.check_ids(write_meanings.merged(by_write, schema, self._features))
+            files = piece_pruning.Files(self._entries, scans, conformers, sizes)
+            self._choice = piece_pruning.choose(where, schema, files, self.options.record == "raw")
             if self._is_ruled_out:
                 self._choice = self._choice._replace(shares=[NOTHING] * len(scans))
         if self._choice:
             stored_pieces, sizes = self._choice.of(stored_pieces, sizes)
         return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
-
-
-def _statistics(
-    entries: Sequence[Entry], scans: Sequence[Scan | Manifest], file: int
-) -> tuple[pa.Schema, Statistics] | None:
-    scan, entry = scans[file], entries[file]
-    if isinstance(scan, Scan):
-        return scan.statistics and (scan.schema, scan.statistics)
-    if not (entry.format and entry.format.shard_statistics):
-        return None
-    return scan.schema, entry.format.shard_statistics(entry.input, _stored(entry))
-
-
-def _origin(entry: Entry, place: str, folders: str) -> Origin:
-    name, files, member = entry.input.name, entry.input.files, entry.input.member or ""
-    if (shard := entry.shard) is None:
-        return of_file(name, files, place, folders, member)
-    size = sum([file.size for file in files])
-    # A shard's name has its write's id, and so does for a time, even in a copy.
-    version = int(meaning.digest([shard.name, shard.checksum]), 16) | 1
-    sums = [shard.rows or shard.name, shard._raw_bytes, shard.checksum, *(shard._checksums or ())]
-    checksums = json.dumps([*sums, shard._index and shard._index.checksum])
-    # So that a dataset that was overwritten has changed, though all its shards have new names.
-    place = _SHARD_NUMBER.sub(r"/part-\1", place)
-    return Origin(
-        name, place, files, size, version, folders, checksums=checksums, dataset=entry.manifest
-    )
-
-
-def _has_json_text(scan: Scan | Manifest) -> bool:
-    return isinstance(scan, Scan) and scan.has_json_text
-
-
-def _stored(entry: Entry) -> Stored:
-    assert entry.manifest is not None
-    assert entry.shard is not None
-    return manifests.stored(entry.manifest, entry.shard)
-
-
-def _sizes(entries: Sequence[Entry], scans: Sequence[Scan | Manifest]) -> Sizes:
-    sizes = Sizes([], [], [], [])
-    for _, run in groupby(range(len(scans)), lambda file: id(scans[file])):
-        files = list(run)
-        is_listed = isinstance(scans[files[0]], Manifest)
-        if is_listed and (known := shard_sizes([entries[file] for file in files])):
-            sizes.extend(known)
-        else:
-            for file in files:
-                sizes.extend(Sizes.of(_stored_pieces(entries, scans, file)))
-    return sizes
-
-
-def _stored_pieces(
-    entries: Sequence[Entry], scans: Sequence[Scan | Manifest], file: int
-) -> Sequence[Piece]:
-    if isinstance(scan := scans[file], Scan):
-        return scan.pieces
-    entry = entries[file]
-    assert entry.format is not None
-    assert entry.format.open_shard is not None
-    pieces = entry.format.open_shard(entry.input, stored := _stored(entry))
-    if (rows := sum([piece.rows for piece in pieces])) != stored.rows:
-        raise FeedmillError(
-            f"{entry.input.name} has {rows:,} rows, and the manifest says {stored.rows:,}.\n"
-            + RESTORE
-        )
-    tokens = entry.shard and entry.shard._tokens
-    if tokens and [piece.first_row for piece in pieces] == [row for row, _ in stored.starts]:
-        return [replace(piece, tokens=count) for piece, count in zip(pieces, tokens, strict=True)]
-    return pieces
-
-
-def _warn_of_meanings(by_write: Mapping[str, Sequence[Meaning | None]], schema: pa.Schema) -> None:
-    mixed: dict[str, list[str]] = {}
-    for name, meanings in by_write.items():
-        known = [each for each in meanings if each]
-        if schema.get_field_index(name) >= 0 and meaning.disagree(known):
-            kinds = {each.kind for each in known} - {meaning.UNKNOWN}
-            mixed.setdefault(kinds.pop() if len(kinds) == 1 else "", []).append(name)
-    for kind, columns in mixed.items():
-        what, how = _MIXED.get(kind, ("vocabularies, hashes or tokenizers", "the same steps"))
-        warn(
-            f"the source's datasets have different {what} for {listed(columns)}, so one id may "
-            f"stand for several values.\nWrite them again from the raw data, with {how}."
-        )

@@ -46,6 +46,8 @@ class RuledOut:
     """What the names were taken for."""
     is_unfit: bool = False
     """Whether the condition does not fit those types. Then no folder with such a name is in."""
+    entered: Sequence[str] = ()
+    """As `folders`, for those that are in."""
     is_all: bool = False
     """Whether no file was left, so that one of theirs is opened just for its columns."""
 
@@ -79,10 +81,10 @@ def rule_out(
         out = [place for place, each in zip(level, verdicts, strict=True) if not each & TRUE]
         rest = [pair for pair in zip(level, verdicts, strict=True) if pair[1] & TRUE]
         found = roots[0].storage.each(lambda pair: _enter(*pair, folders), rest)
+        entered += [place.below for place, _ in rest]
         if not any(found):
             places = [(each.root.storage, each.path) for each in out]
-            return RuledOut(places, [each.below for each in out], types, is_unfit)
-        entered += [place.below for place, _ in rest]
+            return RuledOut(places, [each.below for each in out], types, is_unfit, entered)
         level = out + [child for children in found for child in children]
 
 
@@ -148,9 +150,3 @@ def _enter(place: _Place, verdict: int, folders: Folders) -> list[_Place]:
             if fits(parts := (*place.parts, name), pattern, partly=True)
         ]
     return []
-
-
-def refuse_numbers_as_text(
-    where: Condition, schema: pa.Schema, values: Sequence[Mapping[str, pa.Scalar]]
-) -> None:
-    where.check_folders(schema, values)

@@ -12,11 +12,17 @@ import pyarrow as pa
 from feedmill.columns import bounds, expressions, fields, nested
 from feedmill.columns.bounds import TRUE, Bounds, Outcomes
 from feedmill.columns.condition import Condition, type_at
+from feedmill.columns.expressions import Node
 from feedmill.columns.fields import Path
-from feedmill.formats.contract import Piece, Statistics
+from feedmill.engines import scanning
+from feedmill.formats.contract import Piece, Scan
+from feedmill.manifest.manifest import Manifest
+from feedmill.runtime import progress
+from feedmill.sources import write_pruning
 from feedmill.sources.conform import Conformer
-from feedmill.sources.file_pieces import Sizes
-from feedmill.storage import Storage
+from feedmill.sources.entries import Entry
+from feedmill.sources.file_pieces import FilePieces, Sizes
+from feedmill.sources.scans import pieces_of, statistics_of
 
 Stored = Callable[[int], Sequence[Piece]]
 
@@ -28,6 +34,8 @@ class Share(NamedTuple):
     """Among those that have rows. None for all."""
     is_settled: bool
     """Whether every row of those is known to match."""
+    rest: str = ""
+    """Digests the parts of the condition that some of the file's rows may fail."""
 
 
 WHOLE, NOTHING = Share(None, True), Share((), True)
@@ -52,16 +60,14 @@ class Choice(NamedTuple):
 
 
 class Files(NamedTuple):
-    storage: Storage
+    entries: Sequence[Entry]
+    scans: Sequence[Scan | Manifest]
     conformers: Sequence[Conformer]
     sizes: Sizes
-    statistics: Callable[[int], tuple[pa.Schema, Statistics] | None]
-    """By a file's number: its own schema, and how to get its statistics, if its format has any."""
-    known: Outcomes
-    """What each file's manifest says that the condition may give."""
 
 
-def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
+def choose(where: Condition, schema: pa.Schema, files: Files, is_raw: bool) -> Choice:
+    """Raw records have other columns than their manifest knows."""
     tree, counts = where.on(schema), np.array(files.sizes.per_file, np.int64)
     kinds = {path: type_at(path, schema) for path in expressions.paths_in(tree)}
     by_file = {
@@ -69,32 +75,114 @@ def choose(where: Condition, schema: pa.Schema, files: Files) -> Choice:
         for path, kind in kinds.items()
         if kind is not None
     }
-    verdicts = bounds.outcomes(tree, by_file, len(counts)) & files.known
+    named = {key for each in files.conformers for key in each.constants}
+    named.update(schema.names if is_raw else ())
+
+    def of_files(part: Condition, tree: Node) -> Outcomes:
+        known = write_pruning.by_file(files.entries, part, schema, named)
+        return bounds.outcomes(tree, by_file, len(counts)) & known
+
+    def of_pieces(verdicts: Outcomes, tree: Node) -> Outcomes:
+        verdicts = verdicts.repeat(counts)
+        verdicts[is_open.repeat(counts)] &= bounds.outcomes(tree, by_piece, counts[is_open].sum())
+        return verdicts
+
+    verdicts = of_files(where, tree)
     # Footers are read only where the folders' names and the manifests leave a doubt.
     is_open = (verdicts & TRUE > 0) & (verdicts != TRUE) & (counts > 0)
-    doubtful = np.flatnonzero(is_open).tolist()
-    stated = files.storage.each(lambda file: _stated(file, files, by_file), doubtful)
-    verdicts, belied = verdicts.repeat(counts), set()
-    if any(stated):
-        owners = np.repeat(doubtful, counts[doubtful])
-        by_piece = {path: _by_piece(path, by_file[path], owners, stated) for path in by_file}
-        verdicts[is_open.repeat(counts)] &= bounds.outcomes(tree, by_piece, len(owners))
-        where.check_bounds(by_piece)
-        for (name, *inner), own in by_piece.items():
-            named = [each.constants.get(name) for each in files.conformers]
-            if not inner and any(each is not None for each in named):
-                is_belied = own.differs_from(Bounds.of_constants(named, own.kind).take(owners))
-                belied |= {name} if is_belied else set()
+    by_piece, belied = _of_doubtful(np.flatnonzero(is_open).tolist(), files, by_file)
+    where.check_bounds(by_piece)
+    verdicts, ends = of_pieces(verdicts, tree), nested.offsets_of(counts)
+    rests = [where.digest] * len(counts)
+    if is_open.any() and len(parts := where.parts()) > 1:
+        rests, owners = [""] * len(counts), np.arange(len(counts)).repeat(counts)
+        for digest, part in sorted({each.digest: each for each in parts}.items()):
+            own = part.on_some(schema)
+            for file in np.unique(owners[of_pieces(of_files(part, own), own) != TRUE]).tolist():
+                rests[file] += digest
     every, kept = verdicts.tolist(), verdicts & TRUE > 0
-    shares = [_share(every[start:stop]) for start, stop in pairwise(nested.offsets_of(counts))]
+    shares = [_share(every[a:b], rest) for (a, b), rest in zip(pairwise(ends), rests, strict=True)]
     starts = nested.offsets_of(np.array(files.sizes.rows, np.int64))[1:-1]
-    return Choice(shares, math.gcd(*starts[kept[1:] != kept[:-1]].tolist()), frozenset(belied))
+    return Choice(shares, math.gcd(*starts[kept[1:] != kept[:-1]].tolist()), belied)
 
 
-def _share(verdicts: list[int]) -> Share:
-    pieces = tuple(at for at, each in enumerate(verdicts) if each & TRUE)
+def _share(verdicts: list[int], rest: str) -> Share:
+    if not (pieces := tuple(at for at, each in enumerate(verdicts) if each & TRUE)):
+        return NOTHING
     is_settled = all(verdicts[at] == TRUE for at in pieces)
-    return Share(None if pieces and len(pieces) == len(verdicts) else pieces, is_settled)
+    if len(pieces) < len(verdicts):
+        return Share(pieces, is_settled, rest)
+    return WHOLE if is_settled else Share(None, False, rest)
+
+
+def _of_doubtful(
+    doubtful: list[int], files: Files, by_file: Mapping[Path, Bounds]
+) -> tuple[dict[Path, Bounds], frozenset[str]]:
+    """For each piece of those files. Also the columns that are belied."""
+    if not doubtful:
+        return {}, frozenset()
+    storage = files.entries[0].input.file.storage
+    stated = storage.each(lambda file: _stated(file, files, by_file), doubtful)
+    owners = np.repeat(doubtful, np.take(files.sizes.per_file, doubtful))
+    by_piece = {path: _by_piece(path, by_file[path], owners, stated) for path in by_file}
+    belied = set()
+    for (name, *inner), own in by_piece.items():
+        values = [each.constants.get(name) for each in files.conformers]
+        if inner or all(each is None for each in values):
+            continue
+        named = Bounds.of_constants(values, own.kind).take(owners)
+        if not own.differs_from(named) and (seen := _as_named(name, own, named, owners, files)):
+            by_piece[name,] = seen
+        else:
+            belied.add(name)
+    return by_piece, frozenset(belied)
+
+
+def _as_named(
+    name: str, own: Bounds, named: Bounds, owners: nested.Offsets, files: Files
+) -> Bounds | None:
+    """Reads a column that is in a folder's name too, where no statistics show that both agree.
+
+    None if they do not.
+    """
+    # Our own shards open with no read, which only a footer may add to.
+    may_read = [
+        isinstance(scan, Scan) or bool(entry.format and entry.format.shard_statistics)
+        for entry, scan in zip(files.entries, files.scans, strict=True)
+    ]
+    is_unsure = own.has_values & (~named.has_values | (named.is_single & ~own.is_single))
+    unsure = np.flatnonzero(is_unsure & np.take(may_read, owners))
+    if not len(unsure):
+        return own
+    pieces = FilePieces(partial(pieces_of, *files[:2]), files.conformers, files.sizes)
+    firsts = nested.offsets_of(np.array(files.sizes.per_file, np.int64))[owners[unsure]]
+    numbers = (firsts + unsure - np.searchsorted(owners, owners[unsure])).tolist()
+    values = named.take(unsure).least.cast(own.kind)
+    jobs = zip(map(pieces.piece, numbers), values, strict=True)
+    seen = named._replace(has_nulls=named.has_nulls.copy())
+    with progress.bar("comparing with folders", sum(pieces.rows[n] for n in numbers)) as advance:
+        for at, nulls in zip(
+            unsure, scanning.each(partial(_nulls, name), jobs, advance), strict=True
+        ):
+            if nulls is None:
+                return None
+            seen.has_nulls[at] |= nulls > 0
+    runs = np.arange(len(owners))
+    # A zero may have either sign.
+    runs[unsure] += 0 if pa.types.is_floating(own.kind) else len(owners)
+    return Bounds.joined([own, seen]).take(runs)
+
+
+def _nulls(name: str, job: tuple[Piece, pa.Scalar], advance: progress.Advance) -> int | None:
+    """How many of a piece's rows are null. None if any has another value than the given one."""
+    (piece, value), nulls = job, 0
+    for batch in piece.read([name]):
+        column = batch.column(name).cast(value.type)
+        if not all(each.equals(value) for each in column.drop_null().unique()):
+            return None
+        nulls += column.null_count
+        advance(len(batch))
+    return nulls
 
 
 def _chosen(stored: Stored, shares: Sequence[Share], file: int) -> Sequence[Piece]:
@@ -113,7 +201,7 @@ def _constant(path: Path, file: Conformer) -> pa.Scalar | None:
 
 def _stated(file: int, files: Files, wanted: Mapping[Path, Bounds]) -> dict[Path, Bounds]:
     """For each of the file's pieces, in the source's types."""
-    if not (found := files.statistics(file)):
+    if not (found := statistics_of(files.entries, files.scans, file)):
         return {}
     schema, statistics = found
     own = {}

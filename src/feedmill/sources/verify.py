@@ -16,7 +16,7 @@ from feedmill.manifest.saved_steps import Written
 from feedmill.runtime import parallel, progress
 from feedmill.sources import listing, pairs
 from feedmill.sources.files import FileSource
-from feedmill.sources.folder_pruning import refuse_numbers_as_text, rule_out
+from feedmill.sources.folder_pruning import rule_out
 from feedmill.sources.partitions import partition_values
 from feedmill.sources.walk import Listed, Root
 from feedmill.storage import File, StoreError
@@ -100,7 +100,7 @@ def _ruled_out(locations: Sequence[str], given: Format | None, options: ReadOpti
             f"verify checks whole files, so --where can only choose folders such as day=1/, and "
             f"none that it leaves is named for {listed(others)}.\nLeave that out of --where."
         )
-    refuse_numbers_as_text(where, schema, partition_values(out.folders))
+    where.check_folders(schema, partition_values([*out.folders, *out.entered]))
     return [path for _, path in out.places]
 
 
