@@ -23,6 +23,7 @@ from benchmarks import shapes
 from benchmarks.write_tfrecord import FOLDER
 from feedmill import cli
 from feedmill.appending import skipping
+from feedmill.sources import listing
 from feedmill.storage import locate
 from feedmill.writing import inputs
 
@@ -129,7 +130,9 @@ def a_year(files, rows, repeats):
         lambda: timed(add_by_command, everything, copy_of(late)),
         1,
     )
-    print(f"{'  of which, to list and identify them':53}{timed(fm.read, everything)[0]:7.3f} s")
+    roots, folders = listing.open_roots([str(everything)], None, None)
+    seconds, _ = timed(lambda: listing.files_below(roots, folders, None, salvage=False))
+    print(f"{'  of which, to list them':53}{seconds:7.3f} s")
 
 
 def plain_writes(repeats):
