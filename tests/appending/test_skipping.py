@@ -416,3 +416,24 @@ def test_an_input_that_was_taken_in_part_cannot_come_again_otherwise(kind):
     for where in ("id >= 2", pc.field("id") < 3, None):
         with pytest.raises(fm.FeedmillError, match="that another `where` chose"):
             add(source, where=where)
+
+
+def test_two_new_files_with_the_same_bytes_get_a_warning():
+    put("days/0.csv", 0)
+    add("days")
+    put("days/1.csv", 1)
+    put("days/1 (1).csv", 1)
+    with pytest.warns(fm.FeedmillWarning, match="same bytes, and the rows of both were added"):
+        assert add("days") == [0, 1, 1]
+
+
+def test_a_new_key_in_an_object_has_a_way_out():
+    Path("days").mkdir()
+    Path("days/0.jsonl").write_text('{"id": 0, "meta": {"lang": "en"}}\n')
+    add("days")
+    Path("days/1.jsonl").write_text('{"id": 1, "meta": {"lang": "en", "src": "x"}}\n')
+    with pytest.raises(fm.FeedmillError, match='in place of the append, and with the type "json"'):
+        add("days")
+    fm.read("days", types={"meta": "json"}).write("out", overwrite=True)
+    Path("days/2.jsonl").write_text('{"id": 2, "meta": {"other": 1}}\n')
+    assert add("days") == [0, 1, 2]

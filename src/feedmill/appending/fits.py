@@ -11,6 +11,8 @@ from feedmill.manifest.saved_steps import SavedSteps, Written
 from feedmill.runtime import parallel
 from feedmill.steps.vocab import Vocab
 
+OVERWRITE = "with overwrite=True or --overwrite in place of the append"
+
 
 class Fits:
     """Each table is one object, wherever it is named."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from feedmill.appending import same_steps
-from feedmill.appending.fits import Fits, starts_with
+from feedmill.appending.fits import OVERWRITE, Fits, starts_with
 from feedmill.appending.remaking import Remade
 from feedmill.columns import meaning, tables
 from feedmill.columns.meaning import HASH, UNKNOWN, VOCABULARY, Meaning, Meanings
@@ -156,9 +156,7 @@ def _other_meaning(
         found = "the ids of another vocabulary than in"
     way_out = "Append the raw rows, with the steps that made it."
     if old and old.classes:
-        way_out = (
-            "A new class needs all the rows written again, with overwrite=True or --overwrite."
-        )
+        way_out = f"A new class needs all the rows written again, {OVERWRITE}."
     return FeedmillError(
         f"{rows}: column {quoted(name)} holds {found} {dataset}, so one value would stand for "
         f"several things.\n{way_out}"

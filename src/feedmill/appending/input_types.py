@@ -7,9 +7,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedmill.appending.fits import Fits
+from feedmill.appending.fits import OVERWRITE, Fits
 from feedmill.appending.same_steps import is_applied
-from feedmill.columns import features, json_text, json_values, nested, strict
+from feedmill.columns import display, features, json_text, json_values, nested, strict
 from feedmill.columns.names import MissingColumn
 from feedmill.columns.types import with_wide_indices
 from feedmill.columns.value_counts import is_bytes
@@ -144,8 +144,7 @@ def refuse_extra(schema: pa.Schema, wanted: pa.Schema, rows: str, dataset: str) 
     if extra := [n for n in json_text.visible(schema).names if wanted.get_field_index(n) < 0]:
         raise FeedmillError(
             f"{rows} has the column {listed(extra)}, which {dataset} lacks.\nRead just the others, "
-            "with columns= or --columns. To keep it, write all the rows again, with overwrite=True "
-            "or --overwrite."
+            f"with columns= or --columns. To keep it, write all the rows again, {OVERWRITE}."
         )
 
 
@@ -188,10 +187,14 @@ def _other_type(name: str, given: pa.DataType, wanted: pa.DataType, dataset: str
 
 
 def _way_out(name: str, wanted: pa.DataType) -> str:
-    again = "rite all the rows again, with overwrite=True or --overwrite, and"
+    again = f"rite all the rows again, {OVERWRITE}, and"
+    # No text spells such a type.
+    if nested.holds(wanted, pa.types.is_struct):
+        return f'Correct it. Or w{again} with the type "json" in types= or --types, for any keys.'
     if pa.types.is_null(nested.leaf_type(wanted)):
         return f"W{again} with its type in types= or --types."
+    spelled = display.type_name(nested.unwrapped_type(wanted))
     return (
-        f"Correct it, or convert it with {how_to_read_as(str(wanted), name)}. Or w{again} with a "
+        f"Correct it, or convert it with {how_to_read_as(spelled, name)}. Or w{again} with a "
         "type that holds every day's values."
     )

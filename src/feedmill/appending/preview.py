@@ -128,7 +128,7 @@ def _check_one_behind(first: Written, late: Sequence[Written | None]) -> None:
         raise FeedmillError(
             f"{first.name} has inputs that another part of the split lacks, and not just those of "
             "its last write, so a row could get into both.\nAppend each day's files in turn, or "
-            "write all the rows again with --overwrite."
+            "write all the rows again, with --overwrite in place of --append."
         )
 
 

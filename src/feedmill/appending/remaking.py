@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedmill.appending import input_types, same_steps
-from feedmill.appending.fits import Fits, starts_with
+from feedmill.appending.fits import OVERWRITE, Fits, starts_with
 from feedmill.columns import as_json, json_text, meaning, nested, tables
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import MissingColumn
@@ -208,16 +208,12 @@ def _with_fit(step: Step, saved: SavedStep | None, fits: Fits) -> dict[str, Any]
 
 
 def _has_grown(step: Lookup, saved: SavedStep | None, record: Record | None, fits: Fits) -> bool:
-    way_out = (
-        "Keep the rows that it had, and only add others. Or write all the rows again, with "
-        "overwrite=True or --overwrite."
-    )
+    way_out = f"Keep the rows that it had, and only add others. Or write all again, {OVERWRITE}."
     if saved is None:
         if record and record["digest"] != step.digest:
             raise FeedmillError(
                 f"lookup's side table is not the one that made {fits.name}, which has not saved "
-                "it.\nUse that table, or write all the rows again, with overwrite=True or "
-                "--overwrite."
+                f"it.\nUse that table, or write all the rows again, {OVERWRITE}."
             )
         return False
     if saved.record["digest"] == step.digest:
@@ -232,6 +228,6 @@ def _has_grown(step: Lookup, saved: SavedStep | None, record: Record | None, fit
 def _not_saved(step: Step, fits: Fits) -> FeedmillError:
     return FeedmillError(
         f"{fits.name} has not saved what {step.name} fitted, as the step comes after a pack or an "
-        "earlier Feedmill wrote it.\nWrite all the rows again, with overwrite=True or --overwrite, "
+        f"earlier Feedmill wrote it.\nWrite all the rows again, {OVERWRITE}, "
         "and with the step before any pack."
     )

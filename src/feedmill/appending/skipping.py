@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from feedmill.appending.fits import OVERWRITE
 from feedmill.errors import FeedmillError, counted, warn
 from feedmill.manifest.manifest import Manifest
 from feedmill.plan.plan import Plan
@@ -18,7 +19,7 @@ from feedmill.writing.inputs import Records
 
 Mask = npt.NDArray[np.bool_]
 
-_AGAIN = "write all the rows again, with overwrite=True or --overwrite"
+_AGAIN = f"write all the rows again, {OVERWRITE}"
 _MOST_CHECKED = 1000
 
 
@@ -109,6 +110,7 @@ def select(plan: Plan, origins: Sequence[Origin], dataset: Manifest, name: str) 
         elif origin.place and not here:
             twins += [(origin.name, places[e.place].name) for e in alike if e.place in places][:1]
     _warn(name, twins, unsure)
+    _warn_of_equals(records[new], [origins[at] for at in new])
     if new and not is_complete:
         warn(
             f"{name} does not name all the inputs that it was made from, since an earlier "
@@ -150,6 +152,15 @@ def _warn(name: str, twins: list[tuple[str, str]], unsure: list[str]) -> None:
             f"{more if unsure[1:] else ''} If its rows are new, read them into memory first. A "
             "first write with append=True notes more."
         )
+
+
+def _warn_of_equals(records: Records, new: Sequence[Origin]) -> None:
+    firsts: dict[tuple[int, int], str] = {}
+    for (content, folders), each in zip(records[["content", "folders"]].tolist(), new, strict=True):
+        first = firsts.setdefault((content, folders), each.name)
+        if content and each.size and first != each.name:
+            warn(f"{first} and {each.name} have the same bytes, and the rows of both were added.")
+            return
 
 
 def _changed(origin: Origin, name: str) -> FeedmillError:

@@ -189,7 +189,6 @@ def _summary_of_append(
     what = f"{counted(added.rows, 'row')} in {shards} ({progress.in_bytes(added.bytes)})"
     rate = progress.abbreviated((added.rows - reused_rows) / seconds)
     resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
-    return (
-        f"appended {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}\n"
-        f"{skipped}; {total}"
+    return f"appended {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}\n" + (
+        f"{skipped}; {total}" if added.skipped_inputs else total
     )
