@@ -1,6 +1,7 @@
 """What Feedmill raises and warns, and the phrases that its messages share."""
 
 import difflib
+import contextlib
 import json
 import os
 import re
@@ -51,10 +52,10 @@ class RowError(FeedmillError):
 
 def warn(message: str) -> None:
     """Warns from the first frame outside Feedmill, which is the line that the user wrote."""
-    package = os.path.dirname(__file__) + os.sep
+    ours = os.path.dirname(__file__) + os.sep, contextlib.__file__
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_code.co_filename.startswith(package):
+    while frame and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FeedmillWarning, stacklevel=level)
 
