@@ -1,7 +1,7 @@
 """What Feedmill raises and warns, and the phrases that its messages share."""
 
-import difflib
 import contextlib
+import difflib
 import json
 import os
 import re

@@ -43,6 +43,8 @@ class LocalCache:
         self._can_write = True
         self._recent: dict[str, str] = {}
         """The names of the objects last read."""
+        self._checked: set[str] = set()
+        """Those that the store has shown to be unchanged in this pass."""
         self._warnings: dict[str, str | None] = {}
         """By kind, and None once it has been given."""
 
@@ -61,10 +63,10 @@ class LocalCache:
         return cls(path, None if size is None else parse_size("cache_size", size))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_recent": {}}
+        return {**vars(self), "_recent": {}, "_checked": set()}
 
     def start_pass(self) -> None:
-        self._can_write = True
+        self._can_write, self._checked = True, set()
         self._folder.start_pass()
 
     def read(
@@ -87,8 +89,11 @@ class LocalCache:
         self._change(self._folder.trim)
         missing = [part for parts in found for part, content in parts if content is None]
         is_settled = not missing or _settle(file)
-        # Even for nothing, so that a change is an error here as it is with no cache.
-        contents = fetch(missing) if missing or not file.is_fixed else []
+        # Once a pass even for nothing, so that a change is an error as it is with no cache.
+        is_sure = file.is_fixed or object in self._checked
+        contents = fetch(missing) if missing or not is_sure else []
+        if not is_sure:
+            self._checked.add(object)
         fetched = dict(zip(missing, contents, strict=True))
         for part, content in fetched.items() if is_settled else ():
             self._change(self._folder.keep, object, part, content)
