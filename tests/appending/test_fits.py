@@ -105,11 +105,6 @@ def test_a_vocabulary_that_is_not_the_datasets_is_an_error(option):
     assert contents(Path("out")) == before
 
 
-def test_to_extend_nothing_says_what_to_do_on_the_first_day():
-    with pytest.raises(fm.FeedmillError, match="leave out extend="):
-        fm.read(ONE).vocab("user", extend="out")
-
-
 @pytest.mark.parametrize(
     ("other", "message"),
     [
@@ -311,3 +306,22 @@ def test_vectors_need_the_same_model(tmp_path):
     encoders.assert_same_vectors(encoders.matrix(fm.read("out").to_arrow()["embedding"]), expected)
     with pytest.raises(fm.FeedmillError, match="embed, has"):
         fm.read(days[0][:1]).embed("text", other).write("out", append=True)
+
+
+def test_the_call_that_extends_is_the_first_days_too(tmp_path):
+    def day(*users):
+        rows = fm.read(pa.table({"user": users})).vocab("user", extend=tmp_path / "all")
+        return rows.map(lambda batch: batch, version=1)
+
+    first, early = day("a", "b", "b"), day("c")
+    uses = first.to_arrow, lambda: first.vocab_sizes, lambda: first.write(tmp_path / "all")
+    for use in (*uses, lambda: first.write(tmp_path / "other", append=True)):
+        with pytest.raises(fm.FeedmillError, match="all holds no vocabularies"):
+            use()
+    assert not (tmp_path / "all").exists()
+    assert not (tmp_path / "other").exists()
+    assert [first.write(tmp_path / "all", append=True).rows for _ in range(2)] == [3, 3]
+    with pytest.raises(fm.FeedmillError, match="Make the Dataset again"):
+        early.write(tmp_path / "all", append=True)
+    assert day("c", "a").write(tmp_path / "all", append=True).vocab_sizes == {"user": 4}
+    assert fm.read(tmp_path / "all").to_arrow()["user"].to_pylist() == [2, 1, 1, 3, 2]

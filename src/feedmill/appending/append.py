@@ -25,7 +25,9 @@ from feedmill.packing.collate import INPUT_IDS
 from feedmill.plan.plan import Plan
 from feedmill.runtime import progress
 from feedmill.sources import stream
+from feedmill.steps.vocab import Vocab
 from feedmill.writing import preprocessor, vocabularies, write
+from feedmill.writing.commit import Destination
 from feedmill.writing.write import Job
 
 
@@ -40,13 +42,14 @@ def append(
 ) -> Manifest:
     """`given` are the options of `check_write_options`, as the user gave them."""
     destination = write.find_destination(dest, filesystem)
+    first = _as_first(plan, destination)
     if destination.storage.is_local and not os.path.exists(destination.path):
         # So that a wrong call leaves no folder.
-        write.make_writer(plan, table.check_write_options(dest, **given))
+        write.make_writer(first, table.check_write_options(dest, **given))
     with write.job_for(plan, destination, workers, join_cluster) as job, job.locked():
         if (old := destination.to_append_to()) is None:
             options = table.check_write_options(dest, **given)
-            return write.write_dataset(job, plan, options, overwrite=False, will_grow=True)
+            return write.write_dataset(job, first, options, overwrite=False, will_grow=True)
         fits = Fits(Written(old, destination.storage, destination.path, destination.name))
         options = _options(given, old, fits.name)
         records = same_steps.check(plan, fits)
@@ -60,6 +63,17 @@ def append(
         rows = skipping.name_of([origins[at] for at in new])
         made = remaking.remake(plan, plan.source.only(new), records, fits, rows)
         return _add(job, made, fits, options, inputs, rows, added, has_steps=bool(records))
+
+
+def _as_first(plan: Plan, destination: Destination) -> Plan:
+    """On the first day, `vocab(extend=dest)` starts the vocabulary."""
+    made, place = Plan(plan.source), destination.resolved
+    for step in plan.steps:
+        if isinstance(step, Vocab) and step.awaited:
+            is_own = write.find_destination(step.awaited[0]).resolved == place
+            step = replace(step, awaited=None) if is_own else step
+        made = made.then(step)
+    return plan if made.steps == plan.steps else made
 
 
 def _add(

@@ -28,6 +28,7 @@ from feedmill.steps.sample import Sample
 from feedmill.steps.split import Split
 from feedmill.steps.tokenize import Tokenize, with_texts
 from feedmill.steps.vocab import Vocab
+from feedmill.storage import public_name
 
 Tables = Mapping[str, pa.Table]
 
@@ -172,6 +173,12 @@ def _in_files(step: Vocab, later: Sequence[Step], fits: Fits) -> Tables:
 
 
 def _with_vocabularies(step: Vocab, old: Tables, fits: Fits) -> dict[str, Any]:
+    if step.awaited:
+        raise FeedmillError(
+            f"{public_name(step.awaited[0])} held no vocabularies when vocab(extend=) was called, "
+            f"and {fits.name} has some now.\n"
+            f"Make the Dataset again, with vocab(extend={quoted(fits.name)})."
+        )
     if not (given := step.bases or step.fitted):
         return {"fitted": old, "fitted_in": fits.name, "using": fits.checksums(old)}
     for name, table in given.items():

@@ -87,11 +87,8 @@ class Writing:
         """Where it is the one to append to, None until that holds a dataset."""
         from feedmill.writing.write import find_destination
 
-        def resolved(dest: str) -> str:
-            found = find_destination(dest)
-            return found.storage.resolve(found.path).rstrip("/")
-
-        if self._datasets and resolved(folder) in map(resolved, (self.dest, self._folders[0])):
+        own = (find_destination(each).resolved for each in (self.dest, *self._folders[:1]))
+        if self._datasets and find_destination(folder).resolved in own:
             return self._folders[0] if self._datasets[0] else None
         return folder
 

@@ -12,9 +12,10 @@ from feedmill import _native
 from feedmill.columns import meaning, nested
 from feedmill.columns.meaning import Meaning
 from feedmill.errors import FeedmillError, UsageError, listed, nearest, quoted, warn
+from feedmill.formats import detect
 from feedmill.formats.checksums import RESTORE
 from feedmill.manifest import manifest as manifests
-from feedmill.manifest.manifest import Manifest
+from feedmill.manifest.manifest import MARKER, Manifest
 from feedmill.manifest.shards import VocabFile
 from feedmill.storage import Storage, locate_sources, public_name
 from feedmill.storage.checksums import checksum_text
@@ -62,6 +63,10 @@ def _noted(table: pa.Table, key: bytes, text: str) -> pa.Table:
     return table.replace_schema_metadata({k: note for k, note in notes.items() if note} or None)
 
 
+class NotYetWritten(FeedmillError):
+    """Where vocabularies were sought, a first write may yet put them."""
+
+
 class Saved:
     """The vocabularies of the dataset at `location`. Columns that share one have the same file."""
 
@@ -70,10 +75,12 @@ class Saved:
         self.name = public_name(location)
         manifest = manifests.load(self._storage, self._folder, self.name)
         if manifest is None or not manifest._vocabularies:
-            raise FeedmillError(
+            found = () if manifest else self._storage.children(self._folder)
+            names = {each.base_name for each in found}
+            is_free = not manifest and (MARKER in names or all(map(detect.is_hidden, names)))
+            raise (NotYetWritten if is_free else FeedmillError)(
                 f"{self.name} holds no vocabularies.\n"
-                "Name the folder of a finished write that had a vocab step. Until a dataset "
-                "that grows has its first rows, leave out extend=."
+                "Name the folder of a finished write that had a vocab step."
             )
         self._files = manifest._vocabularies
 

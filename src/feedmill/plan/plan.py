@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedmill.columns import json_text, json_values, meaning, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.engines.engine import Engine
-from feedmill.errors import FeedmillError
+from feedmill.errors import FeedmillError, UsageError
 from feedmill.formats.options import ReadOptions
 from feedmill.plan import fitting
 from feedmill.plan.pipeline import Pipeline
@@ -150,6 +150,8 @@ class Plan:
     ) -> Prepared:
         """Runs the last step. Its pass may also fit the last steps of the `later` plans."""
         step, (rows, done, counted, fits) = self.steps[-1], before
+        if purpose == "all" and step.refusal:
+            raise UsageError(step.refusal)
         if purpose != "all":
             if not step.needs_pass:
                 # Its `run` would only size tasks or count rows, which a few rows do not need.

@@ -73,7 +73,7 @@ class Step:
     """Whether `read` added it for `where`, so that it only says which of the input is meant."""
 
     refusal = ""
-    """Why it cannot run on the types that `read` guessed. An append may yet parse others."""
+    """Why it cannot run, unless an append mends that, as by parsing other types than `read` did."""
 
     def __post_init__(self) -> None:
         self.schema: pa.Schema = self.input_schema

@@ -51,6 +51,8 @@ class Vocab(ColumnStep):
     """Those that it extends, until it is fitted."""
     are_types_guessed: bool = field(default=False, metadata=UNRECORDED)
     """Then a wrong one is refused only with the rows, since an append reads those again."""
+    awaited: tuple[str, str] | None = field(default=None, metadata=UNRECORDED)
+    """The folder to extend, if it holds no dataset, and the error unless an append makes one."""
 
     @classmethod
     def of(
@@ -65,7 +67,14 @@ class Vocab(ColumnStep):
     ) -> Self:
         schema, shared = plan.schema, flag("shared", shared)
         columns = names.match(wanted, schema.names)
-        if saved := _saved(using, extend):
+        try:
+            saved = _saved(using, extend)
+        except vocabularies.NotYetWritten as error:
+            if extend is None or not columns:
+                raise
+            first = cls.of(plan, wanted, min_count, max_size, None, shared)
+            return replace(first, awaited=(os.fspath(extend), str(error)))
+        if saved:
             files = saved.files_for(columns, schema.names, shared)
             columns = list(files)
         least = _limit("min_count", min_count, 1, columns, schema.names)
@@ -111,6 +120,7 @@ class Vocab(ColumnStep):
             ):
                 raise
             self.refusal = str(error)
+        self.refusal = self.awaited[1] if self.awaited else self.refusal
         self._kinds = {name: value_type(kind) for name, kind in types.items()}
         # Columns that share a table share its index.
         indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
@@ -210,7 +220,7 @@ class Vocab(ColumnStep):
             self._check_group({name: types[name] for name in group})
 
     def _refuse_wrong_type(self) -> None:
-        if self.refusal:
+        if self.refusal and not self.awaited:
             raise UsageError(self.refusal)
 
     def _check_type(self, name: str, kind: pa.DataType, values: pa.ChunkedArray) -> None:

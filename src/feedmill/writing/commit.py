@@ -53,6 +53,10 @@ class Destination:
     may_be_store: bool = True
     """Whether the caller would have taken a store's address too."""
 
+    @property
+    def resolved(self) -> str:
+        return self.storage.resolve(self.path).rstrip("/")
+
     def finished(self, write_id: str, *, overwrite: bool) -> Manifest | None:
         """The manifest, if this very write has been committed and its shards are in place.
 
