@@ -143,8 +143,9 @@ def main(repeats):
     for kind in KINDS:
         folder, (shard,) = linked(kind), real_shard(kind).shards
         metadata = sum(each.stat().st_size for each in (folder / PARTS).iterdir())
+        size, pieces = in_bytes(SHARDS * shard._raw_bytes), SHARDS * len(shard._starts)
         print(
-            f"{kind}: {in_bytes(SHARDS * shard._raw_bytes)} in {SHARDS * len(shard._starts):,} pieces, "
+            f"{kind}: {size} in {pieces:,} pieces, "
             f"with {in_bytes(metadata)} of metadata (target: 5 s and 500 MB)"
         )
         shuffled = {"shuffle": True}
