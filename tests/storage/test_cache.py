@@ -64,6 +64,11 @@ def ids(batches):
     return sorted(np.concatenate([batch["id"] for batch in batches]).tolist())
 
 
+def of_the_cache(caught):
+    """Where another test has imported JAX, a Loader also warns of its int32."""
+    return [each for each in caught if "cache_dir" in str(each.message)]
+
+
 def downloads(bucket):
     taken = bucket.proxy.taken()
     return [each for each in taken if each.kind == "GET" and "/_" not in each.path]
@@ -264,7 +269,7 @@ def test_a_file_with_no_time_is_not_kept(timeless):
         timeless.pipe("/cached/a.parquet", _parquet(pa.table({"id": [value]})))
         with pytest.warns(fm.FeedmillWarning, match="tells no time") as caught:
             assert ids(loader(fm.read("/cached", filesystem=timeless))) == [value]
-        assert len(caught) == 1
+        assert len(of_the_cache(caught)) == 1
     assert not entries()
 
 
@@ -372,7 +377,7 @@ def test_a_disk_that_fails_costs_one_warning(bucket, monkeypatch, fault):
         monkeypatch.setattr(*(cache_entries, "write") if fault == "full" else (os, "mkdir"), refuse)
     with pytest.warns(fm.FeedmillWarning, match="cannot write to the cache in cache") as caught:
         assert [ids(batches) for batches in [loader(uri)] * 2] == [EVERY_ID] * 2
-    assert len(caught) == 1
+    assert len(of_the_cache(caught)) == 1
     assert not entries()
 
 
