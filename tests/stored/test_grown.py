@@ -5,7 +5,7 @@ batches that each goes on with. Running this module made it, and it never change
 import json
 import shutil
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ import pytest
 
 import feedmill as fm
 from tests.stored import samples, test_runs
-from tests.stored.test_runs import load, stream, tokens
+from tests.stored.test_runs import last_state, load, stream, tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore:a window")
 
@@ -53,17 +53,6 @@ RUNS = {
 }
 
 
-def last_state(name):
-    state = None
-    for make, steps in RUNS[name][:-1]:
-        loader = make()
-        if state:
-            loader.load_state_dict(state)
-        list(islice(loader, steps))
-        state = loader.state_dict()
-    return state
-
-
 def rest(name, state):
     """And without steps, the next epoch."""
     (loader := RUNS[name][-1][0]()).load_state_dict(state)
@@ -74,7 +63,7 @@ def rest(name, state):
 def test_a_state_of_data_that_grew_is_made_and_goes_on_as_it_always_has(name):
     saved = json.loads((FOLDER / f"{name}.json").read_text())
     assert rest(name, saved["state"]) == saved["rest"]
-    assert last_state(name) == saved["state"]
+    assert last_state(RUNS[name]) == saved["state"]
 
 
 @pytest.mark.filterwarnings("ignore:.*skipped", "ignore:.*no longer balanced")
@@ -124,5 +113,5 @@ if __name__ == "__main__":
     for write, rows in enumerate([12, 7, 9]):
         fm.read(documents(rows, 100 * write)).write(FOLDER / "web", append=True, shards=2)
     for name in RUNS:
-        saved = {"state": (state := last_state(name)), "rest": rest(name, state)}
+        saved = {"state": (state := last_state(RUNS[name])), "rest": rest(name, state)}
         (FOLDER / f"{name}.json").write_text(json.dumps(saved) + "\n")

@@ -48,9 +48,9 @@ def tokens(batches):
     return [(ids.values if isinstance(ids, fm.Ragged) else ids).tolist() for ids in found]
 
 
-def last_state(name):
+def last_state(run):
     state = None
-    for make, steps in RUNS[name][:-1]:
+    for make, steps in run[:-1]:
         loader = make()
         if state:
             loader.load_state_dict(state)
@@ -68,7 +68,7 @@ def rest(name, state):
 def test_a_state_of_version_2_is_made_and_goes_on_as_it_always_has(name):
     saved = json.loads((FOLDER / f"{name}.json").read_text())
     assert rest(name, saved["state"]) == saved["rest"]
-    assert last_state(name) == saved["state"]
+    assert last_state(RUNS[name]) == saved["state"]
 
 
 if __name__ == "__main__":
@@ -78,5 +78,5 @@ if __name__ == "__main__":
         fm.read(pa.table({"input_ids": ids})).write(path, shards=rows // 8)
     fm.read(WEB).pack({"input_ids": 16}, ranks=4).write(PACKS, shards=2)
     for name in RUNS:
-        saved = {"state": (state := last_state(name)), "rest": rest(name, state)}
+        saved = {"state": (state := last_state(RUNS[name])), "rest": rest(name, state)}
         (FOLDER / f"{name}.json").write_text(json.dumps(saved) + "\n")

@@ -149,6 +149,5 @@ def _typed(plan: Plan, fits: Fits, rows: str) -> Plan:
 def _needed(saved: SavedSteps, outputs: pa.Schema) -> set[str]:
     wanted = set(outputs.names)
     for step in reversed(saved.steps):
-        inputs = (each for name in wanted for each in step.reads.get(name, [name]))
-        wanted = set(step.reads.get("") or inputs)
+        wanted = step.inputs_for(wanted)
     return wanted

@@ -125,8 +125,7 @@ class Writing:
         seconds = time.perf_counter() - self._started
         click.echo(
             f"wrote {counted(rows, 'row')} as one {options.encoding.format} file "
-            f"({progress.in_bytes(size)}) to {name} in {seconds:.2f} s, "
-            f"{progress.abbreviated(rows / seconds)} rows/s",
+            f"({progress.in_bytes(size)}) to {name} {_pace(rows, 0, seconds)}",
             err=self.is_to_stdout,
         )
 
@@ -162,6 +161,12 @@ def _name(dest: str) -> str:
     return printable(public_name(dest) if "://" in dest else dest)
 
 
+def _pace(rows: int, reused_rows: int, seconds: float) -> str:
+    rate = progress.abbreviated((rows - reused_rows) / seconds)
+    resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
+    return f"in {seconds:.2f} s, {rate} rows/s{resumed}"
+
+
 def _summary(manifest: "Manifest", dest: str, reused_rows: int, seconds: float) -> str:
     from feedmill.manifest.manifest import shard_files
 
@@ -170,9 +175,7 @@ def _summary(manifest: "Manifest", dest: str, reused_rows: int, seconds: float) 
     what = f"{counted(manifest.rows, 'row')} in {shards} ({size})"
     if reused_rows == manifest.rows > 0:
         return f"{_name(dest)} is up to date: {what}"
-    rate = progress.abbreviated((manifest.rows - reused_rows) / seconds)
-    resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
-    return f"wrote {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}"
+    return f"wrote {what} to {_name(dest)} {_pace(manifest.rows, reused_rows, seconds)}"
 
 
 def _summary_of_append(
@@ -184,8 +187,5 @@ def _summary_of_append(
         return f"{_name(dest)} is up to date: {skipped}; {total}"
     shards = counted(added.shards, f"{manifest.format} shard")
     what = f"{counted(added.rows, 'row')} in {shards} ({progress.in_bytes(added.bytes)})"
-    rate = progress.abbreviated((added.rows - reused_rows) / seconds)
-    resumed = f", resuming after {counted(reused_rows, 'row')}" if reused_rows else ""
-    return f"appended {what} to {_name(dest)} in {seconds:.2f} s, {rate} rows/s{resumed}\n" + (
-        f"{skipped}; {total}" if added.skipped_inputs else total
-    )
+    totals = f"{skipped}; {total}" if added.skipped_inputs else total
+    return f"appended {what} to {_name(dest)} {_pace(added.rows, reused_rows, seconds)}\n{totals}"

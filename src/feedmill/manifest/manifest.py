@@ -240,7 +240,7 @@ def encode(manifest: Manifest) -> bytes:
         head["inputs"] = base64.b64encode(manifest._inputs).decode()
     if ranges := manifest._ranges[0]:
         # Damage to them would lose rows in silence.
-        head["ranges"] = {"columns": ranges, "checksum": _checksum_of({"columns": ranges})}
+        head["ranges"] = {"columns": ranges, "checksum": checksum_of_keys({"columns": ranges})}
     return _spelled(head, "shards", [file_to_json(shard) for shard in manifest.shards])
 
 
@@ -256,7 +256,7 @@ def encode_in_parts(
     totals = {key: getattr(parts, key) for key in _TOTALS}
     head = _head(manifest, PARTS_VERSION) | totals
     listings = [each._asdict() for each in parts.listings]
-    head["checksum"] = _checksum_of(head | {"parts": listings})
+    head["checksum"] = checksum_of_keys(head | {"parts": listings})
     return _spelled(head, "parts", listings), files
 
 
@@ -275,8 +275,9 @@ def _new_write(manifest: Manifest, version: int) -> NewWrite:
     return NewWrite(write_id, head, manifest.shards, lines, manifest._inputs, ranges)
 
 
-def _checksum_of(root: Mapping[str, Any]) -> str:
-    rest = {key: value for key, value in root.items() if key != "checksum"}
+def checksum_of_keys(entry: Mapping[str, Any]) -> str:
+    """Of all but "checksum", in their order."""
+    rest = {key: value for key, value in entry.items() if key != "checksum"}
     return checksum_text(_native.crc32c(json.dumps(rest).encode()))
 
 
@@ -331,7 +332,7 @@ def decoded(content: bytes, storage: Storage, folder: str, name: str) -> Manifes
                 f"Feedmill knows versions up to {PARTS_VERSION}.\nUpgrade Feedmill."
             )
         if found["format_version"] == PARTS_VERSION:
-            if found["checksum"] != _checksum_of(found):
+            if found["checksum"] != checksum_of_keys(found):
                 raise ValueError("it does not match its checksum")
             listings = list(map(Listing.from_json, found["parts"]))
             parts = Parts(storage, folder, name, listings, *(found[key] for key in _TOTALS))
@@ -354,7 +355,7 @@ def _with_head(found: dict[str, Any], shards: list[Shard]) -> Manifest:
     if found.get("schema_checksum") not in (None, checksum_text(_native.crc32c(message))):
         raise ValueError("its schema does not match its checksum")
     schema = pa.ipc.read_schema(pa.py_buffer(message))
-    if (ranges := found.get("ranges")) and ranges["checksum"] != _checksum_of(ranges):
+    if (ranges := found.get("ranges")) and ranges["checksum"] != checksum_of_keys(ranges):
         raise ValueError("its ranges do not match their checksum")
     if "meanings" not in found:
         inferred_meanings.add_to(found, schema.names)

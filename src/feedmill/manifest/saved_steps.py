@@ -14,7 +14,7 @@ from feedmill.columns import meaning, nested, tables
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.errors import FeedmillError, shown
 from feedmill.manifest import vocabularies
-from feedmill.manifest.manifest import MANIFEST, Manifest, read_side_file
+from feedmill.manifest.manifest import MANIFEST, Manifest, checksum_of_keys, read_side_file
 from feedmill.runtime import parallel
 from feedmill.storage import Bytes, Storage
 from feedmill.storage.checksums import checksum_text
@@ -36,6 +36,10 @@ class SavedStep(NamedTuple):
     """What else it had found out from the rows."""
     reads: dict[str, list[str]]
     """The inputs of each output that is not made from its namesake alone, or under "", of all."""
+
+    def inputs_for(self, wanted: Iterable[str]) -> set[str]:
+        inputs = (each for name in wanted for each in self.reads.get(name, [name]))
+        return set(self.reads.get("") or inputs)
 
 
 @dataclass(frozen=True)
@@ -160,7 +164,7 @@ def encode(
         "problem": saved.problem,
         "dropped": list(saved.dropped),
     }
-    return description | {"checksum": _checksum(json.dumps(description).encode())}, contents
+    return description | {"checksum": checksum_of_keys(description)}, contents
 
 
 def to_file(saved: SavedSteps) -> list[Bytes]:
@@ -193,8 +197,8 @@ def is_final(description: Any) -> bool:
 
 
 def _is_intact(description: object) -> bool:
-    rest = dict(description) if isinstance(description, dict) else {}
-    return bool(rest.pop("checksum", None) == _checksum(json.dumps(rest).encode()))
+    found = description if isinstance(description, dict) else {}
+    return bool(found.get("checksum") == checksum_of_keys(found))
 
 
 def _check(description: Any, name: str) -> None:

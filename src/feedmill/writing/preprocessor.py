@@ -66,8 +66,7 @@ def _without_unused(steps: list[SavedStep], wanted: set[str], stored: set[int]) 
             elif step.record["step"] == "lookup":
                 fitted[name] = _with_only(table, wanted, step.record["on"])
         steps[at] = step._replace(fitted=fitted)
-        inputs = (each for name in wanted for each in step.reads.get(name, [name]))
-        wanted = set(step.reads.get("") or inputs)
+        wanted = step.inputs_for(wanted)
     return steps
 
 
