@@ -5,6 +5,7 @@ Writes go to a RAM disk, so that no wait for a disk hides the CPU's work.
 """
 
 import os
+import shutil
 import tempfile
 import warnings
 from functools import partial
@@ -20,19 +21,20 @@ _STRINGS, _TOKENS, _IMAGES = "C*", 100_000_000, 4096
 warnings.filterwarnings("ignore", "a window holds few", fm.FeedmillWarning)
 
 
-def linked(files, copies):
-    """A folder with so many links to each file."""
-    files = sorted(files)
-    folder = FOLDER / "linked" / f"{files[0].parent.name}-{files[0].stem}-{copies}"
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, file in enumerate(files * copies):
-        if not (link := folder / f"{number:04}{file.suffix}").exists():
-            os.link(file, link)
-    return folder
+def linked(source, copies):
+    """So many copies of a file or a folder, made of links."""
+    paths = [FOLDER / "linked" / str(number) / source.name for number in range(copies)]
+    for path in paths:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (partial(shutil.copytree, copy_function=os.link) if source.is_dir() else os.link)(
+                source, path
+            )
+    return paths
 
 
 def write(shape, steps, copies, **options):
-    source = linked([shapes.parquet_file(shape, FOLDER)], copies)
+    source = linked(shapes.parquet_file(shape, FOLDER), copies)
 
     def run(workers):
         with tempfile.TemporaryDirectory(dir=RAM_DISK) as out:
@@ -42,7 +44,7 @@ def write(shape, steps, copies, **options):
 
 
 def load_integers(copies, batch_size=BATCH, **options):
-    source = linked(load_data.integer_files(4_000_000, 1000).iterdir(), copies)
+    source = linked(load_data.integer_files(4_000_000, 1000), copies)
     make = partial(fm.Loader, source, batch_size, label="label", shuffle=True, **options)
     return lambda workers: sum(len(label) for _, label in make(workers=workers))
 
@@ -50,7 +52,7 @@ def load_integers(copies, batch_size=BATCH, **options):
 def stream_tokens(copies):
     if not ((folder := FOLDER / "stream") / "_manifest.json").exists():
         fm.read(corpus.documents(_TOKENS)).write(folder)
-    source = linked(folder.glob("*.parquet"), 4 * copies)
+    source = linked(folder, 4 * copies)
     make = partial(fm.Loader, source, 8, sequence_length=4096, shuffle=True)
     return lambda workers: sum(batch["labels"].numel() for batch in make(workers=workers))
 
@@ -58,7 +60,7 @@ def stream_tokens(copies):
 def load_images(copies):
     from benchmarks import photographs
 
-    source = linked(photographs.tars(_IMAGES).glob("*.tar"), copies)
+    source = linked(photographs.tars(_IMAGES), copies)
     decode = {"jpg": fm.Image(224, crop="random", flip=True)}
     make = partial(fm.Loader, source, 256, decode=decode, label="cls", shuffle=True)
     return lambda workers: sum(len(label) for _, label in make(workers=workers))
