@@ -17,9 +17,11 @@ def fixed_size_items(array: pa.Array) -> pa.Array:
 
 
 def bytes_of(text: pa.Array) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.uint8]]:
-    """Of large strings or binaries: offsets that start at 0, and just the bytes that they span."""
+    """Of strings or binaries: offsets that start at 0, and just the bytes that they span."""
     _, places, data = text.buffers()
     if not len(text):
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    offsets = np.frombuffer(places, np.int64, len(text) + 1, 8 * text.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    width = np.int32 if text.type in (pa.string(), pa.binary()) else np.int64
+    offsets = np.frombuffer(places, width, text.offset + len(text) + 1)[text.offset :]
+    spanned = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return np.subtract(offsets, offsets[0], dtype=np.int64), spanned

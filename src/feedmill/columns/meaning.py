@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill import _native
+from feedmill.columns import content
+from feedmill.columns.buffers import bytes_of
 from feedmill.runtime import warning_counts
 
 VOCABULARY, HASH, TOKENIZER = "vocabulary", "hash", "tokenizer"
@@ -90,14 +92,13 @@ def digest_of_values(values: pa.ChunkedArray) -> str:
     """Of 64-bit integers or large strings in id order. A CRC, since they may be gigabytes."""
     of_lengths = of_content = 0
     for chunk in filter(len, values.chunks):
-        words = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :]
         if pa.types.is_integer(values.type):
-            of_content = _native.crc32c(words[: len(chunk)].data.cast("B"), of_content)
+            held = content.of_fixed_width(chunk)
         else:
-            offsets = words[: len(chunk) + 1]
+            offsets, text = bytes_of(chunk)
             of_lengths = _native.crc32c(np.diff(offsets).data.cast("B"), of_lengths)
-            content = memoryview(chunk.buffers()[2] or b"")[offsets[0] : offsets[-1]]
-            of_content = _native.crc32c(content, of_content)
+            held = text.data
+        of_content = _native.crc32c(held, of_content)
     return f"values:{len(values)}:{of_lengths:08x}{of_content:08x}"
 
 

@@ -15,6 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import content, nested, picking, row_hashes
+from feedmill.columns.buffers import bytes_of
 from feedmill.formats.contract import Piece
 from feedmill.runtime import parallel
 
@@ -101,9 +102,10 @@ class _Block:
         elif pa.types.is_union(kind):
             self._update(path, "values", row_hashes.of_columns([array]))
         elif kind.num_buffers == 3:
-            lengths, text = _texts(array)
+            offsets, text = bytes_of(array)
+            lengths = np.diff(offsets).astype(np.uint32)
             if lengths[nulls].any():
-                lengths[nulls], text = 0, _texts(array.drop_null())[1]
+                lengths[nulls], text = 0, bytes_of(array.drop_null())[1]
             self._update(path, "lengths", lengths)
             self._update(path, "values", text)
         elif pa.types.is_boolean(kind):
@@ -131,13 +133,3 @@ def _is_null(array: pa.Array) -> npt.NDArray[np.bool_]:
     stored = np.frombuffer(validity, np.uint8)[first:]
     bits = np.unpackbits(stored, count=skipped + len(array), bitorder="little")
     return ~bits[skipped:].view(np.bool_)
-
-
-def _texts(array: pa.Array) -> tuple[npt.NDArray[np.uint32], memoryview]:
-    """Each one's length, and all their bytes."""
-    if not len(array):
-        return np.zeros(0, np.uint32), memoryview(b"")
-    _, ends, text = array.buffers()
-    width = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
-    offsets = np.frombuffer(ends, width, array.offset + len(array) + 1)[array.offset :]
-    return np.diff(offsets).astype(np.uint32), memoryview(text or b"")[offsets[0] : offsets[-1]]

@@ -21,6 +21,7 @@ from feedmill.columns import (
     row_hashes,
     sizes,
 )
+from feedmill.columns.buffers import bytes_of
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.columns.types import NANOSECONDS
 from feedmill.columns.value_index import ValueIndex
@@ -368,9 +369,8 @@ def _flat_parts(array: pa.Array) -> Iterator[content.Part]:
     if pa.types.is_union(array.type):
         yield repr(array.to_pylist()).encode()
     elif array.type.num_buffers == 3:
-        array = array.cast(pa.large_binary())
-        offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
+        offsets, text = bytes_of(array.cast(pa.large_binary()))
         yield np.diff(offsets).tobytes()
-        yield memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+        yield text.data
     else:
         yield content.of_fixed_width(array)
