@@ -71,6 +71,9 @@ class Client(Protocol):
 
     def size(self, path: str) -> int:
         """Raises FileNotFoundError. It may keep the file open for reads with no `version`."""
+        if not (info := self.info(path)).is_file:
+            raise FileNotFoundError(path)
+        return int(info.size)
 
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
         """`version` keeps a cached open file from being used after the file is replaced."""

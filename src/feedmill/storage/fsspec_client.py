@@ -88,11 +88,6 @@ class FsspecClient(Client):
         start = folder.rstrip("/")
         return [self._file_info(f"{start}/{name}", entry) for name, entry in below.items() if name]
 
-    def size(self, path: str) -> int:
-        if not (info := self.info(path)).is_file:
-            raise FileNotFoundError(path)
-        return int(info.size)
-
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
         filesystem = self._filesystem
         if _has_ranges(filesystem):

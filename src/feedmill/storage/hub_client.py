@@ -87,11 +87,6 @@ class HubClient(Client):
     def listing(self, folder: str, recursive: bool) -> list[pafs.FileInfo]:
         return [info for page in self._pages(folder, recursive) for info in page.infos.values()]
 
-    def size(self, path: str) -> int:
-        if not (info := self.info(path)).is_file:
-            raise FileNotFoundError(path)
-        return int(info.size)
-
     def read(self, path: str, version: Version | None, offset: int, length: int) -> pa.Buffer:
         address = hub_address(path)
         assert address is not None
