@@ -7,9 +7,10 @@ up, and needs to delete nothing else.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 from feedmill.engines import receipts
 from feedmill.engines.engine import Scratch
@@ -52,6 +53,7 @@ class Destination:
     name: str
     may_be_store: bool = True
     """Whether the caller would have taken a store's address too."""
+    _old_under_lock: Callable[[], Manifest | None] | None = field(default=None, init=False)
 
     @property
     def resolved(self) -> str:
@@ -76,7 +78,7 @@ class Destination:
         """The id for an overwrite. If the dataset grew from this very write, its files have that
         one's names, and must stay until the commit: the new ones' bytes may differ."""
         with suppress(DamagedManifest):
-            old = manifests.load(*self._place)
+            old = self._old()
             if old and old._parts and write_id in old._parts.ids()[:-1]:
                 return _twin(write_id)
         return write_id
@@ -104,6 +106,9 @@ class Destination:
             afterwards.callback(self._keep_room_for_lock)
             stack.callback(setattr, self, "storage", self.storage)
             self.storage = guarded
+            # No one else can change it now, so it is read once.
+            stack.callback(setattr, self, "_old_under_lock", None)
+            self._old_under_lock = cache(lambda: manifests.load(*self._place))
             yield
 
     @contextmanager
@@ -119,7 +124,7 @@ class Destination:
 
     def to_append_to(self) -> Manifest | None:
         """The dataset that is there. Needs the lock, as do `begin`, `publish` and `tidy`."""
-        old, marker = manifests.load(*self._place), self._read_marker()
+        old, marker = self._old(), self._read_marker()
         if old and marker and marker.id == old._id:
             self.tidy(old)
         return old
@@ -232,10 +237,14 @@ class Destination:
             if self.storage.is_local and self.storage.info(self._at(MARKER)).is_file:
                 self.storage.make_folder(self._at(LOCK + CLAIMS))
 
+    def _old(self) -> Manifest | None:
+        """The manifest that this write found in the folder."""
+        return self._old_under_lock() if self._old_under_lock else manifests.load(*self._place)
+
     def _existing(self, write_id: str, overwrite: bool) -> tuple[Manifest | None, set[str]]:
         """The manifest in the folder, and its dataset's files."""
         try:
-            old = manifests.load(*self._place)
+            old = self._old()
             return old, set(manifests.sizes_of_files(old)) if old else set()
         except DamagedManifest:
             if not overwrite or not (files := self._files_by_id(write_id)):
@@ -247,7 +256,7 @@ class Destination:
         text = (self.storage.read_if_present(self._at(MANIFEST)) or b"").decode("latin-1")
         with suppress(DamagedManifest):
             # A sound index names the parts that are lost.
-            if (old := manifests.load(*self._place)) and old._parts:
+            if (old := self._old()) and old._parts:
                 text += " ".join(old._parts.ids())
         names = list(filter(None, map(_OWN_NAME.fullmatch, self._sizes(_FOLDERS))))
         ids = {write_id, _twin(write_id), *(n[1] for n in names if n[0].startswith(PARTS))}
