@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +20,6 @@ from feedmill.plan.step import Step
 from feedmill.runtime import warning_counts
 from feedmill.sources.file_rows import LABEL, FileRowSource
 from feedmill.sources.files import FileSource
-from feedmill.sources.source import InputSource
 from feedmill.steps.filter import with_types
 from feedmill.steps.vocab import Vocab
 
@@ -84,7 +82,7 @@ def parsed_as(plan: Plan, types: Types, fits: Fits) -> Plan:
     """
     if isinstance(source := plan.source, FileRowSource):
         label = fits.outline.meanings.get(LABEL) or fits.manifest._meanings.get(LABEL)
-        return on_source(plan, source.with_classes(features.classes_of(label))) if label else plan
+        return plan.as_read_from(source.with_classes(features.classes_of(label))) if label else plan
     plain = {
         name: kind if json_values.is_json(kind) else nested.unwrapped_type(kind)
         for name, kind in types.items()
@@ -102,15 +100,6 @@ def parsed_as(plan: Plan, types: Types, fits: Fits) -> Plan:
         return typed
     present = set(source.schema.names)
     return with_types(plan, {name: kind for name, kind in flat.items() if name in present})
-
-
-def on_source(plan: Plan, source: InputSource) -> Plan:
-    """With just the steps that `read` added."""
-    made = Plan(source)
-    for step in plan.steps:
-        if step.is_of_read:
-            made = made.then(replace(step, input_schema=made.schema))
-    return made
 
 
 def conformed(plan: Plan, types: Types, free: Container[str], rows: str, dataset: str) -> Plan:

@@ -85,7 +85,7 @@ def previews(
         if not records["size"][kept].any():
             # With no new rows, an old file still gives the steps their columns.
             kept = sorted({*kept, *np.flatnonzero(records["size"])[-1:].tolist()})
-        own = input_types.on_source(plan, plan.source.only(kept))
+        own = plan.as_read_from(plan.source.only(kept))
         if has_steps:
             own = _typed(own, Fits(first), skipping.name_of([origins[at] for at in kept]))
         found.append(Preview(own, unopened + len(origins) - len(kept)))

@@ -10,23 +10,18 @@ import pyarrow as pa
 
 from feedmill.appending import input_types, same_steps
 from feedmill.appending.fits import OVERWRITE, Fits, starts_with
-from feedmill.columns import as_json, json_text, meaning, nested, tables
+from feedmill.columns import json_text, meaning, nested, tables
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import MissingColumn
 from feedmill.errors import FeedmillError, quoted
 from feedmill.formats.options import ReadOptions
 from feedmill.manifest.saved_steps import SavedStep
 from feedmill.plan.conform import Conform
-from feedmill.plan.division import Divider
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import Record, Step
 from feedmill.sources.memory import MemorySource
 from feedmill.sources.source import InputSource
 from feedmill.steps.lookup import Lookup
-from feedmill.steps.map import Map
-from feedmill.steps.sample import Sample
-from feedmill.steps.split import Split
-from feedmill.steps.tokenize import Tokenize, with_texts
 from feedmill.steps.vocab import Vocab
 from feedmill.storage import public_name
 
@@ -61,7 +56,7 @@ def remake(
     own, schema = same_steps.own_steps(plan), fits.manifest.schema
     types = input_types.of_inputs(own, fits)
     try:
-        made = Remade(input_types.parsed_as(input_types.on_source(plan, source), types, fits))
+        made = Remade(input_types.parsed_as(plan.as_read_from(source), types, fits))
     except MissingColumn as error:
         # One that an option names, and that only the skipped files have.
         if any(each.size for each in source.origins() or ()):
@@ -87,7 +82,7 @@ def remake(
                 made.lookups[len(made.plan.steps)] = saved
         elif step.needs_fit or step.fitted:
             changes |= _with_fit(step, saved, fits)
-        made.plan = _then(made.plan, step, saved, changes)
+        made.plan = step.remade(made.plan, changes, saved.found if saved else {})
     input_types.require(schema.names, made.plan.schema, rows, fits.name)
     input_types.refuse_extra(made.plan.schema, schema, rows, fits.name)
     stored = dict(zip(schema.names, schema.types, strict=True))
@@ -100,38 +95,6 @@ def _no_rows(fits: Fits) -> MemorySource:
     source = MemorySource(pa.table(nested.empty_batch(fits.manifest.schema)), ReadOptions())
     source.meanings = fits.manifest._meanings
     return source
-
-
-def _then(plan: Plan, step: Step, saved: SavedStep | None, changes: dict[str, Any]) -> Plan:
-    match step:
-        case Map():
-            return plan.then(_map(plan, step, saved))
-        case Tokenize():
-            structs = [
-                n for n in step.columns_read if n in step.texts or n not in plan.altered_tools()
-            ]
-            plan, texts = with_texts(plan, structs)
-            changes = changes | {"texts": texts, "fitted": step.for_serving().fitted}
-        case Split():
-            changes = changes | {"shared": Divider()}
-        case Sample():
-            changes = changes | {"divider": Divider()}
-        case _ if not changes and step.input_schema == plan.schema:
-            return plan.then(step)
-    return plan.then(replace(step, input_schema=plan.schema, **changes))
-
-
-def _map(plan: Plan, step: Map, saved: SavedStep | None) -> Map:
-    def types(schema: pa.Schema) -> dict[str, pa.DataType]:
-        return {each.name: each.type for each in json_text.visible(schema)}
-
-    if types(step.input_schema) != types(plan.schema):
-        step = replace(Map.of(plan, step.fn, None, step.version), declared=step.declared)
-    found, before = step.found(()), saved.found["types"] if saved else {}
-    for name in found["types"].keys() & before.keys():
-        if pa.types.is_null(nested.leaf_type(as_json.to_type(found["types"][name]))):
-            found["types"][name] = before[name]
-    return Map.saved(plan, step.fn, step.record, found)
 
 
 def _paired(own: Sequence[Step], fits: Fits) -> list[SavedStep | None]:

@@ -48,6 +48,14 @@ class Plan:
     def then(self, step: Step) -> "Plan":
         return Plan(self.source, (*self.steps, step), self)
 
+    def as_read_from(self, source: InputSource) -> "Plan":
+        """Just the steps that `read` added, made again on another source."""
+        made = Plan(source)
+        for step in self.steps:
+            if step.is_of_read:
+                made = made.then(replace(step, input_schema=made.schema))
+        return made
+
     @property
     def schema(self) -> pa.Schema:
         return self.steps[-1].schema if self.steps else self.source.schema

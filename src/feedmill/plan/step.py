@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from feedmill.plan.workspace import Workspace
 
 if TYPE_CHECKING:
     from feedmill.plan.pipeline import Pipeline
+    from feedmill.plan.plan import Plan
 
 Record = dict[str, Any]
 
@@ -138,6 +139,15 @@ class Step:
         step.input_schema = json_text.added(self.input_schema, text)
         step.schema = json_text.added(self.schema, text)
         return step
+
+    def remade(self, plan: "Plan", changes: Record, found: Record) -> "Plan":
+        """For an append: `plan`, which has other rows than its own, and then this step.
+
+        `changes` are fields to replace, and `found` is what it found on the first day, if known.
+        """
+        if not changes and self.input_schema == plan.schema:
+            return plan.then(self)
+        return plan.then(replace(self, input_schema=plan.schema, **changes))
 
     def summary(self) -> Summary:
         """If it `needs_fit`: an empty one."""

@@ -128,10 +128,8 @@ def matching(plan: Plan, options: ReadOptions) -> Plan:
 def with_types(plan: Plan, types: Mapping[str, pa.DataType]) -> Plan:
     """As the source's own method, if `matching` made all the steps. What they compare stays."""
     compared = {name for s in plan.steps if isinstance(s, Filter) for name in s.inputs_for([])}
-    typed = Plan(plan.source.with_types({n: t for n, t in types.items() if n not in compared}))
-    for step in plan.steps:
-        typed = typed.then(replace(step, input_schema=typed.schema))
-    return typed
+    free = {name: kind for name, kind in types.items() if name not in compared}
+    return plan.as_read_from(plan.source.with_types(free))
 
 
 def _with_whole_sets(text: str, serialized: pa.Buffer) -> str:

@@ -112,6 +112,19 @@ class Map(Step):
             },
         }
 
+    def remade(self, plan: Plan, changes: Record, found: Record) -> Plan:
+        def types(schema: pa.Schema) -> dict[str, pa.DataType]:
+            return {each.name: each.type for each in json_text.visible(schema)}
+
+        step = self
+        if types(self.input_schema) != types(plan.schema):
+            step = replace(self.of(plan, self.fn, None, self.version), declared=self.declared)
+        now, before = step.found(()), found.get("types", {})
+        for name in now["types"].keys() & before.keys():
+            if pa.types.is_null(nested.leaf_type(as_json.to_type(now["types"][name]))):
+                now["types"][name] = before[name]
+        return plan.then(self.saved(plan, self.fn, step.record, now))
+
     def call_for(self, column: str) -> None:
         return None
 

@@ -16,7 +16,7 @@ from feedmill.errors import UsageError, quoted, shown
 from feedmill.plan.division import Divider, Parts, Words
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
-from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.step import UNRECORDED, Record, Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
@@ -104,6 +104,9 @@ class Sample(Step):
 
     def origin(self, column: str) -> str | None:
         return None if column == self.weight else column
+
+    def remade(self, plan: Plan, changes: Record, found: Record) -> Plan:
+        return super().remade(plan, changes | {"divider": Divider()}, found)
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         if self._draws:

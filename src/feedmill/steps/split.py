@@ -13,7 +13,7 @@ from feedmill.errors import RowError, UsageError, how_to_set, quoted, shown
 from feedmill.plan.division import Divider, Parts, Words
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.plan import Plan
-from feedmill.plan.step import UNRECORDED, Step
+from feedmill.plan.step import UNRECORDED, Record, Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import by_column, whole_number
@@ -125,6 +125,9 @@ class Split(Step):
 
     def inputs_for(self, wanted: list[str]) -> list[str]:
         return list(dict.fromkeys(wanted + self.by))
+
+    def remade(self, plan: Plan, changes: Record, found: Record) -> Plan:
+        return super().remade(plan, changes | {"shared": Divider()}, found)
 
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         part = list(self.shares).index(self.part)

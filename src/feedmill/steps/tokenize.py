@@ -147,6 +147,12 @@ class Tokenize(Step):
     def found(self, counted: Container[str]) -> Record:
         return {"texts": list(self.texts)}
 
+    def remade(self, plan: Plan, changes: Record, found: Record) -> Plan:
+        structs = [n for n in self.columns_read if n in self.texts or n not in plan.altered_tools()]
+        plan, texts = with_texts(plan, structs)
+        own = {"texts": texts, "fitted": self.for_serving().fitted}
+        return super().remade(plan, changes | own, found)
+
     def meanings(self, before: Meanings) -> Meanings:
         kept = {name: each for name, each in before.items() if name != self.column}
         return {**kept, self.into: self._meaning}
