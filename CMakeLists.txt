@@ -16,7 +16,7 @@ target_compile_options(_native PRIVATE -Wall -Wextra)
 # Fused multiply-adds round otherwise. A server must get the bits that training got, a
 # mixture's draws those that numpy counts with, and an image the same pixels on any CPU.
 set_source_files_properties(native/transform/numbers.cpp native/rows/mixing.cpp
-  native/images/resize.cpp
+  native/images/crops.cpp native/images/resize.cpp
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 install(TARGETS _native LIBRARY DESTINATION feedmill)

@@ -142,6 +142,34 @@ def resize_pixels(
 ) -> None:
     """Of RGB. `out` gets `levels[channel][level]`."""
 
+IMAGE_DRAWS: int
+_Cropping = tuple[tuple[int, int], int, tuple[float, float], bool]
+
+def crop_of(
+    cropping: _Cropping, first_draw: int, width: int, height: int, /
+) -> tuple[tuple[float, float, int], tuple[float, float, int]]: ...
+def is_flipped(cropping: _Cropping, first_draw: int, /) -> bool: ...
+def crop_jpegs(
+    decode: object,
+    content: Buffer,
+    offsets: Buffer,
+    first_draws: Buffer,
+    start: int,
+    stop: int,
+    cropping: _Cropping,
+    as_planes: bool,
+    levels: Buffer,
+    most_pixels: int,
+    memory: Buffer,
+    out: Buffer,
+    /,
+) -> list[int]: ...
+def jpeg_headers(data: Buffer, /) -> tuple[int, int, bool, bool, int] | None: ...
+def jpeg_segments(data: Buffer, /) -> list[tuple[int, int, int]]:
+    """Each whole one's marker and bounds, up to the first scan's. Stray bytes are passed over."""
+
+def jpeg_shrinking(spare: float, width: int, height: int, /) -> int: ...
+
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""
 

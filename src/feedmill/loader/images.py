@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import fields, nested
-from feedmill.columns.images import encoded, header
+from feedmill.columns.buffers import bytes_of
+from feedmill.columns.images import crops, encoded, header
 from feedmill.columns.images.header import BadImage
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, UsageError, quoted, shown, warn
@@ -142,43 +143,47 @@ class BatchDecoder:
         firsts = np.arange(sum(len(each.rows) for each in self._origins) + 1)
         for offsets in outer:
             firsts = offsets[firsts]
-        return self._tensor(value.column, encoded.contents(value.array), firsts)
+        return self._tensor(value.column, value.array, firsts)
 
-    def _tensor(self, column: str, contents: list[memoryview | None], firsts: Offsets) -> Array:
+    def _tensor(self, column: str, images: pa.Array, firsts: Offsets) -> Array:
         """Row i has the images from firsts[i] up to firsts[i + 1]."""
-        how, count = self._columns[column], len(contents)
+        how, count = self._columns[column], len(images)
         slots = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
-        draws = self._draws(column, slots, np.arange(count) - firsts[slots])
+        draws = self._first_draws(column, slots, np.arange(count) - firsts[slots])
         shape = count, *image.shape_of(how)
         memory = slabs.allocate_whole(prod(shape) * np.dtype(how.dtype).itemsize)
         tensor = np.frombuffer(memory, how.dtype).reshape(shape)
         self.nbytes += tensor.nbytes
+        offsets, content = bytes_of(images)
 
         def fill(index: int) -> Fault | None:
             try:
-                if (data := contents[index]) is None:
+                if images.null_count and not images[index].is_valid:
                     raise BadImage("is null")
-                image.fill(tensor[index], how, data, draws[index].tolist())
+                data = content[offsets[index] : offsets[index + 1]].data
+                image.fill(tensor[index], how, data, int(draws[index]))
                 return None
             except BadImage as error:
                 image.blacken(tensor[index], how)
                 return self._fault(column, int(slots[index]), error)
 
-        faults = [each for each in encoded.on_pool(fill, count) if each]
+        def fill_run(run: range) -> list[Fault]:
+            others = image.fill_usual(tensor, how, content, offsets, draws, run)
+            return list(filter(None, map(fill, others)))
+
+        faults = encoded.on_pool(fill_run, count)
         if faults and how.on_error == "error":
             raise faults[0].error(self._sources)
         self.faults += faults
         return tensor
 
-    def _draws(self, column: str, slots: Offsets, places: Offsets) -> Array:
+    def _first_draws(self, column: str, slots: Offsets, places: Offsets) -> Array:
         """For each image, given its row in the batch and its place among that row's."""
         keys = np.empty(sum(len(each.rows) for each in self._origins), np.uint64)
         for source, epoch, own, _, rows in self._origins:
             key = randomness.key(self._seed, "image", quoted(source or ""), epoch, column)
             keys[own] = randomness.draws(key, rows.view(np.uint64))
-        numbers = places[:, None] * image.DRAWS + np.arange(image.DRAWS)
-        words = randomness.draws(0, (keys[slots, None] + numbers.view(np.uint64)).ravel())
-        return (words >> np.uint64(11)).reshape(-1, image.DRAWS) / 2**53
+        return keys[slots] + (places * crops.DRAWS).view(np.uint64)
 
     def _fault(self, column: str, slot: int, error: BadImage) -> Fault:
         origin = next(each for each in self._origins if slot in each.slots)

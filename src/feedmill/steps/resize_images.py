@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedmill.columns import nested
 from feedmill.columns.images import decoding, encoded, header
-from feedmill.columns.images.decoding import Crop, Span
+from feedmill.columns.images.crops import Crop, Span
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import listed, quoted
 from feedmill.plan.faulty_rows import FaultyRows

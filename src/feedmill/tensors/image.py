@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from feedmill.columns.images import crops, decoding
+from feedmill.columns.images import decoding
+from feedmill.columns.images.crops import Cropping
 from feedmill.columns.images.header import Encoded
 from feedmill.errors import UsageError, shown
 from feedmill.runtime.arguments import flag, one_of, whole_number
 from feedmill.tensors.numbers import Array
-
-DRAWS = crops.DRAWS + 1
-"""For each image: the crop's, and last, the flip's."""
 
 _LONGEST_SIDE = 16_384
 _DTYPES = ("uint8", "float16", "float32", "float64")
@@ -102,6 +100,11 @@ class Image:
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
     @cached_property
+    def _cropping(self) -> Cropping:
+        shorter_side = 0 if self.crop == "random" else self.resize or min(self._sides)
+        return Cropping(self._sides, shorter_side, (self.scale[0], self.scale[1]), self.flip)
+
+    @cached_property
     def _channels(self) -> decoding.Channels:
         levels: Array = np.tile(np.arange(256), (3, 1))
         if self.dtype != "uint8":
@@ -116,13 +119,18 @@ def shape_of(how: Image) -> tuple[int, ...]:
     return (3, *how._sides) if how.channels == "first" else (*how._sides, 3)
 
 
-def fill(out: Array, how: Image, data: Encoded, draws: Sequence[float]) -> None:
+def fill_usual(
+    out: Array, how: Image, content: Array, offsets: Array, first_draws: Array, images: range
+) -> list[int]:
+    """Of a whole batch's images, these. It gives the numbers of those that are left to `fill`."""
+    cropping, channels = how._cropping, how._channels
+    return decoding.cropped_jpegs(content, offsets, first_draws, cropping, channels, out, images)
+
+
+def fill(out: Array, how: Image, data: Encoded, first_draw: int) -> None:
     """Raises BadImage."""
-    if how.crop == "random":
-        choose = partial(crops.random, how._sides, (how.scale[0], how.scale[1]), draws)
-    else:
-        choose = partial(crops.centre, how._sides, how.resize or min(how._sides))
-    decoding.cropped(data, choose, how._channels, how.flip and draws[-1] < 0.5, out)
+    choose, is_flipped = partial(how._cropping.of, first_draw), how._cropping.is_flipped(first_draw)
+    decoding.cropped(data, choose, how._channels, is_flipped, out)
 
 
 def blacken(out: Array, how: Image) -> None:

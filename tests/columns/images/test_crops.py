@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from feedmill.columns.images import crops
+from feedmill.columns.images.crops import DRAWS, Cropping
 
 # Of 20,000 draws by torchvision 0.28's RandomResizedCrop.get_params, by width and height: the
 # means of top, left, height and width, and their deviations.
@@ -13,8 +13,8 @@ TORCHVISION = {
 
 
 def boxes(width, height, scale=(0.08, 1.0), count=4000):
-    draws = np.random.default_rng(0).random((count, crops.DRAWS)).tolist()
-    found = (crops.random((8, 8), scale, each, width, height) for each in draws)
+    cropping = Cropping((8, 8), scale=scale)
+    found = (cropping.of(DRAWS * image, width, height) for image in range(count))
     return np.array([(r.start, c.start, r.stop - r.start, c.stop - c.start) for r, c, *_ in found])
 
 
@@ -40,5 +40,5 @@ def test_where_no_draw_fits_it_takes_the_middle_at_the_nearest_ratio():
 
 
 def test_a_centre_crop_that_is_not_square_covers_its_size():
-    assert crops.centre((20, 40), 20, 400, 100)[:2] == ((0, 100, 20), (100, 300, 40))
-    assert crops.centre((20, 40), 20, 100, 400)[:2] == ((175, 225, 20), (0, 100, 40))
+    assert Cropping((20, 40), 20).of(0, 400, 100)[:2] == ((0, 100, 20), (100, 300, 40))
+    assert Cropping((20, 40), 20).of(0, 100, 400)[:2] == ((175, 225, 20), (0, 100, 40))

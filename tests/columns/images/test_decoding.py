@@ -11,8 +11,9 @@ import simplejpeg
 from PIL import Image, ImageFile
 
 from feedmill import _native
-from feedmill.columns.images import crops, header
-from feedmill.columns.images.decoding import Crop, Span, cropped, decoded
+from feedmill.columns.images import header
+from feedmill.columns.images.crops import DRAWS, Crop, Cropping, Span
+from feedmill.columns.images.decoding import Channels, cropped, cropped_jpegs, decoded
 from feedmill.columns.images.header import BadImage
 from tests import images
 from tests.images import by_pillow, centre_crop, distance, drawing, encode, photograph
@@ -21,12 +22,12 @@ KINDS = images.odd_kinds(drawing(131, 77))
 
 
 def centre(data, size, resize=None):
-    return cropped(data, partial(crops.centre, (size, size), resize or size))
+    return cropped(data, partial(Cropping((size, size), resize or size).of, 0))
 
 
 def shrunk(data, size, resize=None):
     """The same part, of a JPEG that may be decoded smaller, as for a random crop."""
-    middle = partial(crops.centre, (size, size), resize or size)
+    middle = partial(Cropping((size, size), resize or size).of, 0)
     return cropped(data, lambda *sides: middle(*sides)._replace(is_exact=False))
 
 
@@ -128,13 +129,43 @@ def test_a_flat_colour_keeps_its_level(side):
 
 
 def test_a_random_crop_is_cut_out_and_then_resized():
-    rng, data = np.random.default_rng(1), encode(noise(150, 110), "PNG", orientation=7)
+    data = encode(noise(150, 110), "PNG", orientation=7)
     upright = by_pillow(data)
-    for draws in rng.random((20, crops.DRAWS)).tolist():
-        choose = partial(crops.random, (48, 64), (0.08, 1.0), draws)
+    for image in range(20):
+        choose = partial(Cropping((48, 64), scale=(0.08, 1.0)).of, DRAWS * image)
         rows, columns, *_ = choose(*upright.size)
         part = upright.crop((columns.start, rows.start, columns.stop, rows.stop))
         assert distance(cropped(data, choose), part.resize((64, 48), Image.BILINEAR)) < 0.3
+
+
+@pytest.mark.parametrize(
+    "cropping",
+    [Cropping((9, 14), 0, (0.08, 1.0), True), Cropping((64, 64), 70, flips=True)],
+    ids=["random", "centre"],
+)
+def test_a_run_of_jpegs_is_cropped_as_each_is_alone_and_odd_ones_are_left(cropping):
+    sides = (1, 1), (33, 70), (131, 77), (700, 601), (517, 640), (90, 64), (2400, 2400)
+    jpegs = [encode(drawing(*each)) for each in sides]
+    odd = [
+        jpegs[3][:-900],
+        b"",
+        KINDS["cmyk"][0],
+        KINDS["png"][0],
+        encode(drawing(), orientation=6),
+    ]
+    every = [jpegs[2], *jpegs, *odd, KINDS["grey"][0], KINDS["progressive"][0], jpegs[2]]
+    content, offsets = np.frombuffer(b"".join(every), np.uint8), np.cumsum([0, *map(len, every)])
+    draws = DRAWS * np.arange(len(every), dtype=np.uint64)
+    channels = Channels(np.tile(np.arange(256, dtype=np.float32), (3, 1)), True)
+    found, expected = np.zeros((2, len(every), 3, *cropping.size), np.float32)
+    run = range(1, len(every) - 1)
+    left = cropped_jpegs(content, offsets, draws, cropping, channels, found, run)
+    # The largest fits a thread's memory only if it is decoded smaller.
+    assert left == list(range(7 if cropping.shorter_side else 8, 13))
+    for at in set(run) - set(left):
+        choose, is_flipped = partial(cropping.of, DRAWS * at), cropping.is_flipped(DRAWS * at)
+        cropped(every[at], choose, channels, is_flipped, expected[at])
+    assert np.array_equal(found, expected)
 
 
 @pytest.mark.parametrize("is_lenient", [False, True])

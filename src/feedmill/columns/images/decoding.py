@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from feedmill import _native
 from feedmill.columns.images import header, jpeg
+from feedmill.columns.images.crops import Crop, Cropping, Span
 from feedmill.columns.images.header import BadImage, Encoded, library
 
 Pixels = npt.NDArray[np.uint8]
@@ -20,9 +21,6 @@ Pixels = npt.NDArray[np.uint8]
 _RARE_KIND = re.compile(
     "subsampling|color ?(space|conversion|transform)|precision|lossless|omitted"
 )
-# A JPEG is decoded at a half, a quarter or an eighth only if that leaves this many times the
-# pixels that are wanted each way. Photographs then stay within a level of a full decoding.
-_LEAST_LEFT = 3
 _BYTES_KEPT = 16 << 20
 _BITS_TAG = 258
 # For each EXIF orientation: whether stored rows and columns are reversed, and then swapped.
@@ -36,23 +34,6 @@ _TURNS = {
     7: (True, True, True),
     8: (False, True, True),
 }
-
-
-class Span(NamedTuple):
-    """Along one axis, what lies from `start` to `stop` becomes `size` pixels."""
-
-    start: float
-    stop: float
-    size: int
-
-
-class Crop(NamedTuple):
-    rows: Span
-    columns: Span
-    is_cut_first: bool = False
-    """Whether it is cut out and then resized, so that no pixel beyond its edge counts."""
-    is_exact: bool = False
-    """Whether to decode at full size. At a smaller one, coloured text strays by some levels."""
 
 
 class Channels(NamedTuple):
@@ -70,8 +51,8 @@ class _Stored(NamedTuple):
     width: int
     height: int
     orientation: int
-    read: Callable[[int, Pixels | None], tuple[Pixels, int]]
-    """Given by how much it may be shrunk: its pixels, and by how much it was.
+    read: Callable[[float, Pixels | None], tuple[Pixels, int]]
+    """Given how many times the wanted pixels it has each way: its pixels, and how it was shrunk.
 
     It may decode into the memory that it is given.
     """
@@ -110,7 +91,7 @@ def cropped(
         out = np.empty((crop.rows.size, crop.columns.size, 3), np.uint8)
     rows, columns = (crop.columns, crop.rows) if is_swapped else (crop.rows, crop.columns)
     spare = min((rows.stop - rows.start) / rows.size, (columns.stop - columns.start) / columns.size)
-    pixels, factor = read(1 if crop.is_exact else int(spare / _LEAST_LEFT), _this.memory)
+    pixels, factor = read(1 if crop.is_exact else spare, _this.memory)
     # Rows that are to be swapped are what a flip reverses.
     turn = up_down ^ (is_flipped & is_swapped), left_right ^ (is_flipped & (not is_swapped))
     _native.resize_pixels(
@@ -125,6 +106,35 @@ def cropped(
         out,
     )
     return out  # type: ignore[no-any-return]
+
+
+def cropped_jpegs(
+    content: npt.NDArray[np.uint8],
+    offsets: npt.NDArray[np.int64],
+    first_draws: npt.NDArray[np.uint64],
+    cropping: Cropping,
+    channels: Channels,
+    out: Any,
+    images: range,
+) -> list[int]:
+    """As `cropped`, for some of a batch's images, with no Python for each.
+
+    It takes sound JPEGs that are not CMYK and have no EXIF, and gives the numbers of the others.
+    """
+    return _native.crop_jpegs(
+        library("simplejpeg").decode_jpeg,
+        content.data,
+        offsets.data,
+        first_draws.data,
+        images.start,
+        images.stop,
+        cropping,
+        channels.are_planes,
+        channels.levels.data,
+        header.MOST_PIXELS,
+        _this.memory.data,
+        out,
+    )
 
 
 def _as_decoded(
@@ -144,12 +154,10 @@ def _open(data: Encoded) -> _Stored:
 
 
 def _read_jpeg(
-    data: Encoded, headers: jpeg.Headers, most: int, memory: Pixels | None
+    data: Encoded, headers: jpeg.Headers, spare: float, memory: Pixels | None
 ) -> tuple[Pixels, int]:
     # CMYK's colours would be a level off Pillow's, so it is only checked, at the smallest scale.
-    # The last block's padding counts as a part of the image, so a narrow one is not shrunk far.
-    most = 8 if headers.is_cmyk else min(most, headers.width // 32, headers.height // 32)
-    factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+    factor = 8 if headers.is_cmyk else _native.jpeg_shrinking(spare, headers.width, headers.height)
     height, width = -(-headers.height // factor), -(-headers.width // factor)
     least = (height, width) if factor > 1 else (0, 0)
     pixels = _checked(data, least, memory if 3 * height * width <= _BYTES_KEPT else None)

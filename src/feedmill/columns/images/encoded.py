@@ -90,15 +90,15 @@ def each_image(images: pa.Array, use: Callable[[memoryview], R], column: str) ->
         except BadImage as error:
             raise RowError(row, problem(column, error, how_to_skip(column))) from None
 
-    return on_pool(one, len(every))
+    return on_pool(lambda rows: list(map(one, rows)), len(every))
 
 
-def on_pool(work: Callable[[int], R], count: int) -> list[R]:
-    """`work` of each number below `count`, where each takes about as long as an image."""
+def on_pool(work: Callable[[range], list[R]], count: int) -> list[R]:
+    """What `work` gives for runs of the numbers below `count`, each of which is an image's."""
     if count <= _IMAGES_A_JOB:
-        return list(map(work, range(count)))
+        return work(range(count))
     runs = (range(at, min(count, at + _IMAGES_A_JOB)) for at in range(0, count, _IMAGES_A_JOB))
-    with closing(parallel.ordered(lambda run: list(map(work, run)), runs)) as done:
+    with closing(parallel.ordered(work, runs)) as done:
         return [result for results in done for result in results]
 
 

@@ -1,17 +1,15 @@
 """A JPEG's markers: what its headers say, and the harmless oddities that cameras write."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
+
+from feedmill import _native
 
 Encoded = bytes | memoryview
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_APP0, _APP1, _SCAN = 0xE0, 0xE1, 0xDA
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_APP0, _SCAN = 0xE0, 0xDA
 _SEQUENTIAL = (0xC0, 0xC1)
-# Padding, and markers that have no length.
-_BARE = frozenset([0, 1, 0xFF, *range(0xD0, 0xD9)])
 
 
 class Headers(NamedTuple):
@@ -24,15 +22,8 @@ class Headers(NamedTuple):
 
 def headers_of(data: Encoded) -> Headers | None:
     """None unless it is a JPEG, and they are all there."""
-    frame, has_exif = None, False
-    for marker, start, stop in _segments(data):
-        if marker == _SCAN and frame:
-            return Headers(*frame, has_exif, stop) if frame[0] and frame[1] else None
-        if marker in _FRAMES and not frame and stop - start >= 10:
-            tall, low, wide, rest, channels = data[start + 5 : start + 10]
-            frame = wide << 8 | rest, tall << 8 | low, channels == 4
-        has_exif |= marker == _APP1
-    return None
+    found = _native.jpeg_headers(data)
+    return found and Headers(*found)
 
 
 def is_ended(data: bytes, headers: Headers) -> bool:
@@ -46,7 +37,7 @@ def tidied(data: bytes, warning: str) -> bytes:
     It stops at its first warning, so one of those would hide any damage that follows.
     """
     parts, is_sequential, stop = [_START], False, 0
-    for marker, start, stop in _segments(data):
+    for marker, start, stop in _native.jpeg_segments(data):
         part = data[start:stop]
         is_sequential |= marker in _SEQUENTIAL
         if marker == _APP0 and part[4:9] == b"JFIF\0" and len(part) > 9:
@@ -59,17 +50,3 @@ def tidied(data: bytes, warning: str) -> bytes:
     if unread := re.search(r"(\d+) extraneous bytes before marker 0xd9", warning):
         rest = rest.replace(bytes(int(unread[1])) + _END, _END, 1)
     return b"".join([*parts, rest])
-
-
-def _segments(data: Encoded) -> Iterator[tuple[int, int, int]]:
-    """Each whole one's marker and bounds, up to the first scan's. Stray bytes are passed over."""
-    at, size = 2, len(data) if data[:2] == _START else 0
-    while at + 4 <= size:
-        if data[at] != 0xFF or (marker := data[at + 1]) in _BARE:
-            at += 1
-            continue
-        start, at = at, at + 2 + max(2, data[at + 2] << 8 | data[at + 3])
-        if at <= size:
-            yield marker, start, at
-        if marker == _SCAN:
-            return
