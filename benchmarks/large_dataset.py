@@ -11,9 +11,7 @@ import os
 import shutil
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 import feedmill as fm
 from benchmarks import corpus, shapes
 from benchmarks.load_data import FOLDER
+from benchmarks.processes import fresh, peak_bytes
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest.parts import PARTS
 from feedmill.runtime.progress import in_bytes
@@ -109,8 +108,7 @@ def first_batch(folder, on_store, options, state=None):
     opened = time.perf_counter()
     next(batches := iter(loader))
     seconds = time.perf_counter() - started
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-    notes = f"open {opened - started:.2f}; peak {in_bytes(peak)}"
+    notes = f"open {opened - started:.2f}; peak {in_bytes(peak_bytes())}"
     if store:
         notes += f"; {store.requests} requests, {in_bytes(store.metadata_bytes)} of metadata"
     state = loader.state_dict()
@@ -132,11 +130,6 @@ def parsing(folder):
     started = time.perf_counter()
     json.loads(text)
     return (time.perf_counter() - started) * WRITES
-
-
-def fresh(work, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
 
 
 def main(repeats):

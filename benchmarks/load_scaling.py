@@ -5,14 +5,10 @@ sorted data's batches is at most 1.5 times their spread under a full shuffle.
 """
 
 import argparse
-import multiprocessing
 import os
-import re
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
@@ -21,6 +17,7 @@ import pyarrow.parquet as pq
 
 import feedmill as fm
 from benchmarks.load_data import BATCH, FOLDER, integer_files
+from benchmarks.processes import fresh, peak_bytes
 from feedmill.formats.contract import Piece
 from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.plan import Plan
@@ -41,24 +38,15 @@ def tenfold():
     return folder
 
 
-def peak_megabytes():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
-
-
-def in_fresh_process(work, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
-
-
 def load_epochs(folder, epochs):
     loader = stacked(folder)
-    return sum(len(label) for _ in range(epochs) for _, label in loader), peak_megabytes()
+    return sum(len(label) for _ in range(epochs) for _, label in loader), peak_bytes() / 1e6
 
 
 def memory():
     small = integer_files(ROWS, 1000)
     for folder, epochs in (small, 1), (tenfold(), 1), (small, 10):
-        rows, peak = in_fresh_process(load_epochs, folder, epochs)
+        rows, peak = fresh(load_epochs, folder, epochs)
         print(f"  {rows // epochs:10,} rows, {epochs:2} epochs: a peak of {peak:5,.0f} MB")
 
 
@@ -130,12 +118,12 @@ def plan_one_rank(files, rows, world):
     loader = shuffled(dataset, batch_size=64, window=200_000, rank=world - 1, world_size=world)
     next(iter(loader))
     loader.state_dict()
-    return time.perf_counter() - started, peak_megabytes()
+    return time.perf_counter() - started, peak_bytes() / 1e6
 
 
 def planning():
     for files, rows in (10_000, 10**8), (100_000, 10**9):
-        seconds, peak = in_fresh_process(plan_one_rank, files, rows, 1024)
+        seconds, peak = fresh(plan_one_rank, files, rows, 1024)
         print(f"  1,024 ranks, {files:7,} files, {rows:13,} rows: {seconds:.2f} s, {peak:,.0f} MB")
 
 

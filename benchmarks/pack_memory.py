@@ -5,18 +5,16 @@ write and the shuffled epoch each run in a process of their own. Needs thrice th
 """
 
 import argparse
-import multiprocessing
-import resource
 import shutil
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
 from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
+
+from benchmarks.processes import fresh, peak_bytes
 
 FOLDER = Path("build/bench")
 CAPACITY = 4096
@@ -70,14 +68,12 @@ def load(folder):
 def measured(work, *arguments):
     started = time.perf_counter()
     result = work(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return result, time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024)
+    return result, time.perf_counter() - started, peak_bytes()
 
 
 def apart(work, *arguments):
-    """The result, seconds and peak bytes. This process stays small: a child inherits its peak."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measured, work, *arguments).result()
+    """The result, seconds and peak bytes."""
+    return fresh(measured, work, *arguments)
 
 
 def main(gigabytes):

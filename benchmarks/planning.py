@@ -12,8 +12,7 @@ import os
 import pickle
 import shutil
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ import pyarrow.parquet as pq
 
 import feedmill as fm
 from benchmarks import shapes
+from benchmarks.processes import fresh, peak_bytes
 from benchmarks.write_tfrecord import FOLDER
 from feedmill.engines import tasks
 from feedmill.manifest import manifest
@@ -66,10 +66,8 @@ def plan():
     planned = time.perf_counter()
     size = len(pickle.dumps(pipeline, 5))
     done = time.perf_counter()
-    status = open("/proc/self/status").read()  # noqa: SIM115
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
     for_ray = f"{done - planned:.1f} s to pickle {in_bytes(size)} for Ray"
-    return done - started, f", peak {in_bytes(peak)}; of that, {for_ray}"
+    return done - started, f", peak {in_bytes(peak_bytes())}; of that, {for_ray}"
 
 
 def bare_manifest():
@@ -98,8 +96,7 @@ def bare_footers():
 def compare(cases, repeats):
     runs = {title: [] for title in cases}
     for title in [*cases] * repeats:
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            runs[title].append(fresh.submit(cases[title]).result())
+        runs[title].append(fresh(cases[title]))
     for title, (seconds, notes) in zip(runs, map(min, runs.values()), strict=True):
         print(f"{title:28}{seconds:6.1f} s{notes}")
 

@@ -12,18 +12,17 @@ import os
 import shutil
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
-from multiprocessing import get_context
-from pathlib import Path
 
 import torch  # noqa: F401
 
 import feedmill as fm
 from benchmarks import corpus
 from benchmarks.load import read_group, row_groups
+from benchmarks.processes import fresh, peak_bytes
 from benchmarks.write_tfrecord import FOLDER
 from feedmill.loader.settings import WINDOW_BYTES
 from feedmill.manifest import manifest as manifests
@@ -85,7 +84,7 @@ def resume(folders, state):
     batch = next(batches := iter(loader))
     times.append(time.perf_counter())
     assert batch["input_ids"].shape == (BATCH, LENGTH)
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    peak = peak_bytes()
     assert loader.state_dict()["step"] == state["step"] + 1
     batches.close()
     start, opened, loaded, end = times
@@ -121,8 +120,7 @@ def main(repeats):
     cases["baseline: bare reading"] = partial(bare, one)
     runs = {title: [] for title in cases}
     for title in [*cases] * repeats:
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            runs[title].append(fresh.submit(cases[title]).result())
+        runs[title].append(fresh(cases[title]))
     shards = manifests.load(LOCAL, str(one[0]), "").shards
     pieces = sum(len(each._starts) for each in shards)
     print(f"{pieces:,} pieces in {len(shards):,} shards (target: 5 s; aim: 1 s)")

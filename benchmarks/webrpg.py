@@ -6,18 +6,15 @@ The baseline is our rewrite of the original's method: it pads every page, gather
 """
 
 import argparse
-import resource
 import shutil
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import transformers
 from transformers import MarkupLMConfig, MarkupLMModel
 
+from benchmarks.processes import fresh, peak_bytes
 from feedmill.recipes.webrpg import embed_pages
 from tests import pages
 
@@ -50,27 +47,18 @@ def feedmill(source, dest, batch_size):
     embed_pages(source, dest, MODEL, batch_size=batch_size, device="cpu")
 
 
-def peak_gb():
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-    # There, ru_maxrss starts from the parent's size.
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e9
-
-
 def measured(way, source, batch_size):
     transformers.logging.disable_progress_bar()
     dest = FOLDER / way.__name__
     shutil.rmtree(dest, ignore_errors=True)
     started = time.perf_counter()
     way(source, dest, batch_size)
-    return time.perf_counter() - started, peak_gb()
+    return time.perf_counter() - started, peak_bytes() / 1e9
 
 
 def run(way, kind, count, batch_size=8):
     source = make_input(kind, count)
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        seconds, peak = process.submit(measured, way, source, batch_size).result()
+    seconds, peak = fresh(measured, way, source, batch_size)
     label = f"{count} pages, {kind}: {way.__name__}, batches of {batch_size}"
     print(f"{label:46}{count / seconds:7.2f} pages/s{peak:7.2f} GB", flush=True)
     return seconds
