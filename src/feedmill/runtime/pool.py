@@ -81,9 +81,10 @@ class Pool:
         self._most_threads = 2 * workers + spare
         self._lock = threading.RLock()
         self._work_ready = threading.Condition(self._lock)
-        self._job_done = threading.Condition(self._lock)
         self._permit_free = threading.Condition(self._lock)
         self._queue: dict[Job[Any], None] = {}
+        # One for each job that is waited for, so that a job's end wakes no other's waiter.
+        self._job_done: dict[Job[Any], threading.Condition] = {}
         self._threads: set[threading.Thread] = set()
         self._started = self._idle = self._running = self._resuming = self._tasks = 0
         self._process = os.getpid()
@@ -121,7 +122,9 @@ class Pool:
                 self._run(claimed)
                 continue
             with self.permit_released(), self._lock:
-                self._job_done.wait_for(lambda: job.done or self.stopped)
+                if not job.done:
+                    ended = self._job_done.setdefault(job, threading.Condition(self._lock))
+                    ended.wait_for(lambda: job.done or self.stopped)
         if not self._for_io:
             threads.park_if_exiting()
         if job.error is not None:
@@ -170,8 +173,9 @@ class Pool:
         with self._lock:
             self.stopped = True
             self._queue.clear()
-            for condition in (self._work_ready, self._job_done, self._permit_free):
+            for condition in (self._work_ready, self._permit_free, *self._job_done.values()):
                 condition.notify_all()
+            self._job_done.clear()
 
     def close(self, *, by_generator: bool = False) -> None:
         if self._lock_may_be_stuck():
@@ -235,7 +239,8 @@ class Pool:
         job.run()
         with self._lock:
             job.done = True
-            self._job_done.notify_all()
+            if waited_for := self._job_done.pop(job, None):
+                waited_for.notify_all()
 
     @threads.delaying_exit()
     def _serve(self) -> None:
