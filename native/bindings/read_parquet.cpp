@@ -61,9 +61,11 @@ struct ExportedBatch {
   std::vector<nb::object> memory;
 };
 
+constexpr size_t kLeastFromArrow = 64 << 10;
+
 // Large blocks come from Arrow's allocator, as malloc would map fresh pages for every row group.
 std::shared_ptr<uint8_t[]> scratch(size_t size) {
-  if (size < (64 << 10)) return std::shared_ptr<uint8_t[]>(new uint8_t[size]);
+  if (size < kLeastFromArrow) return std::shared_ptr<uint8_t[]>(new uint8_t[size]);
   const WithGil locked;
   const auto* block = new Buffer(allocate(size), true);
   return {block->data(), [block](uint8_t*) {
@@ -71,6 +73,24 @@ std::shared_ptr<uint8_t[]> scratch(size_t size) {
             delete block;
           }};
 }
+
+// Cuts scratch blocks from a few large ones, since each of those needs the GIL twice.
+class ScratchSlabs {
+ public:
+  void expect_bytes(size_t stored) { slab_size_ = std::min(slab_size_ + 2 * stored, kMostSize); }
+
+  std::shared_ptr<uint8_t[]> take(size_t size) {
+    if (size < kLeastFromArrow || size > slab_size_ / 4) return scratch(size);
+    size = (size + 63) / 64 * 64;
+    if (size > left_) slab_ = scratch(left_ = slab_size_ / 64 * 64);
+    return {slab_, slab_.get() + (left_ -= size)};
+  }
+
+ private:
+  static constexpr size_t kMostSize = 6 << 20;
+  std::shared_ptr<uint8_t[]> slab_;
+  size_t slab_size_ = 0, left_ = 0;
+};
 
 nb::object call_on(nb::handle function, Span bytes, size_t number) {
   char* data = const_cast<char*>(reinterpret_cast<const char*>(bytes.data));
@@ -120,8 +140,11 @@ class ParquetDecoder {
     for (size_t i = 0; i < shapes.size(); ++i) {
       const auto [stored_size, size, has_null_values, is_list, has_null_lists] = shapes[i];
       const int64_t levels = std::get<3>(chunks.at(i));
+      ColumnChunk& chunk = chunks_.emplace_back(chunks[i], crc32).chunk;
+      slabs_.expect_bytes(std::max<int64_t>(0, chunk.stop - chunk.start));
+      chunk.allocate = [this](size_t bytes) { return slabs_.take(bytes); };
       ParquetColumn& column = columns_.emplace_back(
-          chunks_.emplace_back(chunks[i], crc32).chunk,
+          chunk,
           ColumnShape{stored_size, size, has_null_values, is_list, has_null_lists, rows, levels});
       const double each = is_list ? std::clamp(double(levels) / rows, 0., most_items_guessed) : 1;
       estimates_.push_back({&column.values.data, each * (size ? size : 16), size && !is_list});
@@ -207,6 +230,7 @@ class ParquetDecoder {
     return batch_->add(column.list_validity, {column.list_offsets.data}, {values});
   }
 
+  ScratchSlabs slabs_;
   std::deque<OpenChunk> chunks_;
   std::deque<ParquetColumn> columns_;
   std::vector<SizeEstimate> estimates_;

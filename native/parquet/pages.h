@@ -15,12 +15,12 @@ inline void expect(bool holds) {
   if (!holds) throw NeedsFallback{};
 }
 
-using Allocate = std::shared_ptr<uint8_t[]> (*)(size_t);
+using Allocate = std::function<std::shared_ptr<uint8_t[]>(size_t)>;
 
 // Memory that is reused, and loses its content when it grows.
 class Scratch {
  public:
-  explicit Scratch(Allocate allocate) : allocate_(allocate) {}
+  explicit Scratch(Allocate allocate) : allocate_(std::move(allocate)) {}
 
   uint8_t* room(size_t size) {
     if (size >= capacity_) data_ = allocate_(capacity_ = size + size / 8 + 1);

@@ -1,6 +1,10 @@
 #include "parquet/values.h"
 
+#include <algorithm>
 #include <type_traits>
+#include <utility>
+
+#include "base/unrolled_loop.h"
 
 namespace feedmill {
 namespace {
@@ -112,7 +116,17 @@ void ValueDecoder::add_numbers(int64_t slots, int64_t present, const uint8_t* is
 void ValueDecoder::take_plain_texts(TextRange* texts, int64_t count) {
   const Span page = page_;
   size_t at = at_;
-  for (int64_t i = 0; i < count; ++i) {
+  int64_t i = 0;
+  // Ids often have one length. While they do, no load has to wait for the one before.
+  if (count && at + 4 <= page.size) {
+    const uint32_t size = load<uint32_t>(page.data + at);
+    const size_t stride = 4 + size_t{size};
+    const int64_t fit = std::min<size_t>(count, (page.size - at) / stride);
+    for (; i < fit && load<uint32_t>(page.data + at) == size; ++i, at += stride) {
+      texts[i] = {uint32_t(at + 4), size};
+    }
+  }
+  for (; i < count; ++i) {
     expect(at + 4 <= page.size);
     texts[i] = {uint32_t(at + 4), load<uint32_t>(page.data + at)};
     at += 4 + size_t{texts[i].size};
@@ -146,6 +160,17 @@ void ValueDecoder::add_texts(int64_t slots, int64_t present, const uint8_t* is_s
 
   const Span source = is_plain_ ? page_ : dictionary_;
   uint8_t* out = data.extend<uint8_t>(end - data.size, short_text);
+  uint32_t has_long = 0;
+  for (int64_t i = 0; i < present; ++i) has_long |= texts[i].size > short_text;
+  const bool has_room = !is_plain_ || at_ + short_text <= source.size;
+  if (!has_long && has_room) {
+    const TextRange* next = texts;
+    const auto place = [&](int64_t i) { return std::exchange(out, out + texts[i].size); };
+    const auto copy = [&](uint8_t* to) {
+      std::memcpy(to, source.data + next++->start, short_text);
+    };
+    return unrolled_loop(present, place, copy);
+  }
   for (int64_t i = 0; i < present; ++i) {
     const TextRange text = texts[i];
     if (text.size <= short_text && text.start + short_text <= source.size) {

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -125,6 +126,16 @@ def _way_out(column: str) -> str:
     )
 
 
+class _Selection(NamedTuple):
+    columns: list[str]
+    schema: pa.Schema
+    holders: Mapping[str, list[str]]
+    """For each that is a struct's field, the file's columns that may hold it."""
+    stored: Sequence[str]
+    """What to read for them."""
+    present: set[str]
+
+
 @dataclass(frozen=True)
 class Conformer:
     """Makes one file's pieces give the source's schema."""
@@ -151,7 +162,15 @@ class Conformer:
         others = self.sightings.get(_MASK, {}).keys() - {self.schema.field(_MASK).type}
         return not any(pa.types.is_floating(nested.leaf_type(kind)) for kind in others)
 
-    def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    @cached_property
+    def _last_selection(self) -> list[_Selection]:
+        return []
+
+    def _select(self, columns: Sequence[str]) -> _Selection:
+        """A pass asks every piece for the same columns."""
+        for last in self._last_selection[:]:
+            if last.columns == columns:
+                return last
         present = set(self.present)
         schema = pa.schema(self.schema.field(name) for name in columns)
         holders = {
@@ -161,6 +180,11 @@ class Conformer:
         }
         own = [name for name in columns if name in present]
         stored = list(dict.fromkeys(chain(own, *holders.values()))) or self.present[:1]
+        self._last_selection[:] = [made := _Selection([*columns], schema, holders, stored, present)]
+        return made
+
+    def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        _, schema, holders, stored, present = self._select(columns)
         narrow = columns.narrow if isinstance(columns, AnyWidth) else None
         if narrow:
             stored = AnyWidth(stored, narrow.intersection(stored))

@@ -37,6 +37,7 @@ class ValueShape(NamedTuple):
 
 
 class ParquetColumn(NamedTuple):
+    name: str
     field: pa.Field
     decoded: pa.Field
     """As the kernel makes it. A cast does the rest."""
@@ -53,7 +54,7 @@ class ParquetColumn(NamedTuple):
         if size >= self.shape.size or self.field.type != self.decoded.type:
             return self
         field = self.field.with_type(pa.int16() if size == 2 else pa.int32())
-        return ParquetColumn(field, field, self.shape._replace(size=size), self.descriptions)
+        return self._replace(field=field, decoded=field, shape=self.shape._replace(size=size))
 
 
 class ColumnChunk(NamedTuple):
@@ -108,6 +109,7 @@ def column(field: pa.Field, leaf: pq.ColumnSchema) -> ParquetColumn | None:
     if (kind := _decoded_type(value.type, physical := leaf.physical_type)) is None:
         return None
     return ParquetColumn(
+        field.name,
         pa.field(field.name, field.type),
         pa.field(field.name, pa.list_(value.with_type(kind)) if is_list else kind),
         ValueShape(SIZES[physical], SIZES[physical], value.nullable, is_list, has_null_lists),
@@ -129,31 +131,35 @@ def _decoded_type(kind: pa.DataType, physical: str) -> pa.DataType | None:
     return kind if is_same else None
 
 
-class RowGroupDecoder:
-    """Some columns of one row group. A batch's columns share one block of memory."""
+class ColumnSet:
+    """Columns that are decoded together, with what is the same for all their row groups."""
 
-    def __init__(
-        self, rows: int, columns: Sequence[ParquetColumn], chunks: Sequence[ColumnChunk]
-    ) -> None:
-        self._schema = pa.schema([each.field for each in columns])
-        self._decoded = pa.schema([each.decoded for each in columns])
-        self._needs_cast = self._schema != self._decoded
-        kinds = enumerate(self._schema.types)
-        self._fixed_lists = [i for i, kind in kinds if pa.types.is_fixed_size_list(kind)]
-        shapes = [each.shape for each in columns]
+    def __init__(self, columns: Sequence[ParquetColumn]) -> None:
+        self.columns = columns
+        self.shapes = [each.shape for each in columns]
+        self.schema = pa.schema([each.field for each in columns])
+        self.decoded = pa.schema([each.decoded for each in columns])
+        self.needs_cast = self.schema != self.decoded
+        kinds = enumerate(self.schema.types)
+        self.fixed_lists = [i for i, kind in kinds if pa.types.is_fixed_size_list(kind)]
+
+
+class RowGroupDecoder:
+    """Some columns of one row group. Any column of a batch keeps all of its memory alive."""
+
+    def __init__(self, rows: int, columns: ColumnSet, chunks: Sequence[ColumnChunk]) -> None:
+        self._columns = columns
+        self._imported = partial(pa.RecordBatch._import_from_c, schema=columns.decoded)
         self._kernel = _native.ParquetDecoder(
-            rows, shapes, chunks, fast_zlib.crc32, MOST_BATCH_BYTES
+            rows, columns.shapes, chunks, fast_zlib.crc32, MOST_BATCH_BYTES
         )
 
     def read(self, rows: int) -> pa.RecordBatch:
-        batch = self._kernel.read(rows, self._imported)
+        batch, columns = self._kernel.read(rows, self._imported), self._columns
         # To fill a null list of fixed size, Arrow's cast reads the first item, even of none.
-        if batch is None or any(batch.column(i).null_count == rows for i in self._fixed_lists):
+        if batch is None or any(batch.column(i).null_count == rows for i in columns.fixed_lists):
             raise GaveUp
         try:
-            return batch.cast(self._schema) if self._needs_cast else batch
+            return batch.cast(columns.schema) if columns.needs_cast else batch
         except pa.ArrowInvalid:
             raise GaveUp from None
-
-    def _imported(self, address: int) -> pa.RecordBatch:
-        return pa.RecordBatch._import_from_c(address, self._decoded)

@@ -1,5 +1,6 @@
 """Where in a Parquet file each column's bytes are, and which of them the native decoder takes."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -11,10 +12,11 @@ import pyarrow.parquet as pq
 from feedmill import _native
 from feedmill.formats.contract import AnyWidth
 from feedmill.formats.parquet import decoder
-from feedmill.formats.parquet.decoder import ColumnChunk, Expand, ParquetColumn
+from feedmill.formats.parquet.decoder import ColumnChunk, ColumnSet, Expand, ParquetColumn
 
 # Arrow reads this far past each chunk in files of an old parquet-mr, which gave sizes too small.
 _PADDING = 100
+_MOST_SETS = 64
 
 
 class ChunkPlace(NamedTuple):
@@ -43,6 +45,28 @@ _SIZE, _LEVELS, _WIDTH, _TEXT_BYTES, _TYPE = map(
 )
 
 
+class _Described(NamedTuple):
+    """What has been worked out from a schema. A folder's files mostly have the same."""
+
+    tree: str
+    schema: pa.Schema
+    columns: dict[tuple[str, int | None], ParquetColumn | None]
+    sets: dict[tuple[int, ...], ColumnSet]
+
+
+_recent: deque[_Described] = deque(maxlen=4)
+
+
+def _described(stored: pq.ParquetSchema, schema: pa.Schema) -> _Described:
+    # The first line is an address.
+    tree, schema = repr(stored).partition("\n")[2], schema.remove_metadata()
+    for each in _recent.copy():
+        if each.tree == tree and each.schema.equals(schema, check_metadata=True):
+            return each
+    _recent.appendleft(made := _Described(tree, schema, {}, {}))
+    return made
+
+
 class Places:
     def __init__(self, file: pq.ParquetReader) -> None:
         # From the footer's bytes, since pyarrow's objects for chunks end the process where one is
@@ -55,7 +79,7 @@ class Places:
         self._chunks = np.frombuffer(found, np.int64).reshape(shape)
         self.schema, self.stored = file.schema_arrow, pq.ParquetSchema(metadata)
         self._may_hide_compression = _is_old_arrow(metadata)
-        self._columns: dict[tuple[str, int | None], ParquetColumn | None] = {}
+        *_, self._columns, self._sets = _described(self.stored, self.schema)
         self._leaves: dict[str, list[int]] = {}
         self._paths: list[list[str]] = file.column_paths
         for leaf, path in enumerate(self._paths):
@@ -83,6 +107,11 @@ class Places:
         )
         return int(4 * levels + text_bytes)
 
+    def text_bytes(self, group: int, names: Iterable[str]) -> list[int]:
+        """Of these columns of strings, once decoded. It is -1 where the footer does not say."""
+        found: list[int] = self._chunks[group, self.leaves(names), _TEXT_BYTES].tolist()
+        return found
+
     def rows_stored(self, group: int) -> int:
         """By the counts of values in columns that have one a row, or 0 if there is none."""
         levels = self._chunks[group, self._unrepeated, _LEVELS]
@@ -92,18 +121,25 @@ class Places:
         self, group: int, names: Sequence[str], file: pa.NativeFile
     ) -> list[tuple[ParquetColumn, ColumnChunk]]:
         """The columns that can be decoded natively. From a store, `file` should hold them."""
-        found, chunks, file_size = [], self._chunks[group], file.size()
         widths = self._widths(group, names.narrow) if isinstance(names, AnyWidth) else {}
-        for name in dict.fromkeys(names):
-            if not (column := self._column(name, widths.get(name))):
-                continue
-            place = ChunkPlace._make(chunks[self._leaves[name][0]].tolist())
+        columns = {n: each for n in names if (each := self._column(n, widths.get(n)))}
+        places = self._chunks[group, [self._leaves[name][0] for name in columns]].tolist()
+        found, file_size = [], file.size()
+        for column, place in zip(columns.values(), map(ChunkPlace._make, places), strict=True):
             codec = decoder.CODECS.get(place.codec)
             if codec is None or place.encodings & ~decoder.ENCODINGS:
                 continue
             # A chunk repeats part of the schema, and pyarrow refuses one that says otherwise.
             if place[_TYPE:] in column.descriptions and place.lies_within(file_size):
                 found.append((column, self.chunk(place, codec, file)))
+        return found
+
+    def set_of(self, columns: Sequence[ParquetColumn]) -> ColumnSet:
+        # The set keeps its columns alive, so no others can get their ids.
+        if (found := self._sets.get(key := tuple(map(id, columns)))) is None:
+            if len(self._sets) >= _MOST_SETS:
+                self._sets.clear()
+            found = self._sets[key] = ColumnSet(columns)
         return found
 
     def place(self, group: int, leaf: int) -> ChunkPlace:

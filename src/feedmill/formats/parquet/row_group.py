@@ -16,6 +16,7 @@ from feedmill.runtime import arrow_threads, parallel
 
 _FIRST_BATCH_ROWS = 256
 _MOST_SHARES = 8
+_SHORT_TEXT_BYTES = 32
 
 
 @dataclass
@@ -61,19 +62,22 @@ class RowGroup:
         self, names: Sequence[str], usual: Sequence[tuple[ParquetColumn, ColumnChunk]]
     ) -> Iterator[pa.RecordBatch]:
         fixed = [each for each in usual if each[0].is_fixed]
-        # Apart, since the Loader copies numbers and keeps the rest.
-        kinds = fixed, [each for each in usual if not each[0].is_fixed]
+        varying = [each for each in usual if not each[0].is_fixed]
+        numbers, texts = sum(each[0].shape.size for each in fixed), self._short_texts(varying)
+        # The Loader copies numbers and keeps the rest, and a step may keep just the numbers. So
+        # they are apart, which costs a join of each batch, unless neither would hold much more.
+        kinds = [usual] if texts is not None and numbers <= texts else [fixed, varying]
         shares = min(_MOST_SHARES, parallel.cores()) if self.is_large else 1
+        dealt = (kind[share::shares] for kind in kinds for share in range(min(shares, len(kind))))
         decoders = [
-            RowGroupDecoder(self._rows, *zip(*kind[share::shares], strict=True))
-            for kind in kinds
-            for share in range(min(shares, len(kind)))
+            RowGroupDecoder(self._rows, self.places.set_of(columns), chunks)
+            for columns, chunks in (zip(*each, strict=True) for each in dealt)
         ]
-        taken = {column.field.name for column, _ in usual}
+        taken = {column.name for column, _ in usual}
         rest = [name for name in names if name not in taken]
         count, left = len(usual) + len(self.places.leaves(rest)), self._rows
-        if len(fixed) == count:
-            self._size = sizes.batch_rows(1, sum(column.shape.size for column, _ in fixed), count)
+        if texts is not None and len(usual) == count:
+            self._size = sizes.batch_rows(1, numbers + texts, count)
         else:
             self._size = self._first_size(self.places.leaves(names))
         others = self._from_pyarrow(rest) if count > len(usual) else None
@@ -88,6 +92,15 @@ class RowGroup:
             self._size = _next_size(batch, count)
             left -= rows
             yield batch
+
+    def _short_texts(self, varying: Sequence[tuple[ParquetColumn, ColumnChunk]]) -> int | None:
+        """The bytes that a row has of these columns, if the footer shows all to be short texts."""
+        if any(column.shape.is_list for column, _ in varying):
+            return None
+        stated = self.places.text_bytes(self.number, (column.name for column, _ in varying))
+        if stated and not 0 <= min(stated) <= max(stated) <= _SHORT_TEXT_BYTES * self._rows:
+            return None
+        return sum(stated) // self._rows + 4 * len(stated)
 
     def _from_pyarrow(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         # Asked for batches, pyarrow checks neither count: it stops when rows or values run out.
