@@ -1,8 +1,12 @@
-"""Made-up documents for the pretraining benchmarks, from a fixed seed."""
+"""Documents for the language benchmarks: made-up tokens, and the text of Python's own library."""
+
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY = 50_257
 END = VOCABULARY - 1
 
@@ -24,3 +28,22 @@ def documents(tokens, seed=0):
         batches.append(pa.record_batch({"input_ids": lists}))
         tokens -= int(ends[-1])
     return pa.Table.from_batches(batches)
+
+
+def library_files():
+    for path in sorted(Path(sysconfig.get_paths()["stdlib"]).rglob("*.py")):
+        if "site-packages" not in path.parts:
+            yield path.read_text("utf-8", "ignore")
+
+
+def library_blocks():
+    for text in library_files():
+        yield from filter(None, (" ".join(block.split())[:8000] for block in text.split("\n\n\n")))
+
+
+def as_chats(texts):
+    """Of four turns each, which together fit in a pack."""
+    roles = ["user", "assistant"] * 2
+    for start in range(0, len(texts) - 3, 4):
+        turns = zip(roles, texts[start : start + 4], strict=True)
+        yield [{"role": role, "content": text[:1000]} for role, text in turns]

@@ -10,6 +10,8 @@ import tempfile
 import warnings
 from functools import partial
 
+import pyarrow as pa
+
 import feedmill as fm
 from benchmarks import corpus, load_data, shapes
 from benchmarks.load_data import BATCH, FOLDER
@@ -33,12 +35,42 @@ def linked(source, copies):
     return paths
 
 
-def write(shape, steps, copies, **options):
-    source = linked(shapes.parquet_file(shape, FOLDER), copies)
+def kept(name, rows, steps=lambda dataset: dataset, **options):
+    """A dataset or, by its name's suffix, a file of `rows()`. Made once."""
+    if not (path := FOLDER / "jobs" / name).exists():
+        dataset = steps(fm.read(rows()))
+        (dataset.write_file if path.suffix else dataset.write)(path, **options)
+    return path
+
+
+def clicks():
+    return shapes.parquet_file("click_log", FOLDER)
+
+
+def clicks_csv():
+    return kept("clicks.csv", clicks)
+
+
+def texts():
+    return kept("texts", lambda: pa.table({"text": list(corpus.library_blocks())}))
+
+
+def chats():
+    def rows():
+        return pa.table({"messages": list(corpus.as_chats(list(corpus.library_blocks())))})
+
+    return kept("chats", rows)
+
+
+def write(source, steps, copies, **options):
+    """Its count is of the rows that it reads."""
+    paths = linked(source(), copies)
+    rows = fm.read(paths).count()
 
     def run(workers):
         with tempfile.TemporaryDirectory(dir=RAM_DISK) as out:
-            return steps(fm.read(source)).write(out, workers=workers, **options).rows
+            steps(fm.read(paths)).write(out, workers=workers, **options)
+        return rows
 
     return run
 
@@ -49,10 +81,14 @@ def load_integers(copies, batch_size=BATCH, **options):
     return lambda workers: sum(len(label) for _, label in make(workers=workers))
 
 
+def load_tfrecord(copies):
+    source = linked(kept("records", clicks, _filled_and_hashed, format="tfrecord"), copies)
+    make = partial(fm.Loader, source, BATCH, label="label", shuffle=True)
+    return lambda workers: sum(len(label) for _, label in make(workers=workers))
+
+
 def stream_tokens(copies):
-    if not ((folder := FOLDER / "stream") / "_manifest.json").exists():
-        fm.read(corpus.documents(_TOKENS)).write(folder)
-    source = linked(folder, 4 * copies)
+    source = linked(kept("tokens", partial(corpus.documents, _TOKENS)), 4 * copies)
     make = partial(fm.Loader, source, 8, sequence_length=4096, shuffle=True)
     return lambda workers: sum(batch["labels"].numel() for batch in make(workers=workers))
 
@@ -74,17 +110,35 @@ def _hashed(dataset):
     return dataset.hash(_STRINGS)
 
 
+def _filled_and_hashed(dataset):
+    return _hashed(dataset.fill_null({"I*": 0, _STRINGS: ""}))
+
+
 def _numbered_and_shuffled(dataset):
     return dataset.vocab(_STRINGS).shuffle()
 
 
+def _with_features(dataset):
+    dense = dataset.fill_null({"I*": 0}).clip("I*", min=0).log1p("I*").normalize("I*")
+    return dense.cross("C1", "C2", into="cross", buckets=1_000_000).vocab(_STRINGS)
+
+
+def _packed(column):
+    return lambda rows: rows.tokenize(column, corpus.MODEL).pack({"input_ids": 8192})
+
+
 JOBS = {
-    "tfrecord": partial(write, "click_log", _as_it_is, format="tfrecord"),
-    "hashed-tfrecord": partial(write, "click_log", _hashed, format="tfrecord"),
-    "one-shard": partial(write, "click_log", _as_it_is, format="tfrecord", shards=1),
-    "vocab-shuffle": partial(write, "click_log", _numbered_and_shuffled, format="parquet"),
+    "tfrecord": partial(write, clicks, _as_it_is, format="tfrecord"),
+    "hashed-tfrecord": partial(write, clicks, _hashed, format="tfrecord"),
+    "one-shard": partial(write, clicks, _as_it_is, format="tfrecord", shards=1),
+    "vocab-shuffle": partial(write, clicks, _numbered_and_shuffled, format="parquet"),
     "stack": partial(load_integers, stack="int64"),
     "dicts": load_integers,
     "stream": stream_tokens,
     "images": load_images,
+    "load-tfrecord": load_tfrecord,
+    "features": partial(write, clicks, _with_features),
+    "csv": partial(write, clicks_csv, _as_it_is),
+    "texts": partial(write, texts, _packed("text")),
+    "chats": partial(write, chats, _packed("messages")),
 }

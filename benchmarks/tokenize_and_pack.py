@@ -12,7 +12,6 @@ import json
 import os
 import random
 import shutil
-import sysconfig
 import tempfile
 import time
 import warnings
@@ -31,25 +30,14 @@ from transformers import AutoTokenizer
 from trl import pack_dataset
 
 import feedmill as fm
+from benchmarks.corpus import MODEL, as_chats, library_blocks, library_files
 from feedmill.runtime import parallel
 
 FOLDER = Path("build/bench/tokenize")
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPACITY = 4096
 FILES = 4
 TOOL_CHATS = 20_000
 CASES = ["text", "chats", "tools"]
-
-
-def library_files():
-    for path in sorted(Path(sysconfig.get_paths()["stdlib"]).rglob("*.py")):
-        if "site-packages" not in path.parts:
-            yield path.read_text("utf-8", "ignore")
-
-
-def library_blocks():
-    for text in library_files():
-        yield from filter(None, (" ".join(block.split())[:8000] for block in text.split("\n\n\n")))
 
 
 def library_tools():
@@ -97,14 +85,6 @@ def tool_chats(texts, rows):
 def rendered_with_tools(tokenizer, line):
     row = json.loads(line)
     return tokenizer.apply_chat_template(row["messages"], tools=row.get("tools"), tokenize=False)
-
-
-def as_chats(texts):
-    """Of four turns each, which together fit in a pack."""
-    roles = ["user", "assistant"] * 2
-    for start in range(0, len(texts) - 3, 4):
-        turns = zip(roles, texts[start : start + 4], strict=True)
-        yield [{"role": role, "content": text[:1000]} for role, text in turns]
 
 
 def saved(lines, suffix):
