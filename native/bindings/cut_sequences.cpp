@@ -1,5 +1,4 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,70 +7,98 @@
 
 #include "base/numbers.h"
 #include "bindings/bindings.h"
-#include "rows/sequences.h"
+#include "rows/token_lists.h"
 
 namespace feedmill {
 namespace {
-
-using IntegersPair = std::pair<nb::object, char>;
-// The ids, labels, extras, and the offsets of the rows and of the documents.
-using BlockTuple =
-    std::tuple<IntegersPair, IntegersPair, std::vector<nb::object>, nb::object, nb::object>;
-using RunTuple = std::tuple<BlockTuple, int64_t, int64_t>;
 
 void require(bool holds) {
   if (!holds) throw std::invalid_argument("the tokens, their offsets and the sequences differ");
 }
 
-int64_t size_of(char integer_kind) {
-  require(std::string_view("cCsSiIlL").find(integer_kind) != std::string_view::npos);
-  return visit_kind(integer_kind, [](auto zero) { return sizeof(zero); });
+// Whether a batch's columns are lists of integers with no nulls, and agree in every row's tokens.
+// The first has the ids, and the one numbered `lengths`, if any, those of a pack's samples.
+bool are_in_line(nb::handle batch, const std::vector<int64_t>& columns, int64_t lengths) {
+  const ArrowInput input(batch);
+  std::vector<int64_t> rows;
+  for (const int64_t column : columns) {
+    require(0 <= column && column < input.view().child_count());
+    const std::optional<IntegerLists> lists = integer_lists(input.view().field(column));
+    if (!lists) return false;
+    if (rows.empty()) rows = lists->offsets;
+    if (column == lengths ? !sample_offsets(*lists, rows) : lists->offsets != rows) return false;
+  }
+  return true;
 }
 
-// Keeps the blocks' memory alive. Every bound is checked here, so that the kernels need not.
+// Keeps a block's memory alive. Every bound is checked here, so that the kernels need not.
+struct CheckedBlock {
+  CheckedBlock(nb::handle ids, nb::handle labels, nb::handle lengths,
+               const std::vector<nb::object>& extras, std::vector<int64_t> sizes)
+      : extra_sizes(std::move(sizes)) {
+    block.ids = open(ids, columns[0]);
+    block.labels = labels.is_none() ? block.ids : open(labels, columns[1]);
+    if (!lengths.is_none()) {
+      const ArrowInput input(lengths);
+      documents = sample_offsets(integer_lists(input.view()).value(), rows).value();
+    }
+    const std::vector<int64_t>& inner = lengths.is_none() ? rows : documents;
+    block.rows = rows.data(), block.rows_end = rows.data() + rows.size();
+    block.documents = inner.data(), block.documents_end = inner.data() + inner.size();
+    require(extras.size() == extra_sizes.size());
+    for (size_t i = 0; i < extras.size(); ++i) {
+      const Buffer& buffer = held.emplace_back(extras[i]);
+      const int64_t each = extra_sizes[i];
+      require(each >= 0 && (!each || size_t(size()) <= buffer.size() / each));
+      block.extras.push_back(buffer.data());
+    }
+  }
+  CheckedBlock(const CheckedBlock&) = delete;
+
+  int64_t size() const { return rows.back(); }
+
+  Integers open(nb::handle array, std::optional<ArrowInput>& input) {
+    const auto [items, offsets] = integer_lists(input.emplace(array).view()).value();
+    require(rows.empty() || rows == offsets);
+    rows = offsets;
+    if (visit_kind(items.kind, [](auto zero) { return sizeof(zero) <= 2; })) return items;
+    // Half the memory for a small vocabulary, and fresh pages cost more than the copy.
+    const Buffer& few = held.emplace_back(allocate(size() * sizeof(uint16_t)), true);
+    bool fits;
+    {
+      const WithoutGil unlocked;
+      fits = narrow_ids(items, size(), few.data<uint16_t>());
+    }
+    if (!fits) return held.pop_back(), items;
+    input.reset();
+    return {few.data(), 'S'};
+  }
+
+  std::vector<int64_t> extra_sizes, rows, documents;
+  std::optional<ArrowInput> columns[2];
+  std::deque<Buffer> held;
+  TokenBlock block{};
+};
+
 struct CheckedWindow {
-  CheckedWindow(const std::vector<RunTuple>& given, std::vector<int64_t> sizes,
-                std::optional<uint64_t> key, bool follows)
+  CheckedWindow(const std::vector<std::tuple<nb::object, int64_t, int64_t>>& given,
+                std::vector<int64_t> sizes, std::optional<uint64_t> key, bool follows)
       : extra_sizes(std::move(sizes)) {
     std::vector<TokenRun> runs;
     int64_t total = 0;
-    for (const auto& [block, start, stop] : given) {
-      require(0 <= start && start <= stop && (total += stop - start) <= int64_t{1} << 32);
-      runs.push_back({open(block, stop), start, stop});
+    for (const auto& [object, start, stop] : given) {
+      const auto& checked = nb::cast<const CheckedBlock&>(held.emplace_back(object));
+      require(0 <= start && start <= stop && stop <= checked.size());
+      require((total += stop - start) <= int64_t{1} << 32 && checked.extra_sizes == extra_sizes);
+      runs.push_back({checked.block, start, stop});
     }
     const WithoutGil unlocked;
     window.emplace(std::move(runs), key, follows);
   }
   CheckedWindow(const CheckedWindow&) = delete;
 
-  TokenBlock open(const BlockTuple& given, int64_t tokens) {
-    const auto& [ids, labels, extras, rows, documents] = given;
-    const auto values = [&](nb::handle object, int64_t size) {
-      const Buffer& buffer = held.emplace_back(object);
-      require(size >= 0 && (!size || size_t(tokens) <= buffer.size() / size));
-      return buffer.data();
-    };
-    const auto integers = [&](const IntegersPair& each) {
-      return Integers{values(each.first, size_of(each.second)), each.second};
-    };
-    const auto offsets = [&](nb::handle object, const int64_t*& first, const int64_t*& last) {
-      const Buffer& buffer = held.emplace_back(object);
-      first = buffer.data<int64_t>();
-      last = first + buffer.size() / sizeof(int64_t);
-      require(first < last && last[-1] >= tokens && std::is_sorted(first, last));
-    };
-    TokenBlock block{integers(ids), integers(labels), {}, {}, {}, {}, {}};
-    require(extras.size() == extra_sizes.size());
-    for (size_t i = 0; i < extras.size(); ++i) {
-      block.extras.push_back(values(extras[i], extra_sizes[i]));
-    }
-    offsets(rows, block.rows, block.rows_end);
-    offsets(documents, block.documents, block.documents_end);
-    return block;
-  }
-
   std::vector<int64_t> extra_sizes;
-  std::deque<Buffer> held;
+  std::vector<nb::object> held;
   std::optional<TokenWindow> window;
 };
 
@@ -92,13 +119,15 @@ struct CheckedSpans {
   int64_t size = 0;
 };
 
-// Several batches at once, since each call hands the GIL to another thread and back.
+// Many batches at once, since each call hands the GIL to another thread and back, and leaves the
+// interpreter out of the CPU's cache. They share their memory `together` at a time.
 nb::tuple cut(const CheckedSpans& source, nb::handle starts_object, nb::handle counts_object,
-              int64_t rows, int64_t length, int64_t pad_id,
-              const std::vector<int64_t>& extra_sizes) {
+              int64_t rows, int64_t length, int64_t pad_id, const std::vector<int64_t>& extra_sizes,
+              int64_t together) {
   const Buffer starts_buffer(starts_object), counts_buffer(counts_object);
   const int64_t *starts = starts_buffer.data<int64_t>(), *counts = counts_buffer.data<int64_t>();
   require(counts_buffer.size() == starts_buffer.size() && rows > 0 && length > 0);
+  require(together > 0);
   require(rows <= INT32_MAX / length &&
           (source.spans.empty() || source.extra_sizes == extra_sizes));
   const int64_t batches = starts_buffer.size() / sizeof(int64_t) / rows, tokens = rows * length;
@@ -107,57 +136,58 @@ nb::tuple cut(const CheckedSpans& source, nb::handle starts_object, nb::handle c
     require(!counts[row] || (starts[row] >= 0 && starts[row] <= source.size - counts[row]));
   }
 
-  const nb::object matrices = allocate(batches * 3 * tokens * sizeof(int64_t));
-  int64_t* ids = Buffer(matrices, true).data<int64_t>();
-  std::vector<uint8_t*> extra_data;
-  nb::list extras;
-  for (const int64_t size : extra_sizes) {
-    const nb::object buffer = allocate(batches * tokens * size);
-    extras.append(buffer);
-    extra_data.push_back(Buffer(buffer, true).data());
+  nb::list memory;
+  std::vector<SequenceBatch> outs;
+  for (int64_t first = 0; first < batches; first += together) {
+    const int64_t count = std::min(together, batches - first);
+    nb::list buffers;
+    const auto add = [&](int64_t token_bytes) {
+      const nb::object buffer = allocate(count * tokens * token_bytes);
+      buffers.append(buffer);
+      return Buffer(buffer, true).data();
+    };
+    auto* ids = reinterpret_cast<int64_t*>(add(3 * sizeof(int64_t)));
+    std::vector<uint8_t*> extras;
+    for (const int64_t size : extra_sizes) extras.push_back(add(size));
+    for (int64_t batch = 0; batch < count; ++batch, ids += 3 * tokens) {
+      outs.push_back(
+          {rows, length, pad_id, ids, ids + tokens, ids + 2 * tokens, extras, extra_sizes});
+      for (size_t i = 0; i < extras.size(); ++i) extras[i] += tokens * extra_sizes[i];
+    }
+    memory.append(buffers);
   }
-  std::vector<std::vector<int32_t>> bounds;
+  std::vector<int32_t> bounds, longest;
+  std::vector<int64_t> ends{0};
   {
     const WithoutGil unlocked;
-    for (int64_t row = 0; row < batches * rows; row += rows, ids += 3 * tokens) {
-      const SequenceBatch batch{rows,         length,           pad_id,     ids,
-                                ids + tokens, ids + 2 * tokens, extra_data, extra_sizes};
-      bounds.push_back(cut_sequences(source.spans, starts + row, counts + row, batch));
-      for (size_t i = 0; i < extra_data.size(); ++i) extra_data[i] += tokens * extra_sizes[i];
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      const std::vector<int32_t> own =
+          cut_sequences(source.spans, starts + batch * rows, counts + batch * rows, outs[batch]);
+      int32_t& most = longest.emplace_back(0);
+      for (size_t i = 1; i < own.size(); ++i) most = std::max(most, own[i] - own[i - 1]);
+      // For the queries, and for the keys.
+      for (int copy = 0; copy < 2; ++copy) {
+        bounds.insert(bounds.end(), own.begin(), own.end());
+        ends.push_back(bounds.size());
+      }
     }
   }
-  nb::list documents;
-  for (const std::vector<int32_t>& each : bounds) {
-    int32_t longest = 0;
-    for (size_t i = 1; i < each.size(); ++i) longest = std::max(longest, each[i] - each[i - 1]);
-    const nb::bytearray offsets(each.data(), each.size() * sizeof(int32_t));
-    documents.append(nb::make_tuple(offsets, longest));
-  }
-  return nb::make_tuple(matrices, documents, extras);
-}
-
-nb::object narrowed(nb::handle ids, char kind) {
-  const Buffer given(ids);
-  const int64_t count = given.size() / size_of(kind);
-  nb::object result = allocate(count * sizeof(uint16_t));
-  const Buffer out(result, true);
-  bool fits;
-  {
-    const WithoutGil unlocked;
-    fits = narrow_ids({given.data(), kind}, count, out.data<uint16_t>());
-  }
-  return fits ? result : nb::none();
+  const nb::bytearray offsets(bounds.data(), bounds.size() * sizeof(int32_t));
+  return nb::make_tuple(memory, offsets, ends, longest);
 }
 
 const Binding binding([](nb::module_& module) {
+  using Stretches = const std::vector<std::tuple<nb::object, int64_t, int64_t>>&;
+  module.def("are_in_line", are_in_line);
+  nb::class_<CheckedBlock>(module, "TokenBlock")
+      .def(nb::init<nb::handle, nb::handle, nb::handle, const std::vector<nb::object>&,
+                    std::vector<int64_t>>(),
+           nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("__len__", &CheckedBlock::size);
   nb::class_<CheckedWindow>(module, "TokenWindow")
-      .def(nb::init<const std::vector<RunTuple>&, std::vector<int64_t>, std::optional<uint64_t>,
-                    bool>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
-  nb::class_<CheckedSpans>(module, "TokenSpans")
-      .def(nb::init<const std::vector<std::tuple<nb::object, int64_t, int64_t>>&>())
-      .def("cut", cut);
-  module.def("narrowed_ids", narrowed);
+      .def(nb::init<Stretches, std::vector<int64_t>, std::optional<uint64_t>, bool>(), nb::arg(),
+           nb::arg(), nb::arg().none(), nb::arg());
+  nb::class_<CheckedSpans>(module, "TokenSpans").def(nb::init<Stretches>()).def("cut", cut);
 });
 
 }  // namespace

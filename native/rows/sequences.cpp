@@ -127,6 +127,8 @@ bool narrow_ids(Integers ids, int64_t count, uint16_t* out) {
   return narrow(ids, count, out);
 }
 
+void widen_ids(Integers ids, int64_t count, int64_t* out) { widen(ids, 0, count, out); }
+
 TokenWindow::TokenWindow(std::vector<TokenRun> runs, std::optional<uint64_t> key, bool follows)
     : runs_(std::move(runs)) {
   struct Row {

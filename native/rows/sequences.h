@@ -14,6 +14,7 @@ struct Integers {
 
 // Returns false, and stops soon, if one does not fit.
 bool narrow_ids(Integers ids, int64_t count, uint16_t* out);
+void widen_ids(Integers ids, int64_t count, int64_t* out);
 
 // The tokens of some rows, end to end. Offsets count tokens, rise, and span the whole block.
 struct TokenBlock {

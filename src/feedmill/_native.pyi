@@ -203,6 +203,21 @@ class Rows:
 def gather_rows(picks: Sequence[tuple[Rows, Any, int, int]], count: int, /) -> list[pa.Buffer]:
     """Each group's matrix, then each ragged buffer's bytes."""
 
+def are_in_line(batch: pa.RecordBatch, columns: Sequence[int], lengths: int, /) -> bool:
+    """Whether they are lists of integers with no nulls, and agree with the first in each row."""
+
+class TokenBlock:
+    def __init__(
+        self,
+        ids: pa.Array,
+        labels: pa.Array | None,
+        lengths: pa.Array | None,
+        extras: Sequence[Any],
+        extra_sizes: Sequence[int],
+        /,
+    ) -> None: ...
+    def __len__(self) -> int: ...
+
 class TokenWindow:
     def __init__(
         self, runs: Sequence[Any], extra_sizes: Sequence[int], key: int | None, follows: bool, /
@@ -218,12 +233,13 @@ class TokenSpans:
         length: int,
         pad_id: int,
         extra_sizes: Sequence[int],
+        together: int,
         /,
-    ) -> tuple[pa.Buffer, list[tuple[bytearray, int]], list[pa.Buffer]]:
-        """By batch: the ids, positions and labels; the offsets and the longest; the extras."""
+    ) -> tuple[list[list[pa.Buffer]], bytearray, list[int], list[int]]:
+        """For each `together` batches, their ids, positions and labels, and then each extra.
 
-def narrowed_ids(ids: Any, kind: str, /) -> pa.Buffer | None:
-    """As uint16, if they all fit."""
+        Then every batch's offsets, twice; where each of those ends; and its longest document.
+        """
 
 def draw_sources(
     splits: Sequence[tuple[int, int, float]],

@@ -3,43 +3,32 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import nested
 from feedmill.columns.meaning import Meanings
-from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
 from feedmill.loader.lining_up import Preparation
 from feedmill.loader.order import Window
 from feedmill.loader.pieces import Defer, Gather, Pieces, skipping
 from feedmill.loader.token_counts import token_counts
 from feedmill.loader.tokens import TokenBatches
-from feedmill.packing import collate, per_token
+from feedmill.packing import collate
 from feedmill.packing.collate import INPUT_IDS, LABELS, SEQ_LENS
 from feedmill.plan.pipeline import Pipeline
 from feedmill.tensors import forms
-from feedmill.tensors.blocks import Run, letter_of
+from feedmill.tensors.blocks import Run
 from feedmill.tensors.numbers import Array
 
 # A document's offsets in its block and its window.
 _ROW_BYTES = 32
-# The batches of one call share 4 MB, which lasts as long as any of them.
-_TOKENS_CUT_AT_ONCE = 170_000
-
-
-class TokenBlock(NamedTuple):
-    """The tokens of some rows, end to end. Integers come with Arrow's letter for their type."""
-
-    ids: tuple[Array, str]
-    labels: tuple[Array, str]
-    extras: list[Array]
-    rows: Offsets
-    documents: Offsets
+# Batches share 4 MB, which lasts as long as any of them.
+_TOKENS_TOGETHER = 170_000
 
 
 class TokenPacker:
@@ -55,42 +44,34 @@ class TokenPacker:
         self.extra_sizes = [each.itemsize * prod(each.shape[1:]) for each in empty]
 
     def pack(self, batch: pa.RecordBatch) -> Run:
-        def integers(items: pa.Array) -> tuple[Array, str]:
-            values = items.to_numpy()
-            # Half the memory for a small vocabulary, and fresh pages cost more than the copy.
-            if values.itemsize > 2 and (
-                few := _native.narrowed_ids(values, letter_of(values.dtype))
-            ):
-                values = np.frombuffer(few, np.uint16)
-            return values, letter_of(values.dtype)
-
-        names, (rows, items) = batch.schema.names, per_token.parts(batch, INPUT_IDS)
-        ids, documents = integers(items), rows
-        labels = integers(per_token.parts(batch, LABELS)[1]) if LABELS in names else ids
-        if SEQ_LENS in names:
-            documents = nested.offsets_of(per_token.parts(batch, SEQ_LENS)[1].to_numpy())
+        names = batch.schema.names
+        lists = (batch.column(n) if n in names else None for n in (INPUT_IDS, LABELS, SEQ_LENS))
         extras = [forms.split(form, batch[name])[1][0] for name, form in self._lists.items()]
-        return Run(TokenBlock(ids, labels, extras, rows, documents), 0, int(rows[-1]))
+        block = _native.TokenBlock(*lists, extras, self.extra_sizes)
+        return Run(block, 0, len(block))
 
     def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> Iterator[Any]:
-        rows, length = starts.shape[1], self._length
-        count = max(1, _TOKENS_CUT_AT_ONCE // (rows * length))
-        for first in range(0, len(starts), count):
-            at, counts = starts[first : first + count], lengths[first : first + count]
-            ids, documents, extras = spans.cut(
-                at, counts, rows, length, self._pad_id, self.extra_sizes
-            )
-            shape = len(documents), rows, length
-            matrices = np.frombuffer(ids, np.int64).reshape(-1, 3, rows, length)
-            others = {}
+        shape = rows, length = starts.shape[1], self._length
+        together = max(1, _TOKENS_TOGETHER // (rows * length))
+        memory, offsets, ends, longest = spans.cut(
+            starts, lengths, rows, length, self._pad_id, self.extra_sizes, together
+        )
+        matrices: list[Array] = []
+        others: dict[str, list[Array]] = {name: [] for name in self._items}
+        for ids, *extras in memory:
+            own = np.frombuffer(ids, np.int64).reshape(-1, *shape)
+            matrices.extend(own)
             for (name, form), buffer in zip(self._items.items(), extras, strict=True):
-                values = form.join(iter([buffer]), prod(shape))
-                others[name] = values.reshape(*shape, *values.shape[1:])
-            for step, (offsets, longest) in enumerate(documents):
-                bounds = np.frombuffer(offsets, np.int32)
-                own, positions, labels = matrices[step]
-                batch = collate.as_arguments(own, positions, labels, bounds, longest)
-                yield batch | {name: values[step] for name, values in others.items()}
+                values = form.join(iter([buffer]), own.size // 3)
+                others[name].extend(values.reshape(-1, *shape, *values.shape[1:]))
+        every = np.frombuffer(offsets, np.int32)
+        bounds = [every[start:stop] for start, stop in pairwise(ends)]
+        columns = matrices[::3], matrices[1::3], matrices[2::3], bounds[::2], bounds[1::2], longest
+        batches = list(map(collate.as_arguments, *columns))
+        for name, each in others.items():
+            for batch, values in zip(batches, each, strict=True):
+                batch[name] = values
+        return iter(batches)
 
 
 class TokenPieces(Pieces):

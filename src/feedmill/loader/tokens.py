@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedmill import _native
 from feedmill.columns import names, nested
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import RowError, UsageError, listed, nearest, quoted
@@ -144,6 +145,15 @@ class TokenBatches:
         self.fills = {INPUT_IDS: self._pad_id(meanings)} | ({LABELS: IGNORED} if has_labels else {})
         self.fills |= dict.fromkeys(self.extras, 0)
         """The columns that come in line with the tokens, each with the value of its padding."""
+        # Where the rows need nothing but a check, one native call makes it.
+        order = schema.names
+        is_plain = all(
+            each.name in {INPUT_IDS, LABELS, SEQ_LENS}.intersection(self._used)
+            and isinstance(each.type, pa.ListType | pa.LargeListType)
+            for each in schema
+        ) and (options.is_stream or not options.length)
+        self._plain = [order.index(name) for name in self._used] if is_plain else None
+        self._lengths = order.index(SEQ_LENS) if SEQ_LENS in order else -1
         self.schema: pa.Schema = self.prepare(nested.empty_batch(schema)).schema
 
     def check(self, layout: BatchLayout, pad: Any, into: str | None) -> None:
@@ -174,6 +184,8 @@ class TokenBatches:
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Raises RowError, while a row can still be named."""
+        if self._plain and _native.are_in_line(batch, self._plain, self._lengths):
+            return batch
         if self._has_structs:
             batch = flattened(batch)
         for name in {ATTENTION_MASK, SEQ_LENGTHS}.intersection(self._used):

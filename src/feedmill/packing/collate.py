@@ -124,20 +124,22 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
     labels[bounds[:-1]] = IGNORED
     positions = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
     matrices = ids.astype(np.int64)[None], positions[None], labels[None]
-    return as_arguments(*matrices, bounds.astype(np.int32), int(lengths.max(initial=0))) | {
+    queries, keys = bounds.astype(np.int32), bounds.astype(np.int32)
+    return as_arguments(*matrices, queries, keys, int(lengths.max(initial=0))) | {
         name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)
     }
 
 
 def as_arguments(
-    ids: Array, positions: Array, labels: Array, bounds: Array, longest: int
+    ids: Array, positions: Array, labels: Array, queries: Array, keys: Array, longest: int
 ) -> dict[str, Any]:
+    """The `queries` and `keys` have the same bounds, each in memory of its own."""
     return {
         INPUT_IDS: ids,
         POSITION_IDS: positions,
         LABELS: labels,
-        "cu_seq_lens_q": bounds,
-        "cu_seq_lens_k": bounds.copy(),
+        "cu_seq_lens_q": queries,
+        "cu_seq_lens_k": keys,
         "max_length_q": longest,
         "max_length_k": longest,
         "use_cache": False,
