@@ -1,6 +1,7 @@
 // A read-only view of an array given through Arrow's C data interface.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
@@ -53,6 +54,16 @@ struct Bitmap {
     const int64_t start = offset + first;
     if (bits) std::memcpy(&found, bits + (start >> 3), ((start & 7) + count + 7) / 8);
     return found >> (start & 7) & ((uint64_t{1} << count) - 1);
+  }
+
+  // How many of the first `length` are set.
+  int64_t count(int64_t length) const {
+    if (!bits) return length;
+    int64_t found = 0;
+    for (int64_t first = 0; first < length; first += kWordBits) {
+      found += __builtin_popcountll(word(first, std::min<int64_t>(kWordBits, length - first)));
+    }
+    return found;
   }
 };
 

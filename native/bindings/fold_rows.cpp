@@ -1,156 +1,155 @@
+#include <nanobind/stl/vector.h>
+
 #include <deque>
+#include <memory>
+#include <optional>
 
 #include "bindings/bindings.h"
 #include "rows/fold.h"
-#include "rows/gather.h"
-#include "rows/unfold.h"
+#include "rows/fold_segment.h"
+#include "rows/unfolded_batch.h"
 
 namespace feedmill::fold {
 namespace {
 
-// New Arrow buffers, which may be written without the GIL while this lives.
-class NewBuffers {
- public:
-  template <typename T = uint8_t>
-  T* add(int64_t count, nb::object& owner) {
-    owner = allocator_(count * sizeof(T));
-    return held_.emplace_back(owner, true).template data<T>();
-  }
-
- private:
-  nb::object allocator_ = nb::module_::import_("pyarrow").attr("allocate_buffer");
-  std::deque<Buffer> held_;
-};
-
-nb::tuple fold_rows(nb::handle batch) {
+nb::object fold_rows(nb::handle batch) {
   const ArrowInput input(batch);
-  const int64_t rows = input.view().length();
-  const FoldLayout layout(input.view());
-  NewBuffers outputs;
-  nb::object offsets = nb::none(), data;
-  int64_t* const starts = layout.has_tail ? outputs.add<int64_t>(rows + 1, offsets) : nullptr;
-  const RowFolder folder = [&] {
-    const WithoutGil unlocked;
-    RowFolder made(input.view());
-    if (starts) made.measure(starts);
-    return made;
-  }();
-  uint8_t* const out = outputs.add(starts ? starts[rows] : rows * layout.head, data);
+  const uint64_t rows = input.view().length();
+  std::optional<RowFolder> folder;
+  std::vector<int64_t> starts;
   {
     const WithoutGil unlocked;
-    folder.fill(starts, out);
+    if (folder.emplace(input.view()).layout().has_tail) {
+      starts.resize(rows + 1);
+      folder->measure(starts.data());
+    }
   }
-  return nb::make_tuple(offsets, data, layout.head);
+  const FoldLayout& layout = folder->layout();
+  const Segment segment{rows, layout.has_tail ? starts[rows] : rows * layout.head,
+                        Segment::kUnnumbered};
+  nb::object result = allocate(segment.size(layout));
+  const Buffer out(result, true);
+  {
+    const WithoutGil unlocked;
+    std::copy(starts.begin(), starts.end(), segment.begin(layout, out.data()));
+    folder->fill(layout.has_tail ? starts.data() : nullptr, out.data() + segment.rows_at(layout));
+  }
+  return result;
 }
 
-// Arrays of folded rows, numbered as if they were one.
+// What an imported batch keeps alive.
+struct BatchMemory {
+  std::optional<UnfoldedBatch> batch;
+  nb::object buffer;
+
+  static void release(ArrowArray* array) {
+    array->release = nullptr;
+    // Arrow may drop a batch on any thread, and after Python has ended.
+    if (!Py_IsInitialized()) return;
+    const WithGil locked;
+    delete static_cast<BatchMemory*>(array->private_data);
+  }
+};
+
 class FoldedRows {
  public:
-  FoldedRows(nb::handle like, nb::sequence arrays) : layout_(ArrowInput(like).view()) {
-    const std::string format = layout_.has_tail ? "Z" : "w:" + std::to_string(layout_.head);
-    for (const nb::handle array : arrays) {
-      const ArrowView& view = inputs_.emplace_back(array).view();
-      if (view.format() != format) view.refuse();
-      RowBlock block{view.byte_data(), layout_.head, {}, {}};
-      if (layout_.has_tail) {
-        block.ragged = {{view.byte_data(), view.values<int64_t>()}};
-        block.stride = view.length() ? view.values<int64_t>()[view.length()] : 0;
-      } else {
-        block.records += view.bitmap(1).offset * layout_.head;
-      }
-      index_.append(std::move(block), 0, view.length());
+  FoldedRows(nb::handle like, nb::sequence runs)
+      : index_(FoldLayout(ArrowInput(like).view()), held(runs)) {}
+  FoldedRows(const FoldedRows&) = delete;
+
+  int64_t size() const { return index_.rows(); }
+
+  nb::object numbers() const {
+    nb::object result = allocate(size() * sizeof(uint64_t));
+    const Buffer out(result, true);
+    {
+      const WithoutGil unlocked;
+      index_.write_numbers(out.data<uint64_t>());
     }
-    index_.finish();
+    return result;
   }
 
-  nb::tuple take(nb::handle order) const {
+  nb::tuple segments(nb::handle order, const std::vector<uint32_t>& counts,
+                     uint64_t first_number) const {
+    const Buffer given(order);
+    const uint32_t* const places = given.data<uint32_t>();
+    std::vector<FoldedRow> found;
+    std::vector<Segment> made;
+    std::vector<int64_t> sizes;
+    int64_t total = 0;
+    {
+      const WithoutGil unlocked;
+      found = index_.find(places, given.size() / sizeof *places);
+      size_t row = 0;
+      for (const uint32_t count : counts) {
+        if (row + count > found.size()) throw std::out_of_range("the order is too short");
+        made.push_back(segment_of({found.data() + row, count}, first_number));
+        total += sizes.emplace_back(count ? made.back().size(index_.layout()) : 0);
+        row += count;
+      }
+    }
+    nb::object content = allocate(total);
+    const Buffer out(content, true);
+    {
+      const WithoutGil unlocked;
+      for (size_t i = 0, row = 0, at = 0; i < made.size(); row += counts[i], at += sizes[i++]) {
+        if (!counts[i]) continue;
+        write_segment(index_.layout(), made[i], &found[row], places + row, out.data() + at);
+      }
+    }
+    return nb::make_tuple(content, sizes);
+  }
+
+  nb::object unfolded(nb::handle order, nb::callable import) const {
     const Buffer places(order);
     const int64_t count = places.size() / sizeof(uint32_t);
-    NewBuffers outputs;
-    nb::object offsets = nb::none(), data, scratch;
-    FoldedRow* const found = outputs.add<FoldedRow>(count, scratch);
-    int64_t* const starts = layout_.has_tail ? outputs.add<int64_t>(count + 1, offsets) : nullptr;
-    // This keeps the GIL: one segment's rows take less time than reacquiring it would.
-    find(places.data<uint32_t>(), count, found);
-    if (starts) {
-      starts[0] = 0;
-      for (int64_t i = 0; i < count; ++i) starts[i + 1] = starts[i] + found[i].size;
-    }
-    uint8_t* const out = outputs.add(starts ? starts[count] : count * layout_.head, data);
+    auto memory = std::make_unique<BatchMemory>();
+    std::vector<FoldedRow> found;
     {
       const WithoutGil unlocked;
-      join({found, count}, out);
+      found = index_.find(places.data<uint32_t>(), count);
+      memory->batch.emplace(index_.layout(), RowList{found.data(), count});
     }
-    return nb::make_tuple(offsets, data, layout_.head);
-  }
-
-  nb::list unfolded(nb::handle order) const {
-    const Buffer places(order);
-    const int64_t count = places.size() / sizeof(uint32_t), words = (count + 63) / 64;
-    NewBuffers outputs;
-    nb::object scratch;
-    FoldedRow* const found = outputs.add<FoldedRow>(count, scratch);
-    std::vector<int64_t> items;
+    memory->buffer = allocate(memory->batch->bytes());
+    const Buffer out(memory->buffer, true);
+    ArrowArray root;
     {
       const WithoutGil unlocked;
-      find(places.data<uint32_t>(), count, found);
-      items = count_items(layout_, {found, count});
+      root = memory->batch->fill(out.data());
     }
-    nb::list columns;
-    std::vector<ColumnBuffers> targets;
-    for (size_t c = 0; c < items.size(); ++c) {
-      const FoldColumn& column = layout_.columns[c];
-      nb::object validity, offsets = nb::none(), data;
-      ColumnBuffers target{outputs.add<uint64_t>(words, validity), nullptr, nullptr, items[c]};
-      int64_t size = column.shape == FoldColumn::boolean ? 8 * words : count * column.width;
-      if (column.shape == FoldColumn::varying) {
-        if (!column.has_long_offsets && items[c] > INT32_MAX) {
-          throw std::overflow_error("a column outgrows its 32-bit offsets");
-        }
-        target.offsets = outputs.add((count + 1) * (column.has_long_offsets ? 8 : 4), offsets);
-        size = items[c] * column.width;
-      }
-      target.data = outputs.add(size, data);
-      targets.push_back(target);
-      columns.append(nb::make_tuple(validity, offsets, data, items[c]));
+    root.private_data = memory.release();
+    root.release = BatchMemory::release;
+    try {
+      return import(reinterpret_cast<uintptr_t>(&root));
+    } catch (const nb::python_error&) {
+      if (root.release) root.release(&root);
+      throw;
+    } catch (...) {
+      sleep_if_thread_is_exiting(std::current_exception());
+      throw;
     }
-    const WithoutGil unlocked;
-    unfold(layout_, {found, count}, targets);
-    return columns;
   }
 
  private:
-  void find(const uint32_t* order, int64_t count, FoldedRow* found) const {
-    constexpr int64_t kRun = 256;
-    int64_t rows[kRun];
-    RowPlace places[kRun];
-    for (int64_t first = 0; first < count; first += kRun) {
-      const int64_t size = std::min(kRun, count - first);
-      std::copy_n(order + first, size, rows);
-      index_.locate(rows, size, places, 1);
-      for (int64_t i = 0; i < size; ++i) {
-        const auto [block, row] = places[i];
-        if (layout_.has_tail) {
-          const int64_t* const at = block->ragged[0].offsets + row;
-          const bool has_slack = at[1] + kShort <= block->stride;
-          found[first + i] = {block->records + at[0], uint64_t(at[1] - at[0]), has_slack};
-        } else {
-          found[first + i] = {block->records + row * block->stride, uint64_t(block->stride), false};
-        }
-      }
+  std::vector<Span> held(nb::sequence runs) {
+    std::vector<Span> spans;
+    for (const nb::handle run : runs) {
+      const Buffer& buffer = runs_.emplace_back(run);
+      spans.push_back({buffer.data(), buffer.size()});
     }
+    return spans;
   }
 
-  FoldLayout layout_;
-  std::deque<ArrowInput> inputs_;
-  RowIndex index_;  // where rows have tails, a block's stride is where its last row ends
+  std::deque<Buffer> runs_;
+  SegmentIndex index_;
 };
 
 const Binding binding([](nb::module_& module) {
   module.def("fold_rows", fold_rows);
   nb::class_<FoldedRows>(module, "FoldedRows")
       .def(nb::init<nb::handle, nb::sequence>())
-      .def("take", &FoldedRows::take)
+      .def("numbers", &FoldedRows::numbers)
+      .def("segments", &FoldedRows::segments)
       .def("unfolded", &FoldedRows::unfolded);
 });
 

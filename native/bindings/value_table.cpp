@@ -1,8 +1,12 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <numeric>
 #include <optional>
 
 #include "bindings/bindings.h"
+#include "vocab/value_index.h"
 #include "vocab/value_ranking.h"
 
 namespace feedmill {
@@ -17,6 +21,24 @@ void add(ValueTable& table, nb::handle values, nb::handle weights) {
   }
   const WithoutGil unlocked;
   table.add(input.view(), each ? each->data<int64_t>() : nullptr);
+}
+
+void count_columns(const std::vector<ValueTable*>& tables, nb::handle batch) {
+  const ArrowInput input(batch);
+  if (input.view().child_count() != int64_t(tables.size())) input.view().refuse();
+  const WithoutGil unlocked;
+  for (size_t i = 0; i < tables.size(); ++i) tables[i]->add(input.view().field(i), nullptr);
+}
+
+std::vector<UnknownCount> unknown_counts(nb::handle values, nb::handle ids) {
+  const ArrowInput given(values), found(ids);
+  if (given.view().child_count() != found.view().child_count()) found.view().refuse();
+  std::vector<UnknownCount> counts;
+  const WithoutGil unlocked;
+  for (int64_t i = 0; i < given.view().child_count(); ++i) {
+    counts.push_back(count_unknown(given.view().field(i), found.view().field(i)));
+  }
+  return counts;
 }
 
 // Copies out the values with these numbers, and clears the table. Returns how many they are, their
@@ -56,9 +78,13 @@ nb::tuple take(ValueTable& table, const std::vector<uint32_t>& numbers) {
 }
 
 nb::tuple drained(ValueTable& table) {
-  table.drop_slots();
-  std::vector<uint32_t> numbers(table.size());
-  std::iota(numbers.begin(), numbers.end(), 1);
+  std::vector<uint32_t> numbers;
+  {
+    const WithoutGil unlocked;
+    table.drop_slots();
+    numbers.resize(table.size());
+    std::iota(numbers.begin(), numbers.end(), 1);
+  }
   return take(table, numbers);
 }
 
@@ -73,6 +99,8 @@ nb::tuple ranked(ValueTable& table, int64_t least, uint64_t most, bool is_signed
 }
 
 const Binding binding([](nb::module_& module) {
+  module.def("count_columns", count_columns);
+  module.def("unknown_counts", unknown_counts);
   nb::class_<ValueTable>(module, "ValueTable")
       .def(nb::init<bool>())
       .def("reserve", &ValueTable::reserve, nb::call_guard<WithoutGil>())

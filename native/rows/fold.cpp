@@ -53,29 +53,64 @@ void put_fixed(const uint8_t* values, int64_t width, int count, uint8_t* const* 
 template <typename Visit>
 void RowFolder::visit_offsets(size_t column, Visit visit) const {
   const void* const offsets = sources_[column].offsets;
-  if (layout_.columns[column].has_long_offsets) return visit(static_cast<const int64_t*>(offsets));
+  const FoldColumn& kind = layout_.columns[column];
+  // A list's are always those that add_list made.
+  if (kind.has_long_offsets || kind.role == FoldColumn::list) {
+    return visit(static_cast<const int64_t*>(offsets));
+  }
   visit(static_cast<const int32_t*>(offsets));
 }
 
 RowFolder::RowFolder(const ArrowView& batch)
     : layout_(batch), rows_(batch.length()), bits_((layout_.bits + 7) / 8 * 8) {
-  for (size_t i = 0; i < layout_.columns.size() && rows_; ++i) {
-    const FoldColumn& column = layout_.columns[i];
-    const ArrowView array = batch.field(i);
-    SourceColumn& source = sources_.emplace_back(SourceColumn{nullptr, nullptr, column.width});
-    bits_[i] = array.validity();
-    if (column.shape == FoldColumn::boolean) bits_[column.at] = array.bitmap(1);
-    if (column.shape == FoldColumn::fixed) source.data = fixed_data(array, column.width);
-    if (column.shape != FoldColumn::varying) continue;
+  for (int64_t i = 0; i < layout_.fields && rows_; ++i) add_source(batch.field(i));
+}
+
+void RowFolder::add_source(const ArrowView& array) {
+  const FoldColumn& column = layout_.columns[sources_.size()];
+  bits_[sources_.size()] = array.validity();
+  if (array.is_list()) return add_list(array, column);
+  SourceColumn& source = sources_.emplace_back(SourceColumn{nullptr, nullptr, column.width});
+  if (column.role == FoldColumn::structure) {
+    for (int64_t i = 0; i < column.fields; ++i) add_source(array.field(i));
+  } else if (column.shape == FoldColumn::boolean) {
+    bits_[column.at] = array.bitmap(1);
+  } else if (column.shape == FoldColumn::fixed) {
+    source.data = fixed_data(array, column.width);
+  } else {
+    source.data = array.byte_data();
     source.offsets = fixed_data(array, column.has_long_offsets ? 8 : 4);
-    visit_offsets(i, [&](const auto* offsets) {
-      const int64_t first = offsets[0], end = offsets[rows_], width = column.width;
-      source.data = array.is_list() ? fixed_data(array.child(0, 0, end), width) : array.byte_data();
-      if (column.narrows()) {
-        source.stored_width = narrowest(source.data + first * width, end - first, width);
-      }
-    });
   }
+}
+
+void RowFolder::add_list(const ArrowView& array, const FoldColumn& column) {
+  std::vector<int64_t>& ends = made_offsets_.emplace_back(array.offsets());
+  const ArrowView items = array.child(0, ends[0], ends[rows_] - ends[0]);
+  const Bitmap has_row = array.validity(), has_item = items.validity();
+  const int64_t width = column.width, first = ends[0];
+  const uint8_t* data = fixed_data(items, width);
+  // What lies under a null row is dropped, since some of Arrow's writers fail on it.
+  const auto is_kept = [&](int64_t row) { return column.role != FoldColumn::list || has_row[row]; };
+  bool hides = false;
+  for (int64_t row = 0; row < rows_ && has_row.bits; ++row) {
+    hides |= !is_kept(row) && ends[row + 1] > ends[row];
+  }
+  std::vector<uint8_t>& flags = made_items_.emplace_back();
+  std::vector<uint8_t>& kept = made_items_.emplace_back();
+  ends[0] = 0;
+  for (int64_t row = 0, start = 0, stop; row < rows_; ++row, start = stop) {
+    stop = ends[row + 1] - first;
+    ends[row + 1] = ends[row];
+    if (!is_kept(row)) continue;
+    ends[row + 1] += stop - start;
+    for (int64_t i = start; has_item.bits && i < stop; ++i) flags.push_back(!has_item[i]);
+    if (hides) kept.insert(kept.end(), data + start * width, data + stop * width);
+  }
+  if (hides) data = kept.data();
+  const int64_t stored_width = column.narrows() ? narrowest(data, ends[rows_], width) : width;
+  sources_.push_back({data, ends.data(), stored_width});
+  const auto& flag_ends = has_item.bits ? ends : made_offsets_.emplace_back(rows_ + 1);
+  sources_.push_back({flags.data(), flag_ends.data(), 1});
 }
 
 void RowFolder::measure(int64_t* starts) const {

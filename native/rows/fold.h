@@ -1,15 +1,17 @@
 // From columns to the rows that rows/fold_layout.h describes.
 #pragma once
 
+#include <deque>
+
 #include "rows/fold_layout.h"
 
 namespace feedmill::fold {
 
 class RowFolder {
  public:
-  // Nulls among a list's items are not kept.
   explicit RowFolder(const ArrowView& batch);
 
+  const FoldLayout& layout() const { return layout_; }
   // Writes where each row starts, and where the last ends.
   void measure(int64_t* starts) const;
   // Rows with no tail need no `starts`.
@@ -22,6 +24,8 @@ class RowFolder {
     int64_t stored_width;
   };
 
+  void add_source(const ArrowView& array);
+  void add_list(const ArrowView& array, const FoldColumn& column);
   // Calls `visit` with a varying column's offsets, at their own width.
   template <typename Visit>
   void visit_offsets(size_t column, Visit visit) const;
@@ -34,6 +38,9 @@ class RowFolder {
   int64_t rows_;
   std::vector<SourceColumn> sources_;
   std::vector<Bitmap> bits_;
+  // What sources point to that the batch does not hold.
+  std::deque<std::vector<int64_t>> made_offsets_;
+  std::deque<std::vector<uint8_t>> made_items_;
 };
 
 }  // namespace feedmill::fold

@@ -23,20 +23,30 @@ int64_t width_of(const ArrowView& array) {
   return format == "tdD" || format == "tts" || format == "ttm" || format == "tiM" ? 4 : 8;
 }
 
-FoldColumn column_of(const ArrowView& array) {
-  if (array.is_one_of("b")) return {FoldColumn::boolean, 0, false, 0};
-  if (array.is_one_of("uzUZ")) return {FoldColumn::varying, 1, array.is_one_of("UZ"), 0};
-  if (array.format() == "+l" || array.format() == "+L") {
-    return {FoldColumn::varying, width_of(array.child(0, 0, 0)), array.format() == "+L", 0};
+void add_columns(const ArrowView& array, std::vector<FoldColumn>& columns) {
+  if (array.is_one_of("b")) {
+    columns.push_back({FoldColumn::boolean, 0, false});
+  } else if (array.is_one_of("uzUZ")) {
+    columns.push_back({FoldColumn::varying, 1, array.is_one_of("UZ")});
+  } else if (array.is_list()) {
+    const auto role = array.format()[1] == 'w' ? FoldColumn::fixed_list : FoldColumn::list;
+    const int64_t width = width_of(array.child(0, 0, 0));
+    columns.push_back({FoldColumn::varying, width, array.format() != "+l", role});
+    columns.push_back({FoldColumn::varying, 1, true, FoldColumn::null_flags});
+  } else if (array.format() == "+s") {
+    columns.push_back({FoldColumn::fixed, 0, false, FoldColumn::structure, array.child_count()});
+    for (int64_t i = 0; i < array.child_count(); ++i) add_columns(array.field(i), columns);
+  } else {
+    columns.push_back({FoldColumn::fixed, width_of(array), false});
   }
-  return {FoldColumn::fixed, width_of(array), false, 0};
 }
 
 }  // namespace
 
-FoldLayout::FoldLayout(const ArrowView& batch) : bits(batch.child_count()) {
-  for (int64_t i = 0; i < batch.child_count(); ++i) {
-    FoldColumn& column = columns.emplace_back(column_of(batch.field(i)));
+FoldLayout::FoldLayout(const ArrowView& batch) : fields(batch.child_count()) {
+  for (int64_t i = 0; i < fields; ++i) add_columns(batch.field(i), columns);
+  bits = columns.size();
+  for (FoldColumn& column : columns) {
     if (column.shape == FoldColumn::boolean) column.at = bits++;
   }
   head = (bits + 7) / 8;

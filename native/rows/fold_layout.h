@@ -4,6 +4,9 @@
 // each boolean, every fixed-width value, and a byte for the length of each string or list. The tail
 // has their items, column after column. A length of kLongLength or more is stored in the tail, in
 // eight bytes before its items.
+//
+// A struct is a column of no width, and then its fields. A list is followed by a column with a byte
+// for each item, which tells whether it is null, or with none where no item of the batch was.
 #pragma once
 
 #include <algorithm>
@@ -25,6 +28,7 @@ using Short = uint8_t __attribute__((vector_size(kShort)));
 
 struct FoldColumn {
   enum Shape { boolean, fixed, varying };
+  enum Role { flat, structure, list, fixed_list, null_flags };
 
   // Such items may be stored without their leading zero bytes. The head's next byte has their size.
   bool narrows() const { return shape == varying && (width == 2 || width == 4 || width == 8); }
@@ -32,14 +36,17 @@ struct FoldColumn {
   Shape shape;
   int64_t width;  // of a value, or of an item
   bool has_long_offsets;
-  int64_t at;  // the byte in the head, or a boolean's bit
+  Role role = flat;
+  int64_t fields = 0;  // of a struct
+  int64_t at = 0;      // the byte in the head, or a boolean's bit
 };
 
 struct FoldLayout {
-  // Takes booleans, fixed-width values, strings, and lists of fixed-width values.
+  // Takes booleans, fixed-width values, strings, lists of fixed-width values, and structs of those.
   explicit FoldLayout(const ArrowView& batch);
 
   std::vector<FoldColumn> columns;  // column i is valid where bit i is set
+  int64_t fields;                   // of the batch
   int64_t bits = 0;
   int64_t head = 0;
   bool has_tail = false;

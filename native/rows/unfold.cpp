@@ -16,8 +16,6 @@ __attribute__((always_inline)) inline void prefetch(RowList rows, int64_t row) {
   __builtin_prefetch(each.data + size - (size > 0));
 }
 
-[[noreturn]] void throw_damaged() { throw std::invalid_argument("a folded row is damaged"); }
-
 // Adds the lengths at `at` to `used` and `total`, unless one of them is stored in a tail.
 bool add_short(const FoldedRow* tile, int count, int64_t at, uint64_t* used, int64_t& total) {
   uint8_t lengths[kTile] = {}, longest = 0;
@@ -99,6 +97,8 @@ void take_varying(const FoldedRow* tile, int count, bool has_slack, const FoldCo
 }
 
 }  // namespace
+
+void throw_damaged() { throw std::invalid_argument("a folded row is damaged"); }
 
 std::vector<int64_t> count_items(const FoldLayout& layout, RowList rows) {
   std::vector<int64_t> items(layout.columns.size());

@@ -29,6 +29,8 @@ std::vector<int64_t> count_items(const FoldLayout& layout, RowList rows);
 // The rows must have passed count_items.
 void unfold(const FoldLayout& layout, RowList rows, const std::vector<ColumnBuffers>& targets);
 
+[[noreturn]] void throw_damaged();
+
 void join(RowList rows, uint8_t* out);
 
 }  // namespace feedmill::fold

@@ -26,4 +26,14 @@ void ValueIndex::find(const ArrowView& values, int64_t* out) const {
   });
 }
 
+UnknownCount count_unknown(const ArrowView& values, const ArrowView& ids) {
+  if (!ids.is_one_of("l")) ids.refuse();
+  const int64_t* const found = ids.values<int64_t>();
+  int64_t known = 0;
+  // An id fits 32 bits, which any vector unit can compare.
+  for (int64_t i = 0; i < ids.length(); ++i) known += uint32_t(found[i]) != 0;
+  const int64_t present = values.validity().count(values.length());
+  return {present - known, present};
+}
+
 }  // namespace feedmill

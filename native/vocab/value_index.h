@@ -28,4 +28,10 @@ class ValueIndex {
   const uint8_t* data_;
 };
 
+// How many values were not found, and how many are not null.
+using UnknownCount = std::pair<int64_t, int64_t>;
+
+// `ids` are what `find` wrote for `values`.
+UnknownCount count_unknown(const ArrowView& values, const ArrowView& ids);
+
 }  // namespace feedmill

@@ -1,14 +1,16 @@
 from decimal import Decimal
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from feedmill.columns import folding
+from feedmill.columns import folding, gathering
 from feedmill.columns.gathering import Gatherer
 from tests.tables import every_type
 
 LENGTHS = [0, 1, 7, 8, 15, 16, 17, 254, 255, 256, 700]
+FIRST = np.zeros(1, np.uint32)
 
 
 def lists(random, rows, items, kind=pa.ListArray, nulls=0.2):
@@ -67,9 +69,12 @@ def check(random, batches):
     gatherer, rows = Gatherer(expected.schema), len(expected)
     first, second = (random.integers(0, rows, rows, np.uint32) for _ in range(2))
     ends = [0, 0, *sorted(random.integers(0, rows, 3).tolist()), rows]
-    runs = gatherer.reordered(list(map(gatherer.folded, batches)), first, ends)
-    halves = [half for run in runs for half in (run[:5], run[5:])]
-    found = list(gatherer.unfolded(halves, second, ends))
+    segments, others = zip(*map(gatherer.folded, batches), strict=True)
+    content, sizes = gatherer.rows(segments).segments(first, np.diff(ends).tolist(), 2**40)
+    others = list(gathering.taken([*chain(*others)], first, ends)) if gatherer.has_others else []
+    moved = gatherer.rows([content[: sum(sizes[:2])], content[sum(sizes[:2]) :]])
+    assert moved.numbers().tolist() == [2**40 + row for row in first.tolist()]
+    found = list(gatherer.unfolded(moved, others, second, ends))
     assert list(map(len, found)) == np.diff(ends).tolist()
     table = pa.Table.from_batches(found)
     table.validate(full=True)
@@ -101,18 +106,27 @@ def test_small_integers_in_lists_fold_into_few_bytes_unless_one_is_large():
     ids = np.arange(10_000)
     small = pa.ListArray.from_arrays([0, len(ids)], ids)
     large = pa.ListArray.from_arrays([0, len(ids)], np.append(ids[1:], -1))
-    assert len(folding.fold([small], 1)[0].as_py()) < 2.1 * len(ids)
-    rows = folding.FoldedRows([large.type], [folding.fold([large], 1)])
-    assert rows.unfolded(np.zeros(1, np.uint32)) == [large]
+    small, large = (pa.record_batch({"ids": each}) for each in (small, large))
+    assert folding.fold(small).size < 2.1 * len(ids)
+    assert folding.FoldedRows(large, [folding.fold(large)]).unfolded(FIRST) == large
 
 
-def test_a_damaged_row_or_a_place_past_the_last_is_refused():
-    columns = [pa.array(["x" * 300]), pa.array([[1, 2]])]
-    kinds, row = [column.type for column in columns], folding.fold(columns, 1)[0].as_py()
-    changed = [row[:at] + b"\xff" + row[at + 1 :] for at in (2, 3, 4, 12)]
-    for damaged in (row[:-1], row + b"x", row[:3], b"", *changed):
-        rows = folding.FoldedRows(kinds, [pa.array([damaged], pa.large_binary())])
+def test_what_lay_under_a_null_list_is_gone():
+    hiding = pa.ListArray.from_arrays([0, 2, 3], [1, 2, None], mask=pa.array([True, False]))
+    batch = pa.record_batch({"ids": hiding})
+    found = folding.FoldedRows(batch, [folding.fold(batch)]).unfolded(np.arange(2, dtype="u4"))
+    assert found["ids"].to_pylist() == [None, [None]]
+    assert len(found["ids"].values) == 1
+
+
+def test_a_damaged_segment_or_a_place_past_the_last_is_refused():
+    batch = pa.record_batch({"text": ["x" * 300], "ids": [[1, 2]]})
+    whole = folding.fold(batch).to_pybytes()
+    # Its counts, where its row starts and ends, and then the row's lengths.
+    places = (0, 7, 8, 15, 24, 32, 42, 43, 44, 52)
+    changed = [whole[:at] + b"\xff" + whole[at + 1 :] for at in places]
+    for damaged in (whole[:-1], whole + bytes(8), whole[:3], *changed):
         with pytest.raises(ValueError, match="damaged"):
-            rows.unfolded(np.zeros(1, np.uint32))
+            folding.FoldedRows(batch, [damaged]).unfolded(FIRST)
     with pytest.raises(IndexError):
-        rows.take(np.ones(1, np.uint32))
+        folding.FoldedRows(batch, [whole]).segments(FIRST + 1, [1], 0)

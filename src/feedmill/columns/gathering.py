@@ -6,71 +6,59 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from feedmill.columns import folding, picking, sizes
-from feedmill.columns.folding import Order
+from feedmill.columns import folding, nested, picking, sizes
+from feedmill.columns.folding import FoldedRows, Order
 
 _CACHE_LINE_BYTES = 64
 
 
 class Gatherer:
-    """A folded batch has the folded rows as its first column, and then the other columns."""
-
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
+        self.schema = schema
         self._folds = [folding.can_fold(kind) for kind in schema.types]
+        self._folded = [index for index, folds in enumerate(self._folds) if folds]
+        self._others = [index for index, folds in enumerate(self._folds) if not folds]
+        self._like = nested.empty_batch(schema).select(self._folded)
 
-    def folded(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = list(zip(batch.columns, self._folds, strict=True))
-        rows = folding.fold([column for column, folds in columns if folds], len(batch))
-        return _unnamed([rows, *(column for column, folds in columns if not folds)])
+    @property
+    def has_others(self) -> bool:
+        return bool(self._others)
 
-    def reordered(
-        self, folded: Sequence[pa.RecordBatch], order: Order, ends: list[int]
-    ) -> Iterator[pa.RecordBatch]:
-        """The rows of `order`, still folded, and cut at `ends`, which start with 0."""
-        rows, others = self._rows(folded), self._others(folded, order, ends)
-        runs = zip(pairwise(ends), others, strict=True)
-        return (_unnamed([rows.take(order[start:stop]), *rest]) for (start, stop), rest in runs)
+    def folded(self, batch: pa.RecordBatch) -> tuple[pa.Buffer, list[pa.RecordBatch]]:
+        """A segment, and a batch of the other columns if there are any."""
+        if not self._others:
+            return folding.fold(batch), []
+        others = [batch.column(index) for index in self._others]
+        unnamed = pa.RecordBatch.from_arrays(others, [""] * len(others))
+        return folding.fold(batch.select(self._folded)), [unnamed]
+
+    def rows(self, segments: Sequence[pa.Buffer]) -> FoldedRows:
+        return FoldedRows(self._like, segments)
 
     def unfolded(
-        self, folded: Sequence[pa.RecordBatch], order: Order, ends: list[int]
+        self, rows: FoldedRows, others: Sequence[pa.RecordBatch], order: Order, ends: list[int]
     ) -> Iterator[pa.RecordBatch]:
-        """Like `reordered`, but with the schema's columns."""
-        rows, others = self._rows(folded), self._others(folded, order, ends)
-        for (start, stop), rest in zip(pairwise(ends), others, strict=True):
-            unfolded, taken = iter(rows.unfolded(order[start:stop])), iter(rest)
-            arrays = [next(unfolded if folds else taken) for folds in self._folds]
-            if arrays:
-                yield pa.RecordBatch.from_arrays(arrays, schema=self._schema)
-            else:
-                yield _unnamed([pa.nulls(stop - start)]).select([])
+        """The rows of `order`, with the schema's columns, cut at `ends`, which start with 0."""
+        batches = (rows.unfolded(order[start:stop]) for start, stop in pairwise(ends))
+        return map(self._joined, batches, taken(others, order, ends)) if self._others else batches
 
-    def _rows(self, folded: Sequence[pa.RecordBatch]) -> folding.FoldedRows:
-        kinds = [kind for kind, folds in zip(self._schema.types, self._folds, strict=True) if folds]
-        return folding.FoldedRows(kinds, [batch.column(0) for batch in folded])
-
-    def _others(
-        self, folded: Sequence[pa.RecordBatch], order: Order, ends: list[int]
-    ) -> Iterator[list[pa.Array]]:
-        if not (count := self._folds.count(False)):
-            return ([] for _ in ends[1:])
-        joined = sizes.concatenated([batch.select(range(1, count + 1)) for batch in folded])
-        return (batch.columns for batch in _taken_in_runs(joined, order, ends))
+    def _joined(self, unfolded: pa.RecordBatch, others: pa.RecordBatch) -> pa.RecordBatch:
+        own, rest = iter(unfolded.columns), iter(others.columns)
+        arrays = [next(own if folds else rest) for folds in self._folds]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 
-def _unnamed(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
-
-
-def _taken_in_runs(
-    batch: pa.RecordBatch, order: Order, ends: list[int]
+def taken(
+    batches: Sequence[pa.RecordBatch], order: Order, ends: list[int]
 ) -> Iterator[pa.RecordBatch]:
+    """The rows of `order`, cut at `ends`, for the columns that are not folded."""
+    batch = sizes.concatenated(batches)
     # Narrow values share cache lines, so each column is best taken whole. Wide ones need no copy
     # of everything at once.
     nbytes = max(1, sizes.nbytes(batch))
     is_narrow = nbytes < _CACHE_LINE_BYTES * len(batch) * batch.num_columns
     at_once = len(order) if is_narrow else len(batch) * sizes.BATCH_BYTES // nbytes
     for first, last in pairwise(sizes.cuts(np.array(ends), at_once)):
-        taken = picking.take(batch, order[ends[first] : ends[last]])
+        some = picking.take(batch, order[ends[first] : ends[last]])
         for start, stop in pairwise(ends[first : last + 1]):
-            yield taken[start - ends[first] : stop - ends[first]]
+            yield some[start - ends[first] : stop - ends[first]]

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from feedmill import _native
 from feedmill.columns import hidden, nested, picking
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError
@@ -24,6 +24,10 @@ MOST_BATCH_ROWS = 1 << 16
 
 # Below this, the cost of a call for each column outweighs the cache.
 _LEAST_BYTES_A_COLUMN = 160 << 10
+
+# Those of a string's offset and validity. By the type's id, since some types cannot be hashed.
+_STRING_BITS = {pa.string().id: 33, pa.binary().id: 33}
+_STRING_BITS |= {pa.large_string().id: 65, pa.large_binary().id: 65}
 
 
 def batch_bytes(columns: int) -> int:
@@ -102,10 +106,37 @@ def _joined(join: Callable[[Sequence[pa.RecordBatch]], T], batches: Sequence[pa.
         ) from error
 
 
+class RowSizes:
+    """Measures the rows of many batches of one schema. A row's size depends on that row alone."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._fixed_bits = 0
+        self._strings: list[int] = []
+        self._others: list[int] = []
+        for index, kind in enumerate(schema.types):
+            if kind.id in _STRING_BITS:
+                self._fixed_bits += _STRING_BITS[kind.id]
+                self._strings.append(index)
+            elif pa.types.is_primitive(kind) and not pa.types.is_null(kind):
+                self._fixed_bits += kind.bit_width + 1
+            else:
+                self._others.append(index)
+
+    def offsets(self, batch: pa.RecordBatch) -> Offsets:
+        """Running bytes of the rows."""
+        if not self._strings and not self._others:
+            size = (self._fixed_bits + 7) // 8
+            return np.arange(len(batch) + 1, dtype=np.int64) * size
+        bits = np.full(len(batch), self._fixed_bits + 7, np.int64)
+        if self._strings:
+            _native.add_string_bits(batch.select(self._strings), bits.data)
+        for index in self._others:
+            bits += _bits(batch.column(index))
+        return nested.offsets_of(bits >> 3)
+
+
 def row_offsets(batch: pa.RecordBatch) -> Offsets:
-    """Running bytes of the rows. A row's size depends on that row alone."""
-    bits = sum((_bits(column) for column in batch.columns), start=np.zeros(len(batch), np.int64))
-    return nested.offsets_of((bits + 7) // 8)
+    return RowSizes(batch.schema).offsets(batch)
 
 
 def _bits(array: pa.Array) -> Offsets | int:
@@ -127,12 +158,10 @@ def _bits(array: pa.Array) -> Offsets | int:
             return each * int(kind.list_size) + 33
         running = offsets * each if isinstance(each, int) else nested.offsets_of(each)[offsets]
         return np.diff(running) + (65 if pa.types.is_large_list(kind) else 33)
-    if (nested.is_text(kind) or nested.is_binary(kind)) and kind.num_buffers == 3:
-        # Both to_numpy and fill_null import pandas.
-        known = pc.binary_length(array)
-        known = known.fill_null(0) if known.null_count else known
-        lengths: Offsets = np.from_dlpack(known).astype(np.int64)
-        return lengths * 8 + (33 if kind in (pa.string(), pa.binary()) else 65)
+    if kind.id in _STRING_BITS:
+        bits = np.full(len(array), _STRING_BITS[kind.id], np.int64)
+        _native.add_string_bits(pa.RecordBatch.from_arrays([array], [""]), bits.data)
+        return bits
     if pa.types.is_null(kind) or pa.types.is_union(kind):
         return 64
     return int(kind.bit_width) + 1

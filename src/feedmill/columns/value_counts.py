@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from feedmill import _native
 from feedmill.columns import nested, picking
-from feedmill.columns.value_index import ValueIndex
+from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.errors import UsageError, listed
 from feedmill.runtime import parallel
 
@@ -21,15 +21,19 @@ class Counted(NamedTuple):
 
 
 class ValueCounts:
-    """A fit's summary. `kinds` has each column's `value_type`."""
+    """A fit's summary. `types` are those of the columns."""
 
-    def __init__(self, kinds: Mapping[str, pa.DataType]) -> None:
-        self._kinds = kinds
-        self._tables = {name: _table_for(kind) for name, kind in kinds.items()}
+    def __init__(self, types: Mapping[str, pa.DataType]) -> None:
+        self._kinds = {name: value_type(kind) for name, kind in types.items()}
+        self._tables = {name: _table_for(kind) for name, kind in self._kinds.items()}
+        self._flat = {name: self._tables[name] for name in types if is_flat(types[name])}
+        self._others = [name for name in types if name not in self._flat]
 
     def add(self, batch: pa.RecordBatch, starts_piece: bool) -> None:
-        for table, array in zip(self._tables.values(), batch.columns, strict=True):
-            _add(table, array)
+        flat = batch.select(list(self._flat)) if self._others else batch
+        _native.count_columns(list(self._flat.values()), flat)
+        for name in self._others:
+            _add(self._tables[name], batch.column(name))
 
     def drained(self) -> dict[str, Counted]:
         return {name: self._drained(name) for name in self._tables}
@@ -72,6 +76,11 @@ class ValueCounts:
 
 def is_bytes(kind: pa.DataType) -> bool:
     return not pa.types.is_integer(kind)
+
+
+def is_flat(kind: pa.DataType) -> bool:
+    """Whether the native tables take a column of this type as it is."""
+    return bool(pa.types.is_integer(kind)) or nested.is_text(kind) or nested.is_binary(kind)
 
 
 def _table_for(kind: pa.DataType) -> "_native.ValueTable":

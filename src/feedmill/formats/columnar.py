@@ -20,6 +20,7 @@ class ColumnarWriter(Writer):
         self._schema, self._options = schema, options
         leaves = min(max(_USUAL_LEAVES, sum(map(_leaves, schema.types))), 16 * _USUAL_LEAVES)
         self.block_bytes = self.block_bytes * leaves // _USUAL_LEAVES
+        self._sizes = sizes.RowSizes(schema)
         self._checked = [each.name for each in schema if nested.holds(each.type, self.needs_check)]
         self._may_hide = [index for index, field in enumerate(schema) if _is_nested(field.type)]
 
@@ -38,7 +39,7 @@ class ColumnarWriter(Writer):
             for index in self._may_hide:
                 arrays[index] = hidden.cleared(arrays[index])
             batch = pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
-        return Rows(batch, sizes.row_offsets(batch))
+        return Rows(batch, self._sizes.offsets(batch))
 
     def seal(self, parts: Sequence[Rows]) -> object:
         """One run of each column, so that the bytes written cannot depend on where batches end."""

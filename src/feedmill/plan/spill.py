@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,22 @@ from feedmill.runtime import warning_counts
 from feedmill.runtime.progress import Advance
 from feedmill.storage import reason, temporary
 from feedmill.storage.checksums import checksum_text
+from feedmill.storage.read_back import Range, read_back
 
 T = TypeVar("T")
 
 _SHORT_DICTIONARY = 1024
 
-MakeBatches = Callable[[T, Advance, dict[str, Any]], Iterable[pa.RecordBatch]]
+
+class Encoded(NamedTuple):
+    """Batches in a form of the caller's own, end to end, for `read_bytes`."""
+
+    content: pa.Buffer | bytes
+    sizes: list[int]
+    rows: list[int]
+
+
+MakeBatches = Callable[[T, Advance, dict[str, Any]], Iterable[pa.RecordBatch | Encoded]]
 """Yields a task's batches, of any schemas, and may put JSON in the dict. It must pickle."""
 
 
@@ -57,20 +67,53 @@ class Spilled:
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         """Those of the batches from `start` to `stop` that have rows."""
-        first, size = int(self.offsets[start]), int(self.offsets[stop] - self.offsets[start])
-        if not size:
-            return []
-        path = f"{self.scratch.folder}/{self.name}"
+        return read_batches([(self, start, stop)])
+
+
+Span = tuple[Spilled, int, int]
+"""A file, with its first batch that is wanted and the one past the last."""
+
+
+def read_batches(spans: Sequence[Span]) -> list[pa.RecordBatch]:
+    batches = []
+    for (file, start, stop), content in zip(spans, read_bytes(spans), strict=True):
+        places = file.offsets[start:stop][file.rows[start:stop] > 0] - file.offsets[start]
+        batches += [decode(content[place:]) for place in places.tolist()]
+    return batches
+
+
+def read_bytes(spans: Sequence[Span]) -> list[pa.Buffer]:
+    """Of files in one scratch folder."""
+    storage, ranges = spans[0][0].scratch.storage, []
+    for file, start, stop in spans:
+        first, end = file.offsets.item(start), file.offsets.item(stop)
+        ranges.append((f"{file.scratch.folder}/{file.name}", first, end - first))
+
+    def fetch(wanted: Range) -> pa.Buffer:
         try:
-            content = self.scratch.storage.read(path, first, size)
-            if content.size != size:
-                raise OSError("it is cut short")
+            content = storage.read(*wanted) if wanted[2] else pa.py_buffer(b"")
         except OSError as error:
-            raise FeedmillError(
-                f"the spill file {path} cannot be read: {reason(error)}.\nRun the same call again."
-            ) from error
-        places = self.offsets[start:stop][self.rows[start:stop] > 0] - first
-        return [decode(content[place:]) for place in places.tolist()]
+            raise _unreadable(wanted[0], reason(error)) from error
+        return content if content.address % 8 == 0 else _copied(content)
+
+    try:
+        contents = read_back(ranges) if storage.is_local else storage.each(fetch, ranges)
+    except OSError as error:
+        raise _unreadable(error.filename, reason(error)) from error
+    for (path, _, size), content in zip(ranges, contents, strict=True):
+        if content.size != size:
+            raise _unreadable(path, "it is cut short")
+    return contents
+
+
+def _copied(content: pa.Buffer) -> pa.Buffer:
+    """In aligned memory."""
+    pa.FixedSizeBufferWriter(copy := pa.allocate_buffer(content.size)).write(content)
+    return copy
+
+
+def _unreadable(path: str, why: str) -> FeedmillError:
+    return FeedmillError(f"the spill file {path} cannot be read: {why}.\nRun the same call again.")
 
 
 def spill(
@@ -92,20 +135,27 @@ def spill(
     return [Spilled.from_receipt(scratch, receipt) for receipt in done]
 
 
-def save(scratch: Scratch, stem: str, batches: Iterable[pa.RecordBatch]) -> receipts.Receipt:
+def save(
+    scratch: Scratch, stem: str, batches: Iterable[pa.RecordBatch | Encoded]
+) -> receipts.Receipt:
     """Writes one spill file, and gives the receipt to record for it."""
     name = receipts.attempt_name(stem, receipts.SPILL)
     sizes, rows, crc = [], [], 0
     # Not synced: a run that resumes checks the file first.
     with scratch.storage.create(f"{scratch.folder}/{name}") as sink:
         for batch in batches:
-            content = encode(batch) if len(batch) else b""
-            crc = _native.crc32c(content, crc)
-            sink.write([memoryview(content)])
-            sizes.append(len(content))
-            rows.append(len(batch))
+            some = batch if isinstance(batch, Encoded) else _as_encoded(batch)
+            crc = _native.crc32c(some.content, crc)
+            sink.write([memoryview(some.content)])
+            sizes += some.sizes
+            rows += some.rows
     checksum = checksum_text(crc)
     return {"name": name, "bytes": sum(sizes), "checksum": checksum, "sizes": sizes, "rows": rows}
+
+
+def _as_encoded(batch: pa.RecordBatch) -> Encoded:
+    content = encode(batch) if len(batch) else b""
+    return Encoded(content, [len(content)], [len(batch)])
 
 
 def encode(batch: pa.RecordBatch, *, trim: bool = True) -> pa.Buffer:

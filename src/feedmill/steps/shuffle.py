@@ -8,27 +8,27 @@ run of bytes: see columns/folding.py.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from feedmill.columns import nested, sizes
+from feedmill.columns import gathering, nested, sizes
+from feedmill.columns.folding import FoldedRows
 from feedmill.columns.gathering import Gatherer
 from feedmill.engines import tasks
 from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
 from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.spill import Spilled, spill
+from feedmill.plan.spill import Encoded, Span, Spilled, read_batches, read_bytes, spill
 from feedmill.plan.step import Step
 from feedmill.plan.workspace import Workspace
-from feedmill.runtime import parallel, randomness
+from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance, in_bytes
 
@@ -38,6 +38,8 @@ _LEAST_RUN_BYTES = 8 << 20
 _MOST_RUN_BYTES = 1 << 30
 _SEGMENT_BYTES = 256 << 10
 _LEAST_SEGMENT_BYTES_A_COLUMN = 8 << 10
+# Of segments that are made in one call, and are still in the cache when they are written.
+_BYTES_AT_ONCE = 2 << 20
 
 
 @dataclass(eq=False)
@@ -75,14 +77,16 @@ class Shuffle(Step):
             return nested.offsets_of(sum(summed, np.zeros(segments, np.int64)))
 
         running_bytes = by_segment([file.sizes for file in files])
-        running_rows = by_segment([file.rows for file in files])
+        layers = 1 + gatherer.has_others
+        running_rows = by_segment([file.rows for file in files]) // layers
+        runs = [(file, at) for file in files for at in range(0, len(file), layers * segments)]
         # Tasks and batches are sized by what the rows take once they are unfolded.
         growth = sum(file.note["bytes"] for file in files) / max(1, running_bytes[-1])
         pieces = []
         for start, stop in pairwise(sizes.cuts(running_bytes, run_bytes)):
             first, end = int(running_rows[start]), int(running_rows[stop])
             size = math.ceil(growth * (running_bytes[stop] - running_bytes[start]))
-            bucket = _Bucket(files, gatherer, segments, range(start, stop), size, self._key)
+            bucket = _Bucket(runs, gatherer, segments, range(start, stop), size, self._key)
             origin = partial(bucket.origin, rows, first)
             if end > first:
                 pieces.append(Piece("the rows", first, end - first, size, bucket.read, origin))
@@ -97,6 +101,13 @@ def sizes_for(nbytes: int, rows: int, columns: int) -> tuple[int, int]:
     return run, max(1, min(max(run // segment, -(-nbytes // run)), rows))
 
 
+class _Folded(NamedTuple):
+    segment: pa.Buffer
+    others: list[pa.RecordBatch]
+    rows: int
+    nbytes: int
+
+
 @dataclass(frozen=True, eq=False)
 class _FirstPass:
     rows: Pipeline
@@ -108,39 +119,45 @@ class _FirstPass:
 
     def __call__(
         self, task: tasks.Task, advance: Advance, note: dict[str, Any]
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[pa.RecordBatch | Encoded]:
         first = int(self.starts[task.pieces.start])
-        run: list[pa.RecordBatch] = []
+        run: list[_Folded] = []
         held = note["bytes"] = 0
-        for batch, size, unfolded_size in self.rows.stream(self._folded, task.pieces):
+        for batch, unfolded_size in self.rows.stream(self._folded, task.pieces):
             # Past the size by a little, since a task is about one run, and short runs are wasteful.
-            if run and held + size > self.run_bytes * 5 // 4:
+            if run and held + batch.nbytes > self.run_bytes * 5 // 4:
                 yield from self._segments(run, first)
-                first, run, held = first + sum(map(len, run)), [], 0
+                first, run, held = first + sum(each.rows for each in run), [], 0
             run.append(batch)
-            held += size + 4 * len(batch)
+            held += batch.nbytes
             note["bytes"] += unfolded_size
-            advance(len(batch))
+            advance(batch.rows)
         if run:
             yield from self._segments(run, first)
 
-    def _folded(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int, int]:
-        folded = self.gatherer.folded(batch)
-        return folded, sizes.nbytes(folded), sizes.nbytes(batch)
+    def _folded(self, batch: pa.RecordBatch) -> tuple[_Folded, int]:
+        segment, others = self.gatherer.folded(batch)
+        nbytes = segment.size + sum(map(sizes.nbytes, others)) + 4 * len(batch)
+        return _Folded(segment, others, len(batch), nbytes), sizes.nbytes(batch)
 
-    def _segments(self, run: list[pa.RecordBatch], first: int) -> Iterator[pa.RecordBatch]:
-        """The last column holds each row's number."""
-        order, ends = randomness.grouped(self.key, first, sum(map(len, run)), self.segments)
-        kind = np.uint32 if self.starts[-1] <= 2**32 else np.uint64
-        numbers = nested.array_of(np.add(order, first, dtype=kind))
-        segments = self.gatherer.reordered(run, order, ends.tolist())
-        for segment, (start, stop) in zip(segments, pairwise(ends.tolist()), strict=True):
-            yield segment.append_column("", numbers[start:stop])
+    def _segments(self, run: list[_Folded], first: int) -> Iterator[pa.RecordBatch | Encoded]:
+        """Those of the folded rows, and then as many of the other columns, if there are any."""
+        count = sum(each.rows for each in run)
+        order, ends = randomness.grouped(self.key, first, count, self.segments)
+        rows = self.gatherer.rows([each.segment for each in run])
+        at_once = count * _BYTES_AT_ONCE // sum(each.nbytes for each in run)
+        counts = np.diff(ends).tolist()
+        for start, stop in pairwise(sizes.cuts(ends, at_once)):
+            some = counts[start:stop]
+            yield Encoded(*rows.segments(order[ends[start] : ends[stop]], some, first), some)
+        if others := [batch for each in run for batch in each.others]:
+            yield from gathering.taken(others, order, ends.tolist())
 
 
 @dataclass(frozen=True, eq=False)
 class _Bucket:
-    files: Sequence[Spilled]
+    runs: Sequence[tuple[Spilled, int]]
+    """Each one's file, and the number there of its first segment."""
     gatherer: Gatherer
     segments: int
     mine: range
@@ -148,28 +165,22 @@ class _Bucket:
     key: int
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        parts = self._parts()
-        order = randomness.by_draw(self.key, _numbers(parts))
-        rows = sizes.batch_rows(len(order), self.nbytes, len(columns))
-        batches = self.gatherer.unfolded(parts, order, [*range(0, len(order), rows), len(order)])
-        return (batch.select(columns) for batch in batches)
+        rows = self._rows()
+        others = read_batches(self._spans(self.segments)) if self.gatherer.has_others else []
+        order = randomness.by_draw(self.key, rows.numbers())
+        step = sizes.batch_rows(len(order), self.nbytes, len(columns))
+        ends = [*range(0, len(order), step), len(order)]
+        batches = self.gatherer.unfolded(rows, others, order, ends)
+        is_whole = list(columns) == self.gatherer.schema.names
+        return batches if is_whole else (batch.select(columns) for batch in batches)
 
     def origin(self, before: Pipeline, first_row: int, row: int) -> tuple[str, int]:
-        numbers = _numbers(self._parts())
+        numbers = self._rows().numbers()
         return before.locate(int(numbers[randomness.by_draw(self.key, numbers)[row - first_row]]))
 
-    def _parts(self) -> list[pa.RecordBatch]:
-        def part_of(run: tuple[Spilled, int]) -> list[pa.RecordBatch]:
-            return run[0].read(run[1] + self.mine.start, run[1] + self.mine.stop)
+    def _rows(self) -> FoldedRows:
+        return self.gatherer.rows(read_bytes(self._spans(0)))
 
-        runs = [(file, at) for file in self.files for at in range(0, len(file), self.segments)]
-        storage = self.files[0].scratch.storage
-        with parallel.waiting() if storage.is_local else nullcontext():
-            parts = (parallel.on_disk_threads if storage.is_local else storage.each)(part_of, runs)
-        return list(chain.from_iterable(parts))
-
-
-def _numbers(parts: Sequence[pa.RecordBatch]) -> npt.NDArray[np.unsignedinteger]:
-    joined = pa.concat_arrays([part.column(part.num_columns - 1) for part in parts])
-    numbers: npt.NDArray[Any] = np.from_dlpack(joined)
-    return numbers
+    def _spans(self, skipped: int) -> list[Span]:
+        start, stop = skipped + self.mine.start, skipped + self.mine.stop
+        return [(file, first + start, first + stop) for file, first in self.runs]

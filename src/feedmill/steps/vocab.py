@@ -14,8 +14,8 @@ from feedmill.columns import meaning, names, nested
 from feedmill.columns.casting import how_to_cast
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import VOCABULARY, Meaning, Meanings
-from feedmill.columns.unknown_values import Check, check_leaves, refuse_unknown, report_unknown
-from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes
+from feedmill.columns.unknown_values import Check, Refusal, Report, check_columns, check_leaves
+from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes, is_flat
 from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.engines.engine import THREADS
 from feedmill.errors import UsageError, how_to_read_as, listed, quoted, shown
@@ -121,7 +121,7 @@ class Vocab(ColumnStep):
                 raise
             self.refusal = str(error)
         self.refusal = self.awaited[1] if self.awaited else self.refusal
-        self._kinds = {name: value_type(kind) for name, kind in types.items()}
+        self._types = types
         # Columns that share a table share its index.
         indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
         own = {name: indexes[id(table)] for name, table in self.fitted.items()}
@@ -132,6 +132,8 @@ class Vocab(ColumnStep):
             {name: index.kernel for name, index in own.items()},
         )
         self._checks = {name: check for name in own if (check := self._check_of_ids(name))}
+        self._flat_checks = {name for name in self._checks if is_flat(types[name])}
+        self._other_checks = self._checks.keys() - self._flat_checks
 
     @property
     def needs_fit(self) -> bool:
@@ -163,13 +165,17 @@ class Vocab(ColumnStep):
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         self._refuse_wrong_type()
         result = super().apply(batch, wanted)
-        for name in filter(self._checks.__contains__, wanted):
+        if flat := list(filter(self._flat_checks.__contains__, wanted)):
+            check_columns(
+                [self._checks[name] for name in flat], batch.select(flat), result.select(flat)
+            )
+        for name in filter(self._other_checks.__contains__, wanted):
             check_leaves(self._checks[name], batch.column(name), result.column(name))
         return result
 
     def summary(self) -> ValueCounts:
         self._refuse_wrong_type()
-        return ValueCounts(self._kinds)
+        return ValueCounts(self._types)
 
     def with_fit(self, summary: ValueCounts, meanings: Meanings) -> Self:
         def fit(group: list[str]) -> pa.Table:
@@ -206,10 +212,10 @@ class Vocab(ColumnStep):
 
     def _check_of_ids(self, name: str) -> Check | None:
         if self.using or self.fitted_in:
-            return partial(report_unknown, self.fitted_in or self.folder, name)
+            return Report(self.fitted_in or self.folder, name)
         least, most = self._limits(name)
         is_whole = least == 1 and (most is None or len(self.fitted[name]) < most)
-        return partial(refuse_unknown, name) if is_whole else None
+        return Refusal(name) if is_whole else None
 
     def _check_types(self, types: Mapping[str, pa.DataType]) -> None:
         for name, kind in types.items():

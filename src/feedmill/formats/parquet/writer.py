@@ -5,10 +5,12 @@ and a shard is their pages in a row, under one footer that has each offset moved
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from feedmill import _native
 from feedmill.columns import nested
 from feedmill.formats import columnar
 from feedmill.formats.contract import Rows, ShardFile
@@ -18,14 +20,14 @@ from feedmill.storage import Bytes
 
 _MAGIC = b"PAR1"
 
-# Field ids from parquet.thrift. Page indexes and Bloom filters hold offsets too, and are off.
+# Field ids from parquet.thrift.
 _FILE_ROWS, _FILE_ROW_GROUPS = 3, 4
-_GROUP_COLUMNS, _GROUP_OFFSET, _GROUP_ORDINAL = 1, 5, 7
-_CHUNK_OFFSET, _CHUNK_METADATA = 2, 3
-_PAGE_OFFSETS = (9, 10, 11)
 
 
-_Block = tuple[memoryview, thrift.Struct]
+class _Block(NamedTuple):
+    pages: memoryview
+    footer: memoryview
+    rows: int
 
 
 class ParquetWriter(columnar.ColumnarWriter):
@@ -40,7 +42,7 @@ class ParquetWriter(columnar.ColumnarWriter):
             for field in schema:
                 if not self._can_store(pa.schema([field])):
                     raise conversions.refusal(field)
-        self._empty_footer = self._encode(_no_rows(schema))[1]
+        self._empty_footer = thrift.decode(bytes(self._encode(_no_rows(schema)).footer))
 
     def seal(self, parts: Sequence[Rows]) -> _Block:
         return self._encode(super().seal(parts))
@@ -68,11 +70,12 @@ class ParquetWriter(columnar.ColumnarWriter):
             # The version that every reader knows.
             data_page_version="1.0",
             write_page_checksum=True,
+            # An index holds offsets too, which would have to be moved.
             write_page_index=False,
         )
         file = memoryview(memory.getvalue())
         footer_start = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
-        return file[len(_MAGIC) : footer_start], thrift.decode(bytes(file[footer_start:-8]))
+        return _Block(file[len(_MAGIC) : footer_start], file[footer_start:-8], len(table))
 
 
 def _no_rows(schema: pa.Schema) -> pa.Table:
@@ -89,18 +92,10 @@ class _Shard(ShardFile):
         return [_MAGIC]
 
     def append(self, block: _Block) -> Sequence[Bytes]:
-        pages, footer = block
-        for group in footer[_FILE_ROW_GROUPS][1][1]:
-            # Only encrypted files need it, and each block would say 0.
-            group.pop(_GROUP_ORDINAL, None)
-            self._move(group, _GROUP_OFFSET)
-            for chunk in group[_GROUP_COLUMNS][1][1]:
-                self._move(chunk, _CHUNK_OFFSET)
-                self._move(chunk[_CHUNK_METADATA][1], *_PAGE_OFFSETS)
-            self._row_groups.append(thrift.encode(group))
-        self._rows += footer[_FILE_ROWS][1]
-        self._page_bytes += len(pages)
-        return [pages]
+        self._row_groups += _native.moved_row_groups(block.footer, self._page_bytes)
+        self._rows += block.rows
+        self._page_bytes += len(block.pages)
+        return [block.pages]
 
     def end(self) -> Sequence[Bytes]:
         footer = thrift.encode(
@@ -111,9 +106,3 @@ class _Shard(ShardFile):
             }
         )
         return [footer, len(footer).to_bytes(4, "little"), _MAGIC]
-
-    def _move(self, struct: thrift.Struct, *field_ids: int) -> None:
-        for field_id in field_ids:
-            # An offset of 0 means that there is none.
-            if offset := struct.get(field_id, (thrift.I64, 0))[1]:
-                struct[field_id] = thrift.I64, offset + self._page_bytes

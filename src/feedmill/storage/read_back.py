@@ -1,0 +1,48 @@
+"""Reads parts of local files, with direct I/O where a Sink would have written them so."""
+
+import os
+from collections.abc import Sequence
+from itertools import accumulate, chain
+
+import pyarrow as pa
+
+from feedmill import _native
+from feedmill.runtime import parallel
+
+Range = tuple[str, int, int]
+"""A path, an offset and a length."""
+
+_ALIGNMENT = 4096
+_LEAST_DIRECT_BYTES = 4 << 20
+# Fewer take less time than starting a thread does.
+_READS_A_THREAD = 32
+_MOST_THREADS = 8
+
+
+def read_back(ranges: Sequence[Range]) -> list[pa.Buffer]:
+    """Each is short only at its file's end. An OSError has the `filename`."""
+    with parallel.waiting():
+        if (threads := min(len(ranges) // _READS_A_THREAD, _MOST_THREADS)) < 2:
+            return _read(ranges)
+        step = -(-len(ranges) // threads)
+        shares = (ranges[start : start + step] for start in range(0, len(ranges), step))
+        return list(chain(*parallel.on_io_threads(_read, shares, threads)))
+
+
+def _read(ranges: Sequence[Range]) -> list[pa.Buffer]:
+    whole = []
+    for path, offset, length in ranges:
+        start, end = offset - offset % _ALIGNMENT, offset + length
+        whole.append((os.fsencode(path), start, end + -end % _ALIGNMENT - start))
+    sizes = [size for *_, size in whole]
+    memory = pa.allocate_buffer(sum(sizes) + _ALIGNMENT)
+    first = -memory.address % _ALIGNMENT
+    counts = _native.read_ranges(whole, _LEAST_DIRECT_BYTES, memoryview(memory)[first:])
+    places = accumulate(sizes, initial=first)
+    found = []
+    for (path, offset, length), place, count in zip(ranges, places, counts, strict=False):
+        if count < 0:
+            raise OSError(-count, os.strerror(-count), path)
+        before = offset % _ALIGNMENT
+        found.append(memory.slice(place + before, max(0, min(length, count - before))))
+    return found
