@@ -2,7 +2,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/bindings.h"
+#include <utility>
+
+#include "bindings/exported_batch.h"
 #include "tfrecord/example_decoder.h"
 #include "tfrecord/example_survey.h"
 
@@ -15,50 +17,86 @@ nb::tuple to_python(ReadProgress progress) {
   return nb::make_tuple(progress.rows, progress.bytes, static_cast<int>(progress.stop));
 }
 
-// A pyarrow.Buffer of just the size that `output` needs, or None.
-nb::object allocate_output(OutputBuffer& output, nb::handle allocate_buffer) {
-  if (output.size < 0) return nb::none();
-  const nb::object buffer = allocate_buffer(output.capacity);
-  output.data = Buffer(buffer, true).data();
-  return output.size == output.capacity ? buffer : buffer.attr("slice")(0, output.size);
+// One allocation serves every buffer, since each takes the GIL twice.
+nb::object allocate_buffers(ExampleDecoder& decoder) {
+  std::vector<OutputBuffer*> needed;
+  const auto room = [](const OutputBuffer* buffer) { return (buffer->capacity / 64 + 1) * 64; };
+  int64_t total = 0;
+  for (ExampleDecoder::DecodedColumn& column : decoder.columns) {
+    FeatureArray& array = *column.array;
+    for (OutputBuffer* buffer : {&column.row_validity, &column.row_offsets, &array.validity,
+                                 &array.list_offsets, &array.byte_offsets, &array.data}) {
+      if (buffer->size >= 0) total += room(needed.emplace_back(buffer));
+    }
+  }
+  nb::object memory = allocate(total);
+  uint8_t* next = Buffer(memory, true).data();
+  for (OutputBuffer* buffer : needed) buffer->data = std::exchange(next, next + room(buffer));
+  return memory;
 }
 
-nb::tuple decode_examples(nb::handle data, int64_t rows, std::vector<FeatureTuple> features,
-                          bool raw, bool is_checked) {
-  const Buffer bytes(data);
-  std::vector<ExampleDecoder::WantedFeature> wanted;
-  for (auto& [key, type, steps, lists, text] : features) {
-    wanted.push_back({std::move(key), static_cast<ValueType>(type & 3), steps, lists, text});
+ArrowArray* add_column(ExportedBatch& batch, const ExampleDecoder::DecodedColumn& column,
+                       int64_t rows) {
+  const FeatureArray& array = *column.array;
+  const bool lists = array.list_offsets.data;
+  const int64_t values = lists ? array.values : array.items, nulls = lists ? 0 : array.nulls;
+  const void *validity = lists ? nullptr : array.validity.data, *ends = array.byte_offsets.data;
+  ArrowArray* made = ends ? batch.add(values, nulls, {validity, ends, array.data.data})
+                          : batch.add(values, nulls, {validity, array.data.data});
+  if (lists) {
+    made =
+        batch.add(array.items, array.nulls, {array.validity.data, array.list_offsets.data}, {made});
   }
-  std::optional<ExampleDecoder> decoder;
-  nb::list columns, is_text;
-  try {
-    {
-      const WithoutGil unlocked;
-      decoder.emplace(Span{bytes.data(), bytes.size()}, rows, std::move(wanted), raw, is_checked);
-    }
-    const nb::object allocate_buffer = nb::module_::import_("pyarrow").attr("allocate_buffer");
-    const auto buffer = [&](OutputBuffer& output) {
-      return allocate_output(output, allocate_buffer);
-    };
-    for (ExampleDecoder::DecodedColumn& column : decoder->columns) {
-      FeatureArray& array = *column.array;
-      columns.append(nb::make_tuple(buffer(column.row_validity), buffer(column.row_offsets),
-                                    array.items, array.nulls, buffer(array.validity),
-                                    buffer(array.list_offsets), array.values,
-                                    buffer(array.byte_offsets), buffer(array.data)));
-    }
-    const WithoutGil unlocked;
-    decoder->fill();
-  } catch (const ExampleDecoder::DecodeFault& fault) {
-    const nb::object error = nb::module_::import_("feedmill._native").attr("DecodeFault");
-    PyErr_SetObject(error.ptr(), nb::make_tuple(fault.column, fault.row).ptr());
-    throw nb::python_error();
-  }
-  for (const ExampleDecoder::DecodedColumn& column : decoder->columns)
-    is_text.append(column.is_text);
-  return nb::make_tuple(to_python(decoder->progress), columns, is_text);
+  if (!column.row_offsets.data) return made;
+  return batch.add(rows, column.null_rows, {column.row_validity.data, column.row_offsets.data},
+                   {made});
 }
+
+// The features to decode from each run of records.
+class ExampleReader {
+ public:
+  ExampleReader(std::vector<FeatureTuple> features, bool raw) : raw_(raw) {
+    for (auto& [key, type, steps, lists, text] : features) {
+      wanted_.push_back({std::move(key), static_cast<ValueType>(type & 3), steps, lists, text});
+    }
+  }
+
+  nb::tuple read(nb::handle data, int64_t rows, bool is_checked, nb::callable importer) const {
+    const Buffer bytes(data);
+    std::optional<ExampleDecoder> decoder;
+    auto batch = std::make_unique<ExportedBatch>();
+    std::vector<ArrowArray*> columns;
+    std::vector<size_t> not_text;
+    ReadProgress progress;
+    try {
+      {
+        const WithoutGil unlocked;
+        decoder.emplace(Span{bytes.data(), bytes.size()}, rows, wanted_, raw_, is_checked);
+        progress = decoder->progress;
+      }
+      batch->memory.push_back(allocate_buffers(*decoder));
+      const WithoutGil unlocked;
+      decoder->fill();
+      for (const ExampleDecoder::DecodedColumn& column : decoder->columns) {
+        if (wanted_[columns.size()].text && !column.is_text) not_text.push_back(columns.size());
+        columns.push_back(add_column(*batch, column, progress.rows));
+      }
+      decoder.reset();
+    } catch (const ExampleDecoder::DecodeFault& fault) {
+      const nb::object error = nb::module_::import_("feedmill._native").attr("DecodeFault");
+      PyErr_SetObject(error.ptr(), nb::make_tuple(fault.column, fault.row).ptr());
+      throw nb::python_error();
+    }
+    const nb::object import = importer(not_text);
+    return nb::make_tuple(
+        to_python(progress),
+        ExportedBatch::imported(std::move(batch), progress.rows, std::move(columns), import));
+  }
+
+ private:
+  std::vector<ExampleDecoder::WantedFeature> wanted_;
+  bool raw_;
+};
 
 nb::tuple add_to_survey(ExampleSurvey& survey, nb::handle data, int64_t record, int64_t offset,
                         int64_t rows, size_t limit) {
@@ -103,7 +141,9 @@ int64_t find_frame(nb::handle data) {
 const Binding binding([](nb::module_& module) {
   module.attr("DecodeFault") =
       nb::steal(PyErr_NewException("feedmill._native.DecodeFault", nullptr, nullptr));
-  module.def("decode_examples", decode_examples);
+  nb::class_<ExampleReader>(module, "ExampleReader")
+      .def(nb::init<std::vector<FeatureTuple>, bool>())
+      .def("read", &ExampleReader::read);
   module.def("find_header", find_frame);
   module.def("length_with_checksum", length_with_checksum);
   nb::class_<ExampleSurvey>(module, "ExampleSurvey")

@@ -99,15 +99,18 @@ class SampleWalk:
 class DecodeFault(Exception):
     """A feature is not as it was asked for. Its arguments: the feature's index, the row's."""
 
-def decode_examples(
-    frames: Buffer,
-    rows: int,
-    features: list[tuple[str, int, bool, bool, bool]],
-    raw: bool,
-    is_checked: bool,
-    /,
-) -> tuple[tuple[int, int, int], list[tuple[pa.Buffer, ...]], list[bool]]:
-    """Progress (rows, bytes, Stop); each feature's buffers and counts; whether each is text."""
+class ExampleReader:
+    def __init__(self, features: list[tuple[str, int, bool, bool, bool]], raw: bool, /) -> None: ...
+    def read(
+        self,
+        frames: Buffer,
+        rows: int,
+        is_checked: bool,
+        importer: Callable[[list[int]], Callable[[int], pa.RecordBatch]],
+        /,
+    ) -> tuple[tuple[int, int, int], pa.RecordBatch]:
+        """Progress (rows, bytes, Stop), and the features. `importer` is told which of those that
+        should be text are not UTF-8, and gives what imports an ArrowArray from its address."""
 
 def find_header(data: Buffer, /) -> int: ...
 def length_with_checksum(masked: int, /) -> int: ...

@@ -1,7 +1,8 @@
-"""Framed records to batches: calls the native decoder, and makes Arrow arrays of its buffers."""
+"""Framed records to batches: calls the native decoder, and gives its arrays their types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +20,8 @@ RAW_COLUMN = "record"
 _MOST_BATCH_CELLS = 1 << 22
 # In the order of the native ValueType.
 _DECODED = [pa.int32(), pa.int64(), pa.float32(), pa.binary()]
-_TEXT = pa.string()
+# A key, its place in _DECODED, and whether it has steps, lists and text.
+_Wanted = tuple[str, int, bool, bool, bool]
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,15 @@ class RecordDecoder:
         self._schema, self._features, self._raw = schema, features, raw
         self._wanted = [_wanted(feature) for feature in features]
         self._columns = list(zip(schema.types, schema.names, strict=True))
-        self._is_flat = not any(
-            kind.num_fields for kind in map(nested.unwrapped_type, schema.types)
-        )
+        self._native = _native.ExampleReader(self._wanted, raw)
+        decoded = self._decoded_schema()
+        is_flat = not any(kind.num_fields for kind in map(nested.unwrapped_type, schema.types))
+        self._is_restored = is_flat and decoded.types == schema.types
+        self._usual_schema = schema if self._is_restored else decoded
         self._most_rows = min(sizes.MOST_BATCH_ROWS, _MOST_BATCH_CELLS // max(1, len(features)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordDecoder, (self._schema, self._features, self._raw)
 
     def batches(
         self, frames: memoryview, rows: int, start: RecordPlace, *, is_checked: bool = False
@@ -90,9 +97,7 @@ class RecordDecoder:
         self, frames: memoryview, rows: int, place: RecordPlace, is_checked: bool
     ) -> tuple[pa.RecordBatch, int]:
         try:
-            progress, parts, is_text = _native.decode_examples(
-                frames, rows, self._wanted, self._raw, is_checked
-            )
+            progress, batch = self._native.read(frames, rows, is_checked, self._importer)
         except _native.DecodeFault as fault:
             feature = self._features[fault.args[0]]
             raise RowError(
@@ -104,17 +109,23 @@ class RecordDecoder:
         if stop != Stop.ENOUGH:
             here = RecordPlace(place.region, place.record + rows, place.offset + used)
             raise Damage(here, Stop(stop)).error()
-        arrays = [
-            _array(rows, _TEXT if text else _DECODED[wanted[1]], *buffers)
-            for wanted, buffers, text in zip(self._wanted, parts, is_text, strict=True)
-        ]
-        if not self._is_flat or [array.type for array in arrays] != self._schema.types:
-            features = iter(arrays)
-            arrays = [restore.column_of(kind, features, name) for kind, name in self._columns]
+        if self._is_restored and batch.schema.equals(self._schema):
+            return batch, used
+        features = iter(batch.columns)
+        arrays = [restore.column_of(kind, features, name) for kind, name in self._columns]
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema), used
 
+    def _importer(self, not_text: list[int]) -> Callable[[int], pa.RecordBatch]:
+        schema = self._decoded_schema(not_text) if not_text else self._usual_schema
+        return partial(pa.RecordBatch._import_from_c, schema=schema)
 
-def _wanted(feature: Feature) -> tuple[str, int, bool, bool, bool]:
+    def _decoded_schema(self, not_text: Container[int] = ()) -> pa.Schema:
+        return pa.schema(
+            _decoded_field(wanted, at not in not_text) for at, wanted in enumerate(self._wanted)
+        )
+
+
+def _wanted(feature: Feature) -> _Wanted:
     leaf = nested.leaf_type(feature.type)
     if feature.kind == "int64":
         fits = not pa.types.is_null(leaf) and leaf.bit_width <= 32 and leaf != pa.uint32()
@@ -126,16 +137,9 @@ def _wanted(feature: Feature) -> tuple[str, int, bool, bool, bool]:
     return feature.key, _DECODED.index(decoded), steps, lists, nested.is_text(leaf)
 
 
-def _array(rows: int, kind: pa.DataType, *parts: Any) -> pa.Array:
-    row_validity, row_offsets, items, nulls, validity, list_offsets, values, offsets, data = parts
-    buffers = [data] if offsets is None else [offsets, data]
-    if list_offsets is None:
-        array = pa.Array.from_buffers(kind, items, [validity, *buffers], nulls)
-    else:
-        array = pa.Array.from_buffers(kind, values, [None, *buffers], 0)
-        array = _lists(items, validity, list_offsets, array)
-    return array if row_offsets is None else _lists(rows, row_validity, row_offsets, array)
-
-
-def _lists(count: int, validity: pa.Buffer | None, offsets: pa.Buffer, items: pa.Array) -> pa.Array:
-    return pa.Array.from_buffers(pa.list_(items.type), count, [validity, offsets], children=[items])
+def _decoded_field(wanted: _Wanted, is_valid_text: bool) -> pa.Field:
+    _, kind, steps, lists, text = wanted
+    decoded = pa.string() if text and is_valid_text else _DECODED[kind]
+    for _ in range(steps + lists):
+        decoded = pa.list_(decoded)
+    return pa.field("", decoded)
