@@ -158,7 +158,10 @@ class ParquetDecoder {
         const WithGil locked;
         const nb::object larger = allocate(buffer.capacity = capacity);
         uint8_t* data = Buffer(larger, true).data();
-        std::memcpy(data, buffer.data, buffer.size);
+        {
+          const WithoutGil unlocked;
+          std::memcpy(data, buffer.data, buffer.size);
+        }
         buffer.data = data;
         batch_->memory[i] = larger;
       };
@@ -189,7 +192,7 @@ class ParquetDecoder {
   }
 
  private:
-  static constexpr double most_items_guessed = 1024;  // caps the first estimate of a list's length
+  static constexpr double most_items_guessed = 1 << 16;  // for a list, from an unchecked footer
 
   struct SizeEstimate {
     GrowingBuffer* buffer;

@@ -54,6 +54,21 @@ inline void pad(const SequenceBatch& out, int64_t at, int64_t count) {
   }
 }
 
+inline void keep_apart(const std::vector<int32_t>& bounds, const SequenceBatch& out) {
+  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
+    // Models shift the labels by one, so a document's first would be predicted from the one before.
+    out.labels[bounds[i]] = ignored_label;
+    int64_t* positions = out.positions + bounds[i];
+    for (int64_t at = 0, count = bounds[i + 1] - bounds[i]; at < count; ++at) positions[at] = at;
+  }
+}
+
+inline void join(const TokenBlock& block, const std::vector<int32_t>& bounds,
+                 const SequenceBatch& out) {
+  copy(block, 0, out.length, out, 0);
+  keep_apart(bounds, out);
+}
+
 inline std::vector<int32_t> cut(const std::vector<TokenSpan>& spans, const int64_t* starts,
                                 const int64_t* counts, const SequenceBatch& out) {
   std::vector<int32_t> bounds;
@@ -78,12 +93,7 @@ inline std::vector<int32_t> cut(const std::vector<TokenSpan>& spans, const int64
     }
   }
   bounds.push_back(out.rows * out.length);
-  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
-    // Models shift the labels by one, so a document's first would be predicted from the one before.
-    out.labels[bounds[i]] = ignored_label;
-    int64_t* positions = out.positions + bounds[i];
-    for (int64_t at = 0, count = bounds[i + 1] - bounds[i]; at < count; ++at) positions[at] = at;
-  }
+  keep_apart(bounds, out);
   return bounds;
 }
 
@@ -109,6 +119,11 @@ inline bool narrow(Integers ids, int64_t count, uint16_t* __restrict out) {
 #if defined(FEEDMILL_X86)
 FEEDMILL_AVX2 bool narrow_avx2(Integers ids, int64_t count, uint16_t* out) {
   return narrow(ids, count, out);
+}
+
+FEEDMILL_AVX2 void join_avx2(const TokenBlock& block, const std::vector<int32_t>& bounds,
+                             const SequenceBatch& out) {
+  join(block, bounds, out);
 }
 
 FEEDMILL_AVX2 std::vector<int32_t> cut_avx2(const std::vector<TokenSpan>& spans,
@@ -175,6 +190,14 @@ std::vector<int32_t> cut_sequences(const std::vector<TokenSpan>& spans, const in
   if (cpu_has(Instructions::avx2)) return cut_avx2(spans, starts, counts, out);
 #endif
   return cut(spans, starts, counts, out);
+}
+
+void join_samples(const TokenBlock& block, const std::vector<int32_t>& bounds,
+                  const SequenceBatch& out) {
+#if defined(FEEDMILL_X86)
+  if (cpu_has(Instructions::avx2)) return join_avx2(block, bounds, out);
+#endif
+  join(block, bounds, out);
 }
 
 }  // namespace feedmill

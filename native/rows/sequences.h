@@ -74,4 +74,8 @@ struct SequenceBatch {
 std::vector<int32_t> cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
                                    const int64_t* counts, const SequenceBatch& out);
 
+// All of a block's tokens as one row, in which the samples have these bounds. None is empty.
+void join_samples(const TokenBlock& block, const std::vector<int32_t>& bounds,
+                  const SequenceBatch& out);
+
 }  // namespace feedmill

@@ -244,6 +244,13 @@ class TokenSpans:
         Then every batch's offsets, twice; where each of those ends; and its longest document.
         """
 
+_Integers = tuple[Any, int, bool]
+
+def join_samples(
+    ids: _Integers, labels: _Integers, lengths: _Integers, /
+) -> tuple[pa.Buffer, bytearray, int]:
+    """Each has its items' size, and whether they have a sign. As `cut`, for one row."""
+
 def draw_sources(
     splits: Sequence[tuple[int, int, float]],
     offsets: Sequence[float],

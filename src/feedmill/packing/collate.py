@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from feedmill import _native
 from feedmill.columns import names
 from feedmill.errors import (
     FeedmillError,
@@ -117,15 +118,13 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
     """
     ids = tokens[INPUT_IDS]
     check_size(len(ids))
-    lengths = lengths[lengths > 0].astype(np.int64)
-    bounds = np.concatenate([[0], np.cumsum(lengths)])
-    labels = tokens.get(LABELS, ids).astype(np.int64)
-    # Models shift the labels by one, so a sample's first would be predicted from the one before.
-    labels[bounds[:-1]] = IGNORED
-    positions = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
-    matrices = ids.astype(np.int64)[None], positions[None], labels[None]
-    queries, keys = bounds.astype(np.int32), bounds.astype(np.int32)
-    return as_arguments(*matrices, queries, keys, int(lengths.max(initial=0))) | {
+    arrays = ids, tokens.get(LABELS, ids), lengths
+    memory, offsets, longest = _native.join_samples(
+        *[(each, each.itemsize, each.dtype.kind == "i") for each in arrays]
+    )
+    own, positions, labels = np.frombuffer(memory, np.int64).reshape(3, 1, len(ids))
+    bounds = np.frombuffer(offsets, np.int32)
+    return as_arguments(own, positions, labels, bounds, bounds.copy(), longest) | {
         name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)
     }
 
