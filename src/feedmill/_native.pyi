@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import pyarrow as pa
 from typing_extensions import Buffer
@@ -172,7 +172,6 @@ def jpeg_segments(data: Buffer, /) -> list[tuple[int, int, int]]:
     """Each whole one's marker and bounds, up to the first scan's. Stray bytes are passed over."""
 
 def jpeg_shrinking(spare: float, width: int, height: int, /) -> int: ...
-
 def permutation(count: int, key: int, /) -> pa.Buffer:
     """Of uint32."""
 
@@ -289,33 +288,52 @@ class Profiler:
 
     def finish(self, column: int, top: int, with_texts: bool, /) -> dict[str, Any]: ...
 
-def fold_rows(leaves: pa.Array, /) -> tuple[pa.Buffer | None, pa.Buffer, int]:
-    """A struct's rows: their int64 offsets if their sizes vary, their bytes, and a head's size."""
+def fold_rows(batch: pa.RecordBatch, /) -> pa.Buffer: ...
 
 class FoldedRows:
-    def __init__(self, like: pa.Array, arrays: Sequence[pa.Array], /) -> None: ...
-    def take(self, order: Buffer, /) -> tuple[pa.Buffer | None, pa.Buffer, int]: ...
-    def unfolded(
-        self, order: Buffer, /
-    ) -> list[tuple[pa.Buffer, pa.Buffer | None, pa.Buffer, int]]:
-        """For each leaf: its validity, offsets, data and number of items."""
+    def __init__(self, like: pa.RecordBatch, segments: Sequence[Buffer], /) -> None: ...
+    def numbers(self) -> pa.Buffer: ...
+    def segments(
+        self, order: Buffer, counts: Sequence[int], first_number: int, /
+    ) -> tuple[pa.Buffer, list[int]]: ...
+    def unfolded(self, order: Buffer, load: Callable[[int], pa.RecordBatch], /) -> pa.RecordBatch:
+        """`load` imports the ArrowArray at an address."""
+
+def read_ranges(
+    ranges: Sequence[tuple[bytes, int, int]], least_direct: int, out: Buffer, /
+) -> list[int]:
+    """Puts each path's offset and size end to end. Gives the bytes that came, or minus errno."""
+
+def moved_row_groups(footer: Buffer, shift: int, /) -> list[bytes]: ...
+def add_string_bits(strings: pa.RecordBatch, totals: Buffer, /) -> None:
+    """Adds to each row's int64 the bits of its strings that are not null."""
 
 def draws(key: int, numbers: Buffer, /) -> pa.Buffer: ...
 def group_by_draw(
     key: int, first: int, count: int, groups: int, /
 ) -> tuple[pa.Buffer, pa.Buffer]: ...
 def sort_by_draw(key: int, numbers: Buffer, /) -> pa.Buffer: ...
+def count_columns(tables: Sequence[ValueTable], batch: pa.RecordBatch, /) -> None: ...
+def unknown_counts(values: pa.RecordBatch, ids: pa.RecordBatch, /) -> list[tuple[int, int]]:
+    """For each column: how many values have the id 0, and how many are not null."""
+
+# A size, the integers or offsets, the bytes and the counts.
+_Counted: TypeAlias = tuple[int, pa.Buffer, pa.Buffer, pa.Buffer]
 
 class ValueTable:
     def __init__(self, holds_bytes: bool, /) -> None: ...
     def reserve(self, more: int, /) -> None: ...
-    def add(self, values: pa.Array, weights: Buffer | None) -> None: ...
-    def drained(self) -> tuple[int, pa.Buffer, pa.Buffer, pa.Buffer]:
-        """Empties it, and gives its size, its integers or offsets, its bytes and its counts."""
+    def add(self, values: pa.Array, weights: Buffer | None) -> int:
+        """Gives how many were new."""
 
-    def ranked(
-        self, least: int, most: int, is_signed: bool, /
-    ) -> tuple[int, pa.Buffer, pa.Buffer, pa.Buffer]: ...
+    def drained(self) -> tuple[_Counted, list[int]]:
+        """Empties it. Also gives where each class of hashes starts, and where the last ends."""
+
+    def ranked(self, least: int, most: int, is_signed: bool, /) -> _Counted: ...
+
+def merge_rankings(
+    first: _Counted, second: _Counted, most: int, holds_bytes: bool, is_signed: bool, /
+) -> _Counted: ...
 
 class KernelFault(Exception):
     """A value was refused. Its arguments: the call's index, the row's."""
