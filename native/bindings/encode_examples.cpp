@@ -11,13 +11,15 @@ namespace {
 nb::tuple encode_examples(nb::handle batch, std::vector<bool> as_steps, bool sequence,
                           bool framed) {
   const ArrowInput input(batch);
-  const nb::object offsets = allocate((input.view().length() + 1) * sizeof(int64_t));
-  const Buffer offsets_out(offsets, true);
+  // Not from Arrow's allocator, which would hand the GIL over once more.
+  const nb::bytes offsets(static_cast<const void*>(nullptr),
+                          (input.view().length() + 1) * sizeof(int64_t));
+  const void* starts = offsets.data();
   std::optional<ExampleEncoder> encoder;
   try {
     const WithoutGil unlocked;
     encoder.emplace(input.view(), ExampleEncoder::Options{std::move(as_steps), sequence, framed},
-                    offsets_out.data<int64_t>());
+                    static_cast<int64_t*>(const_cast<void*>(starts)));
   } catch (const ExampleEncoder::EncodeFault& fault) {
     const char* kind = fault.reason == fault.inner_null ? "inner_null" : "too_large";
     const nb::object error = nb::module_::import_("feedmill._native").attr("EncodeFault");
@@ -26,11 +28,14 @@ nb::tuple encode_examples(nb::handle batch, std::vector<bool> as_steps, bool seq
   }
   const nb::object records = allocate(encoder->capacity());
   const Buffer records_out(records, true);
+  std::vector<int> losses;
   {
     const WithoutGil unlocked;
     encoder->write(records_out.data());
+    losses = encoder->losses();
+    encoder.reset();
   }
-  return nb::make_tuple(records, offsets, encoder->losses());
+  return nb::make_tuple(records, offsets, losses);
 }
 
 const Binding binding([](nb::module_& module) {

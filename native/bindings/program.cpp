@@ -43,6 +43,13 @@ void prefetch_values(PyObject* dict) {
   }
 }
 
+template <typename T>
+T* opened(nb::object capsule, const char* name) {
+  void* pointer = PyCapsule_GetPointer(capsule.ptr(), name);
+  if (!pointer) throw nb::python_error();
+  return static_cast<T*>(pointer);
+}
+
 class Program {
  public:
   Program(std::vector<std::pair<nb::object, char>> inputs,
@@ -53,14 +60,20 @@ class Program {
     for (const auto& [kernel, from, format] : calls) calls_.push_back({kernel, from, format});
   }
 
-  // Each output must be a call's result.
+  // An output that is one of the batch's columns is handed on, and keeps no other alive.
   nb::object of_arrow(nb::handle batch) const {
-    const ArrowInput input(batch);
-    const ArrowView& view = input.view();
+    const nb::object capsules = batch.attr("__arrow_c_array__")();
+    ArrowArray& array = *opened<ArrowArray>(capsules[1], "arrow_array");
+    const ArrowView view(*opened<ArrowSchema>(capsules[0], "arrow_schema"), array);
     Inputs columns;
     for (int64_t i = 0; i < view.child_count(); ++i) columns.push_back(view.field(i));
+    std::vector<ArrowArray*> handed_on;
+    for (const auto& [_, number] : outputs_) {
+      if (number < columns.size()) handed_on.push_back(array.children[number]);
+    }
     try {
-      return as_batch(run(FlatArrays(columns.size()), columns, view.length()), view.length());
+      const int64_t rows = view.length();
+      return as_batch(run(FlatArrays(columns.size()), columns, rows), rows, handed_on);
     } catch (const CallFault& fault) {
       raise_fault(fault.call, fault.row);
     }
@@ -149,14 +162,13 @@ class Program {
     for (auto& each : run_calls(calls_, std::move(columns), rows)) every.push_back(std::move(each));
     FlatArrays results;
     results.reserve(outputs_.size());
-    for (const auto& output : outputs_) {
-      if (!results.emplace_back(every.at(output.second))) throw std::invalid_argument("no result");
-    }
+    for (const auto& output : outputs_) results.push_back(every.at(output.second));
     return results;
   }
 
-  nb::object as_batch(FlatArrays results, int64_t rows) const {
-    ArrowArray root = exported(std::move(results), rows);
+  nb::object as_batch(FlatArrays results, int64_t rows,
+                      const std::vector<ArrowArray*>& handed_on = {}) const {
+    ArrowArray root = exported(std::move(results), rows, handed_on);
     try {
       return import_(reinterpret_cast<uintptr_t>(&root));
     } catch (const nb::python_error&) {

@@ -1,8 +1,10 @@
 #include "tfrecord/example_encoder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/cpu.h"
+#include "base/unrolled_loop.h"
 #include "tfrecord/record_frame.h"
 #include "tfrecord/varint_writer.h"
 
@@ -17,7 +19,14 @@
 namespace feedmill {
 namespace {
 
-constexpr int64_t kVector = 32;
+// Any store may run this far past what it is meant to write. At a record's end, that is its footer
+// and the next one's header, which are written last.
+constexpr int64_t kVector = 16;
+static_assert(kVarintSlack <= kVector && kVector <= kFrameFooter + kFrameHeader);
+
+// Rows that are written together: few enough to be in the cache still when they are checksummed.
+constexpr int64_t kTile = 128;
+constexpr int64_t kMostPrefetched = 256 << 10;
 
 inline int64_t field_size(int64_t content) { return 1 + varint_size(content) + content; }
 
@@ -38,7 +47,6 @@ class EntryWriter {
   explicit EntryWriter(FeatureColumn column) : column_(std::move(column)) {}
 
   const FeatureColumn& column() const { return column_; }
-  int64_t header_stride() const { return stride_; }
 
   // Adds each row's entry to its size.
   void measure(int64_t rows, int64_t* sizes) {
@@ -62,109 +70,145 @@ class EntryWriter {
     }
   }
 
-  // All that the fast path reads, in one cache line.
-  struct alignas(64) Cursor {
-    const EntryWriter* writer;
-    const uint8_t* codes;  // null unless the column is scalar
-    const uint8_t* headers;
-    const void* values;
-    const int64_t* byte_offsets;
-    int64_t last_safe_read;  // a vector loaded from further on would leave Arrow's buffer
-    int32_t stride;
-    ValueType type;
-
-    uint8_t* put(uint8_t* out, int64_t row) const {
-      if (!codes || codes[row] == kLong) return writer->put_any(out, row);
-      const int code = codes[row];
-      const uint8_t* header = headers + code * stride;
-      std::memcpy(out, header, kVector);
-      for (int at = kVector; at < stride; at += kVector)
-        std::memcpy(out + at, header + at, kVector);
-      out += load<uint16_t>(header + stride - 2);
-      const int size = code - (code != kAbsent);
-      if (type == ValueType::bytes) {
-        const int64_t at = byte_offsets[row];
-        const uint8_t* text = static_cast<const uint8_t*>(values) + at;
-        if (at <= last_safe_read) {
-          std::memcpy(out, text, kVector);
-        } else if (size > 0) {
-          std::memcpy(out, text, size);
-        }
-      } else if (type == ValueType::float32) {
-        std::memcpy(out, static_cast<const float*>(values) + row, sizeof(float));
-      } else {
-        put_varint(out, static_cast<const int64_t*>(values)[row], size);
-      }
-      return out + size;
+  // Writes the entries of a tile's rows, each at its row's end so far, and moves those on.
+  void put(uint8_t** __restrict ends, int64_t first, int64_t count) const {
+    const uint8_t* __restrict codes = codes_.empty() ? nullptr : &codes_[first];
+    if (codes) {
+      put_prepared(ends, first, count);
+      const int64_t before_code = header_size_ - 1;
+      for (int64_t i = 0; i < count; ++i) ends[i] += codes[i] ? before_code + codes[i] : 0;
     }
-  };
-
-  Cursor cursor() const {
-    const auto& offsets = column_.byte_offsets;
-    return {this,
-            codes_.empty() ? nullptr : codes_.data(),
-            headers_.data(),
-            column_.values,
-            offsets.data(),
-            offsets.empty() ? 0 : offsets.back() - kVector,
-            static_cast<int32_t>(stride_),
-            column_.type};
+    for (int64_t i = 0; has_others_ && i < count; ++i) {
+      if (!codes || codes[i] == kOther) ends[i] = put_any(ends[i], first + i);
+    }
   }
 
  private:
   // The header of a scalar's entry depends only on the size of its value. So a row's code, which is
-  // that size plus one, selects a prepared header. A null selects an empty one, with no branch.
-  static constexpr uint8_t kAbsent = 0;
-  static constexpr uint8_t kLong = kVector + 2;
-  static constexpr size_t kLongestPreparedKey = 1024;
+  // that size plus one, selects a prepared header. A null or a long string has the code kOther.
+  static constexpr uint8_t kOther = 0;
+  static constexpr int64_t kLongestPreparedText = 2 * kVector;
+  // Up to this, every length in a header takes one byte, so that the headers have one size.
+  static constexpr int64_t kLongestPreparedKey = 80;
 
-  void measure_scalars(int64_t rows, int64_t* sizes) {
-    codes_.resize(rows);
+  void measure_scalars(int64_t rows, int64_t* __restrict sizes) {
+    if (int64_t(column_.key.size()) <= kLongestPreparedKey) {
+      prepare_headers();
+      find_codes(rows);
+      const uint8_t* __restrict codes = codes_.data();
+      const int64_t before_code = header_size_ - 1;
+      for (int64_t i = 0; i < rows; ++i) sizes[i] += codes[i] ? before_code + codes[i] : 0;
+    }
+    for (int64_t i = 0; has_others_ && i < rows; ++i) {
+      if ((codes_.empty() || codes_[i] == kOther) && column_.present[i]) {
+        sizes[i] += entry_size(feature_size(payload_size(i, i + 1)));
+      }
+    }
+  }
+
+  void prepare_headers() {
+    const bool text = column_.type == ValueType::bytes;
+    const int64_t longest = text ? kLongestPreparedText : 10;
+    header_size_ = entry_size(feature_size(text ? field_size(1) : 1)) - 1;
+    stride_ = (header_size_ + kVector - 1) / kVector * kVector;
+    headers_.resize((longest + 2) * stride_);
+    for (int64_t size = text ? 0 : 1; size <= longest; ++size) {
+      const int64_t payload = text ? field_size(size) : size;
+      uint8_t* end = open_entry(&headers_[(size + 1) * stride_], feature_size(payload));
+      end = open_feature(end, payload);
+      if (text) open_field(end, 1, size);
+    }
+  }
+
+  void find_codes(int64_t rows) {
+    codes_.resize(rows + sizeof(uint64_t));
     uint8_t* __restrict codes = codes_.data();
-    if (column_.key.size() > kLongestPreparedKey) {
-      std::fill_n(codes, rows, kLong);
-    } else if (column_.type == ValueType::bytes) {
-      const int64_t* at = column_.byte_offsets.data();
-      for (int64_t i = 0; i < rows; ++i)
-        codes[i] = std::min<uint64_t>(at[i + 1] - at[i] + 1, kLong);
+    has_others_ = false;
+    if (column_.type == ValueType::bytes) {
+      column_.byte_offsets.visit([&](const auto* at) { find_text_codes(at, rows, codes); });
     } else if (column_.type == ValueType::float32) {
       std::fill_n(codes, rows, sizeof(float) + 1);
     } else {
       const int64_t* values = column_.as<int64_t>();
       for (int64_t i = 0; i < rows; ++i) codes[i] = varint_size(values[i]) + 1;
     }
-    if (const Bitmap present = column_.present; present.bits) {
-      for (int64_t i = 0; i < rows; ++i) codes[i] *= present[i];
-    }
-
-    int64_t entry_sizes[kLong + 1] = {};
-    prepare_headers(entry_sizes);
-    bool any_long = false;
-    for (int64_t i = 0; i < rows; ++i) {
-      sizes[i] += entry_sizes[codes[i]];
-      any_long |= codes[i] == kLong;
-    }
-    for (int64_t i = 0; any_long && i < rows; ++i) {
-      if (codes[i] == kLong) sizes[i] += entry_size(feature_size(payload_size(i, i + 1)));
+    const Bitmap present = column_.present;
+    for (int64_t first = 0; present.bits && first < rows; first += Bitmap::kWordBits) {
+      const int count = std::min<int64_t>(Bitmap::kWordBits, rows - first);
+      uint64_t bits = present.word(first, count);
+      for (uint8_t* at = codes + first; at < codes + first + count; at += 8, bits >>= 8) {
+        // Eight bits to a byte each.
+        const uint64_t own = (bits & 0xff) * 0x0101010101010101 & 0x8040201008040201;
+        const uint64_t flags = (own + 0x7f7f7f7f7f7f7f7f) >> 7 & 0x0101010101010101;
+        store(at, load<uint64_t>(at) & flags * 0xff);
+      }
     }
   }
 
-  // Each header fills a slot of whole vectors, whose last two bytes hold its length.
-  void prepare_headers(int64_t* entry_sizes) {
-    const bool text = column_.type == ValueType::bytes;
-    const bool prepared = column_.key.size() <= kLongestPreparedKey;
-    const int64_t longest = !prepared ? -1 : text ? kVector : 10;
-    const int64_t room = prepared ? entry_size(feature_size(field_size(longest))) - longest : 0;
-    stride_ = (room + 2 + kVector - 1) / kVector * kVector;
-    headers_.resize((longest + 2) * stride_);
-    for (int64_t size = text ? 0 : 1; size <= longest; ++size) {
-      uint8_t* slot = &headers_[(size + 1) * stride_];
-      const int64_t payload = text ? field_size(size) : size;
-      uint8_t* end = open_feature(open_entry(slot, feature_size(payload)), payload);
-      if (text) end = open_field(end, 1, size);
-      store<uint16_t>(slot + stride_ - 2, end - slot);
-      entry_sizes[size + 1] = end - slot + size;
+  template <typename Offset>
+  void find_text_codes(const Offset* __restrict at, int64_t rows, uint8_t* __restrict codes) {
+    using Size = std::make_unsigned_t<Offset>;
+    Size longest = 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      const Size size = Size(at[i + 1]) - Size(at[i]);
+      codes[i] = size <= kLongestPreparedText ? size + 1 : kOther;
+      longest = std::max(longest, size);
     }
+    has_others_ = longest > kLongestPreparedText;
+    has_two_vectors_ = longest > kVector;
+    // A vector that is loaded from one of the last rows would leave Arrow's buffer.
+    for (safe_rows_ = rows; safe_rows_ && at[rows] - at[safe_rows_ - 1] < kVector;) --safe_rows_;
+  }
+
+  void put_prepared(uint8_t* const* ends, int64_t first, int64_t count) const {
+    const auto with = [&](auto put_value) {
+      if (stride_ == kVector) return put_scalars<true>(ends, first, count, put_value);
+      put_scalars<false>(ends, first, count, put_value);
+    };
+    if (column_.type == ValueType::float32) {
+      const float* values = column_.as<float>();
+      return with([=](uint8_t* out, int64_t row, int) { std::memcpy(out, values + row, 4); });
+    }
+    if (column_.type == ValueType::int64) {
+      const int64_t* values = column_.as<int64_t>();
+      return with([=](uint8_t* out, int64_t row, int size) { put_varint(out, values[row], size); });
+    }
+    const uint8_t* texts = column_.as<uint8_t>();
+    column_.byte_offsets.visit([&](const auto* at) {
+      if (first + count > safe_rows_) {
+        with([=](uint8_t* out, int64_t row, int size) { std::copy_n(texts + at[row], size, out); });
+      } else if (has_two_vectors_) {
+        with([=](uint8_t* out, int64_t row, int size) {
+          const int64_t start = at[row], second = std::max<int>(size, kVector) - kVector;
+          std::memcpy(out, texts + start, kVector);
+          std::memcpy(out + second, texts + start + second, kVector);
+        });
+      } else {
+        with([=](uint8_t* out, int64_t row, int) { std::memcpy(out, texts + at[row], kVector); });
+      }
+    });
+  }
+
+  // No branch could predict the nulls, so a row with the code kOther is written to a spare place.
+  template <bool kHasShortHeaders, typename PutValue>
+  void put_scalars(uint8_t* const* ends, int64_t first, int64_t count, PutValue put_value) const {
+    uint8_t spare[kLongestPreparedKey + 4 * kVector];
+    const uint8_t *const codes = codes_.data(), *const headers = headers_.data();
+    const int64_t header_size = header_size_, stride = kHasShortHeaders ? kVector : stride_;
+    uint8_t* places[kTile];
+    for (int64_t i = 0; i < count; ++i) {
+      uint8_t* const end = ends[i];
+      places[i] = codes[first + i] == kOther ? spare : end;
+    }
+    int64_t row = first;
+    const auto put_row = [&](uint8_t* out) {
+      const int code = codes[row];
+      for (int64_t at = 0; at < stride; at += kVector) {
+        std::memcpy(out + at, headers + code * stride + at, kVector);
+      }
+      put_value(out + header_size, row++, code - (code != kOther));
+    };
+    unrolled_loop(count, [&](int64_t i) { return places[i]; }, put_row);
   }
 
   int64_t payload_size(int64_t first, int64_t end) const {
@@ -174,7 +218,7 @@ class EntryWriter {
       case ValueType::float32: return (end - first) * sizeof(float);
       case ValueType::bytes: break;
     }
-    const int64_t* at = column_.byte_offsets.data();
+    const ByteOffsets& at = column_.byte_offsets;
     int64_t size = 0;
     for (int64_t i = first; i < end; ++i) size += field_size(at[i + 1] - at[i]);
     return size;
@@ -215,7 +259,7 @@ class EntryWriter {
         return out + payload;
       case ValueType::bytes: break;
     }
-    const int64_t* at = column_.byte_offsets.data();
+    const ByteOffsets& at = column_.byte_offsets;
     for (int64_t i = first; i < end; ++i) {
       out = put_field(out, column_.as<uint8_t>() + at[i], at[i + 1] - at[i]);
     }
@@ -243,22 +287,19 @@ class EntryWriter {
 
   FeatureColumn column_;
   std::vector<uint8_t> codes_;
-  std::vector<uint8_t> headers_;
-  int64_t stride_ = 0;
+  std::vector<uint8_t> headers_;  // by code, each in a slot of whole vectors
+  int64_t header_size_ = 0, stride_ = 0;
+  bool has_others_ = true;         // whether any row that is present has the code kOther
+  int64_t safe_rows_ = 0;          // of strings: from these, a whole vector may be loaded
+  bool has_two_vectors_ = false;   // whether any string needs them
   std::vector<int64_t> payloads_;  // by row; for a feature list, the whole list's size
   std::vector<int64_t> step_payloads_;
 };
 
 // Features or FeatureLists.
 struct Section {
-  std::vector<EntryWriter::Cursor> cursors;
+  std::vector<const EntryWriter*> writers;
   std::vector<int64_t> sizes;
-
-  uint8_t* put(uint8_t* out, int number, int64_t row) const {
-    out = open_field(out, number, sizes[row]);
-    for (const EntryWriter::Cursor& cursor : cursors) out = cursor.put(out, row);
-    return out;
-  }
 };
 
 }  // namespace
@@ -276,37 +317,60 @@ struct ExampleEncoder::Impl {
     for (EntryWriter& writer : columns) {
       Section& section = writer.column().shape == FeatureShape::steps ? feature_lists : features;
       writer.measure(rows, section.sizes.data());
-      section.cursors.push_back(writer.cursor());
+      section.writers.push_back(&writer);
     }
-    const int64_t frame = framed ? kFrameHeader + kFrameFooter : 0;
     int64_t total = offsets[0] = 0;
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t size =
           field_size(features.sizes[row]) + (sequence ? field_size(feature_lists.sizes[row]) : 0);
       if (size > kMaxRecordBytes) throw EncodeFault{EncodeFault::too_large, -1, row};
-      offsets[row + 1] = total += size + frame;
+      offsets[row + 1] = total += size + kFrameHeader + kFrameFooter;
     }
   }
 
   void write(uint8_t* out) const {
-    // Few enough that the records are still in the cache when they are checksummed.
-    constexpr int64_t kTile = 48;
-    const int64_t header = framed ? kFrameHeader : 0, footer = framed ? kFrameFooter : 0;
     for (int64_t first = 0; first < rows; first += kTile) {
-      const int64_t end = std::min(rows, first + kTile);
-      for (int64_t row = first; row < end; ++row) {
-        uint8_t* at = features.put(out + offsets[row] + header, 1, row);
-        if (sequence) at = feature_lists.put(at, 2, row);
-        if (at + footer != out + offsets[row + 1]) {
+      const int64_t count = std::min(kTile, rows - first), *starts = offsets + first;
+      uint8_t* ends[kTile];
+      for (int64_t i = 0; i < count; ++i) ends[i] = out + starts[i] + kFrameHeader;
+      // So many rows at once are more than the CPU follows by itself.
+      const int64_t next = starts[count], stop = offsets[std::min(rows, first + 2 * kTile)];
+      const int64_t share =
+          std::min(stop - next, kMostPrefetched) / std::max<int64_t>(1, columns.size());
+      const uint8_t* ahead = out + next;
+      for (const int number : {1, 2}) {
+        if (number == 2 && !sequence) break;
+        const Section& section = number == 1 ? features : feature_lists;
+        for (int64_t i = 0; i < count; ++i) {
+          ends[i] = open_field(ends[i], number, section.sizes[first + i]);
+        }
+        for (const EntryWriter* writer : section.writers) {
+          for (int64_t at = 0; at < share; at += 64) __builtin_prefetch(ahead + at, 1, 2);
+          ahead += share;
+          writer->put(ends, first, count);
+        }
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        if (ends[i] + kFrameFooter != out + starts[i + 1]) {
           throw std::runtime_error("the table changed while it was being encoded");
         }
       }
-      if (framed) seal_frames(out, offsets + first, end - first);
+      if (framed) seal_frames(out, starts, count);
+    }
+    if (!framed) remove_frames(out);
+  }
+
+  void remove_frames(uint8_t* out) const {
+    for (int64_t row = 0, from = 0; row < rows; ++row) {
+      const int64_t size = offsets[row + 1] - from - kFrameHeader - kFrameFooter;
+      std::memmove(out + offsets[row], out + from + kFrameHeader, size);
+      from = std::exchange(offsets[row + 1], offsets[row] + size);
     }
   }
 
 #if defined(FEEDMILL_X86)
   FEEDMILL_AVX2 void measure_avx2() { measure(); }
+  FEEDMILL_AVX512 void measure_avx512() { measure(); }
   FEEDMILL_AVX2 void write_avx2(uint8_t* out) const { write(out); }
 #endif
 };
@@ -322,7 +386,7 @@ ExampleEncoder::ExampleEncoder(const ArrowView& batch, const Options& options, i
   }
 #if defined(FEEDMILL_X86)
   if (cpu_has(Instructions::avx2)) {
-    impl_->measure_avx2();
+    cpu_has(Instructions::avx512) ? impl_->measure_avx512() : impl_->measure_avx2();
     return;
   }
 #endif
@@ -331,12 +395,7 @@ ExampleEncoder::ExampleEncoder(const ArrowView& batch, const Options& options, i
 
 ExampleEncoder::~ExampleEncoder() = default;
 
-int64_t ExampleEncoder::capacity() const {
-  int64_t stride = 0;
-  for (const EntryWriter& writer : impl_->columns)
-    stride = std::max(stride, writer.header_stride());
-  return impl_->offsets[impl_->rows] + stride + kVarintSlack;
-}
+int64_t ExampleEncoder::capacity() const { return impl_->offsets[impl_->rows] + kVector; }
 
 void ExampleEncoder::write(uint8_t* out) const {
 #if defined(FEEDMILL_X86)

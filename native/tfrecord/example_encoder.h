@@ -1,7 +1,8 @@
 // Serialises the rows of an Arrow batch as tf.train.Example or SequenceExample.
 //
-// The constructor measures every row, a column at a time. `write` then goes row by row, so that it
-// can store whole vectors and let the next field overwrite the excess.
+// The constructor measures every row, a column at a time. `write` then takes a few rows at
+// a time through each column in turn. It stores whole vectors, and the next field overwrites the
+// excess.
 #pragma once
 
 #include <memory>
@@ -26,8 +27,8 @@ class ExampleEncoder {
     int64_t row;
   };
 
-  // Fills `offsets`, which has room for one more than the batch's rows, with where each record
-  // starts. The batch and `offsets` must outlive the encoder. Throws EncodeFault.
+  // Fills `offsets`, which has room for one more than the batch's rows. After `write`, it says
+  // where each record starts. The batch and `offsets` must outlive the encoder. Throws EncodeFault.
   ExampleEncoder(const ArrowView& batch, const Options& options, int64_t* offsets);
   ~ExampleEncoder();
 

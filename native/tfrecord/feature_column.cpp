@@ -65,11 +65,10 @@ void FeatureColumn::take_values(const ArrowView& leaf) {
   const int64_t count = leaf.length();
   if (leaf.is_bytes()) {
     type = ValueType::bytes;
-    byte_offsets = leaf.offsets();
+    byte_offsets = ByteOffsets(leaf);
     values = leaf.byte_data();
-    if (leaf.is_one_of("uU") && !are_utf8(as<char>(), byte_offsets.data(), count)) {
-      losses |= kNotUtf8;
-    }
+    const auto are_text = [&](const auto* at) { return are_utf8(as<char>(), at, count); };
+    if (leaf.is_one_of("uU") && !byte_offsets.visit(are_text)) losses |= kNotUtf8;
   } else if (leaf.is_one_of("f")) {
     type = ValueType::float32;
     values = leaf.values<float>();

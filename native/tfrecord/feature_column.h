@@ -20,6 +20,31 @@ enum class FeatureShape : uint8_t {
 // combine.
 enum Loss : uint8_t { kRounded = 1, kWholeNumberChanged = 2, kOverflowed = 4, kNotUtf8 = 8 };
 
+// Where byte strings start. Arrow's usual 32-bit offsets are read in place, and others are copied.
+class ByteOffsets {
+ public:
+  ByteOffsets() = default;
+  explicit ByteOffsets(const ArrowView& strings) {
+    if (strings.length() && strings.is_one_of("uz")) {
+      narrow_ = strings.values<int32_t>();
+    } else {
+      wide_ = strings.offsets();
+    }
+  }
+
+  int64_t operator[](int64_t i) const { return narrow_ ? narrow_[i] : wide_[i]; }
+
+  // Calls `visit` with a pointer to them, at their own width.
+  template <typename Visit>
+  auto visit(Visit visit) const {
+    return narrow_ ? visit(narrow_) : visit(wide_.data());
+  }
+
+ private:
+  const int32_t* narrow_ = nullptr;
+  std::vector<int64_t> wide_;
+};
+
 struct FeatureColumn {
   // `as_steps` makes a flat list a feature list, with one value a step.
   FeatureColumn(const ArrowView& column, bool as_steps);
@@ -32,7 +57,7 @@ struct FeatureColumn {
 
   std::vector<int64_t> row_offsets;   // list: into the values; steps: into the steps
   std::vector<int64_t> step_offsets;  // into the values
-  std::vector<int64_t> byte_offsets;  // into `values`, for byte strings
+  ByteOffsets byte_offsets;           // into `values`
   const void* values = nullptr;
 
   uint8_t losses = 0;

@@ -130,8 +130,10 @@ FEEDMILL_AVX512 uint8_t* put_run_avx512(uint8_t* out, const T* values, int64_t c
     }
     const uint64_t continued = (kept & ~kFirstBytes) >> 1;
     const __m512i bytes = _mm512_mask_add_epi8(groups, continued, groups, _mm512_set1_epi8(-128));
-    _mm512_storeu_si512(out, _mm512_mask_compress_epi8(bytes, kept, bytes));
-    out += __builtin_popcountll(kept);
+    const int size = __builtin_popcountll(kept);
+    const __m512i packed = _mm512_mask_compress_epi8(bytes, kept, bytes);
+    _mm512_mask_storeu_epi8(out, _bzhi_u64(~0ull, size), packed);
+    out += size;
   }
   return out;
 }

@@ -6,7 +6,7 @@
 namespace feedmill {
 
 // The writers below may store this many bytes past the end that they return.
-constexpr size_t kVarintSlack = 64;
+constexpr size_t kVarintSlack = 16;
 
 inline int varint_size(uint64_t value) { return ((63 - __builtin_clzll(value | 1)) * 9 + 73) / 64; }
 

@@ -21,15 +21,27 @@ FlatArrays run_calls(const std::vector<Call>& calls, Inputs columns, int64_t row
   return results;
 }
 
-ArrowArray exported(FlatArrays columns, int64_t rows) {
+ArrowArray exported(FlatArrays columns, int64_t rows, const std::vector<ArrowArray*>& handed_on) {
   struct Batch {
+    ~Batch() {
+      for (ArrowArray& array : arrays) {
+        if (array.release) array.release(&array);
+      }
+    }
+
     FlatArrays columns;
     std::vector<ArrowArray> arrays{};
     std::vector<ArrowArray*> children{};
     const void* validity = nullptr;
   };
-  auto batch = std::make_unique<Batch>(Batch{std::move(columns)});
-  for (const auto& column : batch->columns) batch->arrays.push_back(column->array());
+  auto batch = std::make_unique<Batch>();
+  batch->columns = std::move(columns);
+  batch->arrays.reserve(batch->columns.size());
+  size_t moved = 0;
+  for (const auto& column : batch->columns) {
+    batch->arrays.push_back(column ? column->array() : *handed_on.at(moved));
+    if (!column) handed_on[moved++]->release = nullptr;
+  }
   for (ArrowArray& array : batch->arrays) batch->children.push_back(&array);
   ArrowArray root{};
   root.length = rows;

@@ -22,6 +22,7 @@ struct CallFault {
 FlatArrays run_calls(const std::vector<Call>& calls, Inputs columns, int64_t rows);
 
 // Hands `columns` to whoever releases the result, as a record batch of Arrow's C data interface.
-ArrowArray exported(FlatArrays columns, int64_t rows);
+// Where a column is null, the next of `handed_on` is moved into its place.
+ArrowArray exported(FlatArrays columns, int64_t rows, const std::vector<ArrowArray*>& handed_on);
 
 }  // namespace feedmill

@@ -39,7 +39,8 @@ class Kernel:
     def __call__(self, *arrays: pa.Array) -> pa.Array:
         """Takes flat arrays, with no dictionary."""
         batch = pa.RecordBatch.from_arrays(list(arrays), [""] * len(arrays))
-        program = cached(self, "_program", lambda: Program([(self, range(len(arrays)))], [""]))
+        calls, outputs = [(self, range(len(arrays)))], [(pa.field("", self.type), len(arrays))]
+        program = cached(self, "_program", partial(Program, calls, outputs))
         return program(batch).column(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,11 +74,9 @@ Calls = Sequence[tuple[Kernel, Sequence[int]]]
 class Program:
     """Runs each kernel on some of a batch's columns, with the GIL released just once."""
 
-    def __init__(self, calls: Calls, names: Sequence[str]) -> None:
-        """The calls must use all the batch's columns, and none another's result."""
+    def __init__(self, calls: Calls, outputs: Sequence[tuple[pa.Field, int]]) -> None:
+        """No call may use another's result. An output may be one of the batch's columns, once."""
         self._problems = [(kernel.problem, inputs[0]) for kernel, inputs in calls]
-        first = 1 + max(number for _, inputs in calls for number in inputs)
-        outputs = [(pa.field(names[at], k.type), first + at) for at, (k, _) in enumerate(calls)]
         self._native = compiled([], calls, outputs)
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -76,13 +76,13 @@ def real_tokens(batch: pa.RecordBatch) -> Offsets:
 
     A mask that is null, or is not as long as its row, leaves none out.
     """
-    lengths = pc.list_value_length(nested.unwrapped(batch[INPUT_IDS])).fill_null(0).to_numpy()
+    running = nested.list_parts(nested.unwrapped(batch[INPUT_IDS]))[0]
     if has_padding_mask(batch.schema):
         offsets, mask = parts(batch, ATTENTION_MASK)
         if not (real := _other_than(0, mask)).all():
-            own = np.diff(offsets)
-            lengths = np.where(own == lengths, counts_within(real, own), lengths)
-    return nested.offsets_of(lengths)
+            own, lengths = np.diff(offsets), np.diff(running)
+            return nested.offsets_of(np.where(own == lengths, counts_within(real, own), lengths))
+    return running
 
 
 def boundary_columns(schema: pa.Schema) -> list[str]:

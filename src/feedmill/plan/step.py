@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
@@ -194,6 +194,17 @@ class Step:
         raise NotImplementedError
 
 
+class _AtOnce(NamedTuple):
+    """What one native call does of a `ColumnStep`, for batches of the schema `given`."""
+
+    given: pa.Schema
+    wanted: list[str]
+    program: Program | None
+    inputs: list[str] | None
+    """None for all that are given."""
+    outputs: list[str]
+
+
 class ColumnStep(Step):
     """Converts some columns, each by itself. `__post_init__` calls `convert`."""
 
@@ -222,10 +233,10 @@ class ColumnStep(Step):
         self._at_once = {
             n for n, each in self._kernels.items() if inputs[n] in FORMATS and each.type in NUMBERS
         }
-        self._programs: dict[tuple[str, ...], Program] = {}
+        self._last_at_once: _AtOnce | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_programs": {}}
+        return {**vars(self), "_last_at_once": None}
 
     @property
     def fit_columns(self) -> list[str]:
@@ -248,21 +259,38 @@ class ColumnStep(Step):
         return list(dict.fromkeys(self._sources.get(name, name) for name in wanted))
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
-        made = self._run_kernels(batch, [name for name in wanted if name in self._at_once])
+        at_once = self._last_at_once
+        if not at_once or at_once.wanted != wanted or not at_once.given.equals(batch.schema):
+            at_once = self._last_at_once = self._plan_at_once(batch.schema, wanted)
+        made = {}
+        if at_once.program:
+            done = at_once.program(batch.select(at_once.inputs) if at_once.inputs else batch)
+            if at_once.outputs == wanted:
+                return done
+            made = dict(zip(at_once.outputs, done.columns, strict=True))
         for name in wanted:
             if name not in made:
                 column = batch.column(self._sources.get(name, name))
                 made[name] = self._converters[name](column) if name in self._converters else column
         return pa.RecordBatch.from_arrays([made[n] for n in wanted], wanted) if wanted else batch
 
-    def _run_kernels(self, batch: pa.RecordBatch, columns: list[str]) -> dict[str, pa.Array]:
-        if not columns:
-            return {}
-        if (key := tuple(columns)) not in self._programs:
-            calls = [(self._kernels[name], [at]) for at, name in enumerate(columns)]
-            self._programs[key] = Program(calls, columns)
-        made = self._programs[key](batch.select([self._sources.get(n, n) for n in columns]))
-        return dict(zip(columns, made.columns, strict=True))
+    def _plan_at_once(self, given: pa.Schema, wanted: list[str]) -> _AtOnce:
+        if not (made := [name for name in wanted if name in self._at_once]):
+            return _AtOnce(given, list(wanted), None, None, [])
+        # A program's outputs keep each other in memory, so only numbers may join them.
+        rest = (name for name in wanted if name not in self._at_once)
+        is_whole = all(n not in self._converters and given.field(n).type in NUMBERS for n in rest)
+        names = list(wanted) if is_whole else made
+        inputs = self.inputs_for(names)
+        numbers = {name: at for at, name in enumerate(inputs)}
+        calls = [(self._kernels[name], [numbers[self._sources.get(name, name)]]) for name in made]
+        numbers |= {name: at for at, name in enumerate(made, len(inputs))}
+        kinds = {name: self._kernels[name].type for name in made}
+        fields = (pa.field(n, kinds[n] if n in kinds else given.field(n).type) for n in names)
+        program = Program(calls, [(each, numbers[each.name]) for each in fields])
+        return _AtOnce(
+            given, list(wanted), program, None if inputs == given.names else inputs, names
+        )
 
 
 @dataclass(eq=False, repr=False)

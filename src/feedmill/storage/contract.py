@@ -32,7 +32,8 @@ def is_folder(info: pafs.FileInfo) -> bool:
 
 
 class NewFile(Protocol):
-    def write(self, buffers: Sequence[Bytes]) -> None: ...
+    def write(self, buffers: Sequence[Bytes]) -> None:
+        """They may be read later, so they must never change."""
 
     def expect_sync(self) -> None:
         """A hint that `sync` will be called, which may then start its work early."""

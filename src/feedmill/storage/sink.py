@@ -20,6 +20,7 @@ from feedmill.storage import syncing
 
 _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
+_LEAST_KEPT_BYTES = 64 << 10
 _EARLY_SYNC_BYTES = 8 << 20
 _ALIGNMENT = 4096
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
@@ -31,19 +32,22 @@ _sync_file_range: Callable[..., int] | None = getattr(ctypes.CDLL(None), "sync_f
 
 
 class Sink:
-    """Fills one block in memory while a thread of its own writes the earlier ones.
+    """Gathers one block while a thread of its own writes the earlier ones.
 
     On a block device they bypass the page cache, which would cost as much CPU as encoding does,
-    and evict the input. Elsewhere, the kernel is asked to start their write-back at once.
+    and evict the input. That takes an aligned copy. Elsewhere, large buffers are written from where
+    they lie, and the kernel is asked to start their write-back at once.
     """
 
     def __init__(self, path: str) -> None:
-        self._block = _aligned(_BLOCK_BYTES)
+        self._block: _Block | None = None
+        self._parts: list[memoryview | bytearray] = []
         self._filled = self._written = self._queued = self._synced = 0
         self._direct = self._syncs_early = False
         self._sender = Pool(1, for_io=True)
-        self._sending: deque[Job[_Block]] = deque()
+        self._sending: deque[Job[_Block | None]] = deque()
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        self._aligns = _is_on_block_device(os.fstat(self._fd))
 
     def __enter__(self) -> Self:
         return self
@@ -57,17 +61,8 @@ class Sink:
             os.close(self._fd)
 
     def write(self, buffers: Sequence[bytes | memoryview]) -> None:
-        for buffer in buffers:
-            rest = np.frombuffer(buffer, np.uint8)
-            while count := min(len(rest), _BLOCK_BYTES - self._filled):
-                self._block[self._filled : self._filled + count] = rest[:count]
-                self._filled, rest = self._filled + count, rest[count:]
-                if self._filled == _BLOCK_BYTES:
-                    self._queued += _BLOCK_BYTES
-                    self._sending.append(self._sender.submit(partial(self._send, self._block)))
-                    is_due = self._sending[0].done or len(self._sending) >= _MOST_BLOCKS
-                    self._block = self._oldest() if is_due else _aligned(_BLOCK_BYTES)
-                    self._filled = 0
+        for buffer in filter(len, buffers):
+            (self._copy if self._aligns else self._keep)(memoryview(buffer).cast("B"))
 
     def expect_sync(self) -> None:
         self._syncs_early = True
@@ -77,20 +72,55 @@ class Sink:
         with parallel.waiting():
             syncing.sync_file(self._fd)
 
-    def _oldest(self) -> _Block:
+    def _copy(self, rest: memoryview) -> None:
+        while count := min(len(rest), _BLOCK_BYTES - self._filled):
+            if self._block is None:
+                self._block = _aligned(_BLOCK_BYTES)
+            self._block[self._filled : self._filled + count] = np.frombuffer(rest, np.uint8, count)
+            self._filled, rest = self._filled + count, rest[count:]
+            if self._filled == _BLOCK_BYTES:
+                self._submit()
+
+    def _keep(self, data: memoryview) -> None:
+        if len(data) >= _LEAST_KEPT_BYTES:
+            self._parts.append(data)
+        elif self._parts and isinstance(last := self._parts[-1], bytearray):
+            last += data
+        else:
+            self._parts.append(bytearray(data))
+        self._filled += len(data)
+        if self._filled >= _BLOCK_BYTES:
+            self._submit()
+
+    def _take(self) -> Sequence[memoryview | bytearray]:
+        """What has been gathered."""
+        parts = self._parts if self._block is None else [self._block[: self._filled].data]
+        self._queued += self._filled
+        self._parts, self._filled = [], 0
+        return parts
+
+    def _submit(self) -> None:
+        self._sending.append(self._sender.submit(partial(self._send, self._take(), self._block)))
+        self._block = None
+        # Buffers that are kept may make a block of any size.
+        is_full = self._queued - self._written > _MOST_BLOCKS * _BLOCK_BYTES
+        if self._sending[0].done or len(self._sending) >= _MOST_BLOCKS or is_full:
+            self._block = self._oldest()
+
+    def _oldest(self) -> _Block | None:
         """Once it is sent. One that failed stays, so that every later call fails too."""
         with nullcontext() if self._sending[0].done else parallel.waiting():
             block = self._sender.result(self._sending[0])
         self._sending.popleft()
         return block
 
-    def _send(self, block: _Block) -> _Block:
+    def _send(self, parts: Sequence[memoryview | bytearray], block: _Block | None) -> _Block | None:
         start = self._written
-        if not start and _is_on_block_device(os.fstat(self._fd)):
+        if not start and self._aligns:
             self._set_direct(True)
-        self._write_all(block.data)
+        self._write_all(parts)
         if _sync_file_range and not self._direct:
-            span = map(ctypes.c_int64, (start, len(block)))
+            span = map(ctypes.c_int64, (start, self._written - start))
             _sync_file_range(self._fd, *span, _SYNC_FILE_RANGE_WRITE)
         # Flushing the device's own cache while it is idle keeps the final sync short.
         is_idle = self._direct and self._written == self._queued
@@ -102,21 +132,20 @@ class Sink:
     def _flush(self) -> None:
         while self._sending:
             self._oldest()
-        self._queued += self._filled
         # A direct write must be a whole number of the device's sectors.
         self._set_direct(False)
-        self._write_all(self._block[: self._filled].data)
-        self._filled = 0
+        self._write_all(self._take())
 
-    def _write_all(self, data: memoryview) -> None:
-        self._written += len(data)
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except OSError as error:
-                if error.errno != errno.EINVAL or not self._direct:
-                    raise
-                self._set_direct(False)
+    def _write_all(self, parts: Sequence[memoryview | bytearray]) -> None:
+        for data in map(memoryview, parts):
+            while data:
+                try:
+                    count = os.write(self._fd, data)
+                    data, self._written = data[count:], self._written + count
+                except OSError as error:
+                    if error.errno != errno.EINVAL or not self._direct:
+                        raise
+                    self._set_direct(False)
 
     def _set_direct(self, direct: bool) -> None:
         if _O_DIRECT and direct != self._direct:

@@ -4,11 +4,13 @@ Every cut depends on the rows' sizes since the shard began, and on nothing else.
 comes out whatever the batches were, and a task can resume at any shard.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from feedmill.columns.nested import Offsets
 from feedmill.formats.contract import Rows
 
 _NO_LIMIT = 2**62
@@ -35,8 +37,13 @@ class Limit:
         if self.uncounted_row_bytes:
             counted = counted - self.uncounted_row_bytes * np.arange(len(counted))
         left = min(self.bytes, _NO_LIMIT) - held_bytes + self.uncounted_row_bytes * held_rows
-        fit = int(np.searchsorted(counted, counted[0] + left, side="right")) - 1
+        fit = _search(bisect_right, counted, left) - 1
         return min(max(fit, 0 if held_rows else 1), self.rows - held_rows)
+
+
+def _search(bisect: Callable[..., int], offsets: Offsets, from_first: int) -> int:
+    """Not np.searchsorted, which hands the GIL over."""
+    return bisect(view := offsets.data, view[0] + from_first)
 
 
 def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> Iterator[ShardBlock]:
@@ -52,13 +59,16 @@ def cut(stream: Iterable[Rows], limits: Iterable[Limit], block_bytes: int) -> It
             if filled >= block_bytes:
                 yield ShardBlock(parts, ends_shard=False)
                 parts, filled = [], 0
-            fills_block = int(np.searchsorted(rows.offsets, rows.offsets[0] + block_bytes - filled))
+            fills_block = _search(bisect_left, rows.offsets, block_bytes - filled)
             count = min(fit, fills_block, len(rows))
-            part, rows = rows.slice(0, count), rows.slice(count, len(rows))
+            if count == len(rows):
+                part, rows = rows, None
+            else:
+                part, rows = rows.slice(0, count), rows.slice(count, len(rows))
             parts.append(part)
             shard_rows += count
-            shard_bytes += part.nbytes
-            filled += part.nbytes
+            shard_bytes += (nbytes := part.nbytes)
+            filled += nbytes
         if not parts and limit.rows:
             return
         yield ShardBlock(parts, ends_shard=True)

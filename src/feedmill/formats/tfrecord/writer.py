@@ -1,8 +1,8 @@
 """Batches to records: brings each column to a type that the native encoder takes, and calls it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ FRAME_BYTES = 16
 # The bits of the native Loss.
 _ROUNDED, _WHOLE_NUMBER_CHANGED, _OVERFLOWED, _NOT_UTF8 = 1, 2, 4, 8
 _LOSSES = {_ROUNDED: "rounded", _WHOLE_NUMBER_CHANGED: "whole", _OVERFLOWED: "overflow"}
-_FLOAT_AND_BOOL_IDS = {pa.float32().id, pa.float64().id, pa.bool_().id}
+_OTHER_SIMPLE_IDS = {each.id for each in (pa.float32(), pa.float64(), pa.bool_(), pa.binary())}
 
 
 def make_writer(schema: pa.Schema, options: WriteOptions) -> ByteRowWriter:
@@ -54,31 +54,56 @@ class Encoder:
                 )
 
     def encode(self, batch: pa.RecordBatch, *, framed: bool) -> Rows:
-        features = self.layout.features
-        arrays = [nested.field_at(batch, feature.path) for feature in features]
-        simple = pa.RecordBatch.from_arrays(
-            [_simplified(array) for array in arrays], [feature.key for feature in features]
-        )
-        as_steps = [feature.shape == "steps" for feature in features]
+        features, own = self.layout.features, self._own_schema
+        simple = batch
+        if own is None or not batch.schema.equals(own):
+            arrays = [_simplified(nested.field_at(batch, feature.path)) for feature in features]
+            simple = pa.RecordBatch.from_arrays(arrays, [feature.key for feature in features])
         try:
             records, offsets, losses = _native.encode_examples(
-                simple, as_steps, self.layout.sequence, framed
+                simple, self._as_steps, self.layout.sequence, framed
             )
         except _native.EncodeFault as fault:
             kind, column, row = fault.args
             problem = _inner_null(features[column]) if kind == "inner_null" else _TOO_LARGE
             raise RowError(row, problem) from None
-        for feature, array, loss in zip(features, arrays, losses, strict=True):
-            if loss & _NOT_UTF8:
-                invalid.refuse(array, feature.path[0])
-        notices = frozenset(
-            (name, feature.key)
-            for feature, array, loss in zip(features, arrays, losses, strict=True)
-            if feature.kind == "float" and (bits := _decimal_loss(feature, array, loss))
-            for bit, name in _LOSSES.items()
-            if bits & bit
-        )
+        is_exact = simple is batch and not any(losses)
+        notices = frozenset() if is_exact else self._notices(batch, losses)
         return Rows(records, np.frombuffer(offsets, np.int64), notices)
+
+    @cached_property
+    def _own_schema(self) -> pa.Schema | None:
+        """If every column can go to the kernel as it is."""
+        features = self.layout.features
+        if all(len(each.path) == 1 and _is_simple(each.type) for each in features):
+            return pa.schema((each.key, each.type) for each in features)
+        return None
+
+    @cached_property
+    def _as_steps(self) -> list[bool]:
+        return [feature.shape == "steps" for feature in self.layout.features]
+
+    def _notices(self, batch: pa.RecordBatch, losses: Sequence[int]) -> Notices:
+        """Raises for a value that is more than a loss."""
+        pairs = list(zip(self.layout.features, losses, strict=True))
+        for feature, loss in pairs:
+            if loss & _NOT_UTF8:
+                invalid.refuse(nested.field_at(batch, feature.path), feature.path[0])
+        for at in self._decimals:
+            feature = pairs[at][0]
+            pairs[at] = feature, _decimal_loss(feature, nested.field_at(batch, feature.path))
+        return frozenset(
+            (name, feature.key)
+            for feature, loss in pairs
+            if loss
+            for bit, name in _LOSSES.items()
+            if loss & bit
+        )
+
+    @cached_property
+    def _decimals(self) -> list[int]:
+        kinds = enumerate(nested.leaf_type(feature.type) for feature in self.layout.features)
+        return [at for at, kind in kinds if pa.types.is_decimal(kind)]
 
 
 def each_record(stream: Iterable[Rows]) -> Iterator[bytes]:
@@ -139,7 +164,7 @@ def _simplified(array: pa.Array) -> pa.Array:
 
 
 def _is_simple(kind: pa.DataType) -> bool:
-    if pa.types.is_integer(kind) or nested.is_text(kind) or kind.id in _FLOAT_AND_BOOL_IDS:
+    if pa.types.is_integer(kind) or nested.is_text(kind) or kind.id in _OTHER_SIMPLE_IDS:
         return True
     if not nested.is_list(kind) or (is_fixed_size(kind) and is_fixed_size(kind.value_type)):
         return False
@@ -161,10 +186,8 @@ def _merge_fixed_size_lists(array: pa.Array) -> pa.Array:
     return nested.fixed_size_list_of(array, values, size)
 
 
-def _decimal_loss(feature: Feature, array: pa.Array, float_loss: int) -> int:
+def _decimal_loss(feature: Feature, array: pa.Array) -> int:
     """The encoder saw a decimal as float64, which can both hide a loss and make one up."""
-    if not pa.types.is_decimal(nested.leaf_type(array.type)):
-        return float_loss
     invalid.refuse(array, feature.path[0])
     nested.convert_leaves(array, partial(_refuse_overflow, feature.key))
     (array,) = nested.leaves(array)
