@@ -77,10 +77,13 @@ def assert_same_vectors(found, expected):
 
 def watch(monkeypatch, kind, before):
     """Calls `before` with the input_ids of each batch that a model of this class is given."""
+    from feedmill.models.bert_layers import _TRIAL
+
     forward = kind.forward
 
     def watched(self, input_ids=None, **inputs):
-        before(input_ids)
+        if input_ids is not _TRIAL["input_ids"]:
+            before(input_ids)
         return forward(self, input_ids=input_ids, **inputs)
 
     monkeypatch.setattr(kind, "forward", watched)

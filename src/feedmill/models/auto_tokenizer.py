@@ -11,15 +11,20 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from feedmill.models.saved_tokenizer import TOKENIZER, SavedTokenizer
+from feedmill.models.saved_tokenizer import TOKENIZER, SavedTokenizer, with_model
 
 _SECONDS = 120
-_DECIDE_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor")
+_DECIDE_IDS = ("added_tokens", "normalizer", "pre_tokenizer", "post_processor")
+_NO_MODEL = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+# Of the answers that are kept.
+_VERSION = 2
 _ASK = """
 import sys
 sys.modules["torch"] = None
@@ -33,7 +38,8 @@ backend.save(sys.argv[2], pretty=False)
 
 
 def definition(saved: SavedTokenizer) -> str:
-    """Its own tokenizer.json. Empty if that is no different, or it cannot be asked."""
+    """Its own tokenizer.json, less a model that is the file's. Empty if there is no difference,
+    or it cannot be asked."""
     # With no class and no model's type to go by, it takes the file as it is.
     is_named = any(key in text for text in saved.settings.values() for key in ('_class"', '_type"'))
     if not is_named:
@@ -41,10 +47,17 @@ def definition(saved: SavedTokenizer) -> str:
     try:
         if not find_spec("transformers"):
             return ""
-        basis = [version("transformers"), version("tokenizers"), saved.settings]
+        basis = [_VERSION, version("transformers"), version("tokenizers"), saved.settings]
         return _cached(hashlib.sha256(f"{basis}{saved.definition}".encode()).hexdigest(), saved)
     except (ImportError, ValueError, OSError, subprocess.SubprocessError):
         return ""
+
+
+def build(saved: SavedTokenizer, definition: str, backend: Any) -> Any:
+    """`backend` is the file's own tokenizer."""
+    built = replace(saved, definition=definition).build()
+    has_model = built.get_vocab_size(with_added_tokens=False)
+    return built if has_model else with_model(built, backend.model)
 
 
 def _cached(key: str, saved: SavedTokenizer) -> str:
@@ -78,5 +91,16 @@ def _ask(saved: SavedTokenizer) -> str:
         if not answer.exists():
             return ""
         found = answer.read_text("utf-8")
-    ours, theirs = json.loads(saved.build().to_str()), json.loads(found)
-    return found if any(ours[part] != theirs[part] for part in _DECIDE_IDS) else ""
+    backend = saved.build()
+    ours, theirs = json.loads(backend.to_str()), json.loads(found)
+    if _deciding(ours) == _deciding(theirs):
+        return ""
+    short = json.dumps(theirs | {"model": _NO_MODEL})
+    is_enough = _deciding(json.loads(build(saved, short, backend).to_str())) == _deciding(theirs)
+    return short if is_enough else found
+
+
+def _deciding(content: dict[str, Any]) -> list[object]:
+    # An empty prefix or suffix is the same as none.
+    model = {key: None if value == "" else value for key, value in content["model"].items()}
+    return [model, *(content[part] for part in _DECIDE_IDS)]

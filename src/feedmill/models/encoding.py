@@ -1,5 +1,6 @@
 """Calls a Hugging Face tokenizer on an array of texts, and gives flat arrays back."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -88,8 +89,11 @@ def _encode_in_batches(
 
 def _ids_of(found: list[Any]) -> tuple[Offsets, Ids]:
     lengths = np.fromiter(map(len, found), np.int64, len(found))
-    ids = chain.from_iterable(each.ids for each in found)
-    return lengths, np.fromiter(ids, np.int32, lengths.sum())
+    # Of all ways from lists to an array, this holds the GIL least.
+    ids = array("I")
+    for each in found:
+        ids.fromlist(each.ids)
+    return lengths, np.frombuffer(ids, np.int32)
 
 
 def concatenate(parts: list[tuple[Offsets, Ids]]) -> Encoded:

@@ -30,32 +30,42 @@ _MOST_ERROR = 1e-3
 
 
 def fuse(model: Any, config: Any, only_first: bool, trial: Callable[[], Floats]) -> None:
-    """Replaces the layers in place, if `trial`, a run of the model, then gives what it gave.
+    def fused(stock: list[torch.nn.Module]) -> list[torch.nn.Module]:
+        kinds = [_Layer] * (len(stock) - 1) + [_FirstTokenLayer if only_first else _Layer]
+        return [kind(layer, config) for kind, layer in zip(kinds, stock, strict=True)]
+
+    if config.model_type in _MODEL_TYPES:
+        replace_layers(model, fused, trial)
+
+
+def replace_layers(
+    model: Any,
+    fused: Callable[[list[torch.nn.Module]], list[torch.nn.Module]],
+    trial: Callable[[], Floats],
+) -> None:
+    """Puts in what `fused` makes of them, if `trial`, a run of the model, then gives what it gave.
 
     transformers may change what a layer does, and how it is called, in any release.
     """
-    is_stock = type(model).__module__.startswith("transformers.")
-    if not (is_stock and config.model_type in _MODEL_TYPES and linear.can_pack()):
+    if not (type(model).__module__.startswith("transformers.") and linear.can_pack()):
         return
     lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
     layers = next(lists, torch.nn.ModuleList())
     stock = list(layers)
     try:
         with torch.inference_mode():
-            fused = [_Layer(each, config) for each in stock[: len(stock) - only_first]]
-            fused += [_FirstTokenLayer(stock[-1], config)] * only_first
-            expected = trial()
-            _fill(layers, fused)
+            made, expected = fused(stock), trial()
+            _fill(layers, made)
             if np.linalg.norm(trial() - expected) <= _MOST_ERROR * np.linalg.norm(expected):
                 return
-    except (RuntimeError, ValueError, IndexError, TypeError, AttributeError):
+    except (RuntimeError, ValueError, LookupError, TypeError, AttributeError):
         pass  # If the stock layers fail too, the first batch says why.
     _fill(layers, stock)
 
 
-def _fill(layers: torch.nn.ModuleList, wanted: list[Any]) -> None:
-    for number, layer in enumerate(wanted):
-        layers[number] = layer
+def _fill(layers: torch.nn.ModuleList, wanted: list[torch.nn.Module]) -> None:
+    del layers[:]
+    layers.extend(wanted)
 
 
 class _Layer(torch.nn.Module):
@@ -69,7 +79,7 @@ class _Layer(torch.nn.Module):
         named = {n: each for n, each in layer.named_modules() if isinstance(each, torch.nn.Linear)}
         # Such as "q_proj" or "query". They come first, but not in one order.
         query, key, value = (
-            _weights(each)
+            linear.weights_of(each)
             for letter in "qkv"
             for name, each in named.items()
             if name.rpartition(".")[2].startswith(letter)
@@ -79,20 +89,19 @@ class _Layer(torch.nn.Module):
         attention_scale, mlp_scale = scales or (None, None)
         self._heads = config.num_attention_heads
         self._set_attention(query, key, value)
-        self._output = linear.packed(*_weights(output, attention_scale))
-        self._up = linear.packed(*_weights(up))
-        self._down = linear.packed(*_weights(down, mlp_scale))
+        self._output = linear.Packed(*linear.weights_of(output, attention_scale))
+        self._up = linear.Packed(*linear.weights_of(up))
+        self._down = linear.Packed(*linear.weights_of(down, mlp_scale))
         self._activation = None if config.hidden_act == "gelu" else ACT2FN[config.hidden_act]
 
     def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
         attended = self._attend(self._attention_norm(tokens))
         tokens = self._output(attended, plus=tokens[:, : attended.shape[1]])
-        normed = self._mlp_norm(tokens)
-        inner = self._activation(self._up(normed)) if self._activation else self._up.gelu(normed)
-        return self._down(inner, plus=tokens)
+        inner = self._up(self._mlp_norm(tokens), gelu=not self._activation)
+        return self._down(self._activation(inner) if self._activation else inner, plus=tokens)
 
     def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
-        self._all_three = linear.packed(*map(torch.cat, zip(*parts, strict=True)))
+        self._all_three = linear.Packed(*map(torch.cat, zip(*parts, strict=True)))
 
     def _attend(self, tokens: Tensor) -> Tensor:
         parts = self._all_three(tokens).view(*tokens.shape[:2], 3, self._heads, -1)
@@ -107,7 +116,7 @@ class _FirstTokenLayer(_Layer):
     def _set_attention(self, *parts: tuple[Tensor, Tensor]) -> None:
         # The keys' bias adds the same to every score, which softmax takes away.
         query, (key, _), (value, self._value_bias) = parts
-        self._query = linear.packed(*query)
+        self._query = linear.Packed(*query)
         self._key, self._value = (w.view(self._heads, -1, w.shape[1]) for w in (key, value))
 
     def _attend(self, tokens: Tensor) -> Tensor:
@@ -116,9 +125,3 @@ class _FirstTokenLayer(_Layer):
         means = (sought @ tokens.mT).softmax(-1) @ tokens
         values = torch.einsum("bhc,hdc->bhd", means, self._value)
         return (values.flatten(1) + self._value_bias)[:, None]
-
-
-def _weights(layer: torch.nn.Linear, scale: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    weight = layer.weight.detach()
-    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
-    return (weight, bias) if scale is None else (weight * scale[:, None], bias * scale)

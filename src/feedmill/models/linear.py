@@ -12,7 +12,6 @@ import torch
 from feedmill import _native
 
 _LEAST_STEP, _SIGNIFICANT_BITS = 32, 5
-_USUAL_ROWS = 512
 
 
 class _OneDnnLinear(torch.nn.Linear):
@@ -30,50 +29,31 @@ class _OneDnnLinear(torch.nn.Linear):
         return product[:count].view(*input.shape[:-1], self.out_features)
 
 
-class _OneDnnPacked:
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
-        self._bias = bias.clone()
-
-    def __call__(self, input: torch.Tensor, plus: torch.Tensor | None = None) -> torch.Tensor:
-        if plus is None:
-            return _product(input, self._weight, self._bias)
-        result: torch.Tensor = torch.ops.mkldnn._linear_pointwise.binary(
-            input, plus.contiguous(), self._weight, self._bias, "add"
-        )
-        return result
-
-    def gelu(self, input: torch.Tensor) -> torch.Tensor:
-        return _product(input, self._weight, self._bias, "gelu", "none")
-
-
-class _NativePacked:
-    """On AMD with AVX-512, it is quicker than any kernel of plain FMAs can be."""
+class Packed:
+    """A float32 layer, with a copy of its weights laid out once for our kernel, if `can_pack`."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
-        self._layer, self._outputs = _native.PackedLinear(_memory(weight), _memory(bias)), len(bias)
+        self.native, self._outputs = _native.PackedLinear(_memory(weight), _memory(bias)), len(bias)
 
-    def __call__(self, input: torch.Tensor, plus: torch.Tensor | None = None) -> torch.Tensor:
+    def __call__(
+        self, input: torch.Tensor, plus: torch.Tensor | None = None, *, gelu: bool = False
+    ) -> torch.Tensor:
         result = input.new_empty(*input.shape[:-1], self._outputs)
-        self._layer.apply(_memory(input), None if plus is None else _memory(plus), _memory(result))
+        other = None if plus is None else _memory(plus)
+        self.native.apply(_memory(input), other, _memory(result), gelu)
         return result
-
-    def gelu(self, input: torch.Tensor) -> torch.Tensor:
-        result: torch.Tensor = torch.ops.aten.gelu_(self(input))
-        return result
-
-
-def packed(weight: torch.Tensor, bias: torch.Tensor) -> _OneDnnPacked | _NativePacked:
-    """A float32 layer, with a copy of its weights laid out once for the kernel.
-
-    It is for inputs of only a few shapes, and only if `can_pack`.
-    """
-    kind = _NativePacked if _native.PackedLinear.is_quick() else _OneDnnPacked
-    return kind(weight.contiguous(), bias)
 
 
 def can_pack() -> bool:
-    return _is_usable() and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+    return _native.PackedLinear.runs_here()
+
+
+def weights_of(
+    layer: torch.nn.Linear, scale: torch.Tensor | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    weight = layer.weight.detach()
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+    return (weight, bias) if scale is None else (weight * scale[:, None], bias * scale)
 
 
 def speed_up(model: torch.nn.Module) -> None:
@@ -89,14 +69,8 @@ def _memory(values: torch.Tensor) -> memoryview:
     return values.contiguous().numpy().data
 
 
-def _product(
-    input: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
-    then: str = "none",
-    variant: str = "",
-) -> torch.Tensor:
-    made: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, then, [], variant)
+def _product(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    made: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
     return made
 
 

@@ -86,6 +86,17 @@ class SavedTokenizer:
         return tokenizer
 
 
+def with_model(tokenizer: Any, model: Any) -> Any:
+    """A copy of all but its model. It shares `model`, which is what takes long to build."""
+    copy = type(tokenizer)(model)
+    for part in ("normalizer", "pre_tokenizer", "post_processor"):
+        if (own := getattr(tokenizer, part)) is not None:
+            setattr(copy, part, own)
+    copy.add_tokens([token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+    copy.encode_special_tokens = tokenizer.encode_special_tokens
+    return copy
+
+
 def load(model: object, *, with_tools: bool = False) -> SavedTokenizer:
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"model must be a name on the Hub or a folder, not {shown(model)}.")

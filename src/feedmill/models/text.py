@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from sentence_transformers.base.modules import Dense, Transformer
 
 from feedmill.errors import FeedmillError, listed, quoted
-from feedmill.models import tokens
+from feedmill.models import bert_layers, tokens
 from feedmill.models.encoder import Encoder, Settings
 from feedmill.models.loading import Floats, loading
 from feedmill.storage import reason
@@ -75,6 +76,11 @@ class TextEncoder(Encoder):
                         "Use a text encoder."
                     ) from error
             return self._tokenizers[prefix]
+
+    def _speed_up(self, model: Any, device: torch.device) -> None:
+        if device.type == "cpu" and self._settings.precision == "float32":
+            bert_layers.fuse(model, partial(self._forward, model, device))
+        super()._speed_up(model, device)
 
     def _forward(self, model: Any, device: torch.device, features: tokens.Features) -> Floats:
         moved = {

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from feedmill.columns import tables
 from feedmill.errors import RowError
-from feedmill.models import encoding, turns
+from feedmill.models import auto_tokenizer, encoding, turns
 from feedmill.models.encoding import Encoded
 from feedmill.models.labelling import Marked
 from feedmill.models.saved_tokenizer import SavedTokenizer
@@ -81,7 +81,7 @@ class Tokenizer:
 
     @once
     def _auto(self) -> Any:
-        return replace(self.saved, definition=self.auto_definition).build()
+        return auto_tokenizer.build(self.saved, self.auto_definition, self.backend)
 
     def _checked(self, texts: pa.Array, special: bool) -> WordTokenizer | None:
         """The way by words, unless it differs from whole texts in a sample of these."""

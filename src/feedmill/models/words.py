@@ -9,7 +9,6 @@ ids are those of the words, one after another.
 import json
 import re
 import unicodedata
-from itertools import pairwise
 from string import ascii_letters, digits, punctuation, whitespace
 from typing import Any, Self
 
@@ -18,10 +17,13 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedmill import _native
 from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
+from feedmill.errors import RowError, import_extra
 from feedmill.models import encoding
 from feedmill.models.encoding import Encoded
+from feedmill.models.saved_tokenizer import with_model
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -38,13 +40,11 @@ PATTERNS = [
 ]
 """Those of cl100k, o200k and Tekken, which many models share. GPT-2's is built into ByteLevel."""
 
-# About 40 MB.
-_MOST_CACHED = 1 << 18
-_LONGEST_CACHED = 40
-# In a script with no spaces, words are so long that it is quicker to pass each as a text.
-_LONG_MEAN_LENGTH = 20
-_CHARACTERS_PER_CHUNK = 2 << 10
-_CHUNKS_PER_CALL = 64
+# At most 29 MB.
+_MOST_CACHED = 1 << 19
+_BYTES_PER_CHUNK = 2 << 10
+# Unicode keeps it for a program's own use.
+_SEPARATOR = "\uffff"
 
 
 class WordTokenizer:
@@ -55,7 +55,8 @@ class WordTokenizer:
         self.before, self.after = before, after
         """The special tokens that go around a text."""
         self._boundaries = _word_boundaries(tokenizer)
-        self._cache: dict[str, bytes] = {}
+        self._separating = _with_separator(tokenizer)
+        self._cache = _native.WordCache(_MOST_CACHED)
 
     @classmethod
     def of(cls, tokenizer: Any) -> Self | None:
@@ -77,12 +78,8 @@ class WordTokenizer:
     def split(self, texts: pa.Array) -> tuple[Offsets, pa.Array]:
         """Each text's first word, and the words. `texts` are large strings, with no nulls."""
         bounds, data = _buffers(texts)
-        is_start = np.zeros(len(data) + 1, np.bool_)
-        is_start[1:-1] = self._boundaries.ravel()[data[:-1].astype(np.uint16) << 8 | data[1:]]
-        if data.max(initial=0) >= 0x80:
-            # All whitespace beyond ASCII starts with one of these bytes.
-            is_start[2:] &= data[:-1] != 0xC2
-            is_start[3:] &= (data[:-2] < 0xE1) | (data[:-2] > 0xE3)
+        is_start = np.empty(len(data) + 1, np.bool_)
+        _native.mark_words(data, self._boundaries, is_start)
         is_start[bounds] = True
         starts = np.flatnonzero(is_start)
         buffers = map(pa.py_buffer, (starts, data))
@@ -99,45 +96,42 @@ class WordTokenizer:
 
     def encode(self, words: pa.Array) -> Encoded:
         """Adds no special tokens."""
-        numbered = pc.dictionary_encode(words)
-        distinct = numbered.dictionary.to_pylist()
-        found = list(map(self._cache.get, distinct))
-        if new := [index for index, ids in enumerate(found) if ids is None]:
-            offsets, ids = self._encode_new([distinct[index] for index in new])
-            content = ids.tobytes()
-            for index, (start, stop) in zip(new, pairwise((4 * offsets).tolist()), strict=True):
-                found[index] = own = content[start:stop]
-                if len(word := distinct[index]) <= _LONGEST_CACHED:
-                    if len(self._cache) >= _MOST_CACHED:
-                        self._cache.clear()
-                    self._cache[word] = own
-        bounds, data = _buffers(pa.array(found, pa.large_binary()).take(numbered.indices))
-        return Encoded(bounds // 4, data.view(np.int32))
+        if self._cache.is_full:
+            # Frequent words are back after one batch. Other threads finish with the old cache.
+            self._cache = _native.WordCache(_MOST_CACHED)
+        lookup = _native.WordLookup(self._cache, words)
+        try:
+            new = self._encode_new(words.take(np.frombuffer(lookup.unknown(), np.int64)))
+        except RowError as error:  # Its number is not a row's.
+            raise error.__cause__ or error from None
+        offsets, ids = lookup.finish(*new)
+        return Encoded(np.frombuffer(offsets, np.int64), np.frombuffer(ids, np.int32))
 
-    def _encode_new(self, words: list[str]) -> Encoded:
-        """Passes them as pretokenized texts, which takes half as long as a text for each word."""
-        running = nested.offsets_of([len(word) + 1 for word in words])
-        if running[-1] > _LONG_MEAN_LENGTH * len(words):
-            texts = pa.array(words, pa.large_string())
-            return encoding.encode(self._tokenizer, texts, special=False)
-        chunks = [
-            words[start:stop]
-            for start, stop in pairwise(sizes.cuts(running, _CHARACTERS_PER_CHUNK))
-        ]
-        parts = []
-        for first in range(0, len(chunks), _CHUNKS_PER_CALL):
-            some = chunks[first : first + _CHUNKS_PER_CALL]
-            found = self._tokenizer.encode_batch(
-                some, is_pretokenized=True, add_special_tokens=False
-            )
-            parts += [
-                (
-                    np.bincount(np.array(each.word_ids, np.intp), minlength=len(chunk)),
-                    np.array(each.ids, np.int32),
-                )
-                for chunk, each in zip(some, found, strict=True)
-            ]
-        return encoding.concatenate(parts)
+    def _encode_new(self, words: pa.Array) -> Encoded:
+        """Many words go in one text, since each object to or from the library takes the GIL."""
+        if len(words) and self._separating is not None:
+            running = _buffers(words)[0] + np.arange(len(words) + 1)
+            chunks = pa.LargeListArray.from_arrays(sizes.cuts(running, _BYTES_PER_CHUNK), words)
+            texts = pc.binary_join(chunks, pa.scalar(_SEPARATOR, words.type))
+            separator = self._separating.token_to_id(_SEPARATOR)
+            offsets, ids = encoding.encode(self._separating, texts, special=False)
+            ids = np.insert(ids, offsets, separator)
+            places = np.flatnonzero(ids == separator)
+            # There are more if a word has the separator in it.
+            if len(places) == len(words) + 1:
+                return Encoded(places - np.arange(len(places)), np.delete(ids, places))
+        return encoding.encode(self._tokenizer, words, special=False)
+
+
+def _with_separator(tokenizer: Any) -> Any:
+    """A twin with one token more, on each side of which it starts anew. None if it cannot be."""
+    twin = with_model(tokenizer, tokenizer.model)
+    added = tokenizer.get_added_tokens_decoder()
+    is_same = repr(sorted(twin.get_added_tokens_decoder().items())) == repr(sorted(added.items()))
+    if not is_same or any(_SEPARATOR in token.content for token in added.values()):
+        return None
+    twin.add_tokens([import_extra("tokenizers", "text").AddedToken(_SEPARATOR, normalized=False)])
+    return twin
 
 
 def _word_boundaries(tokenizer: Any) -> npt.NDArray[np.bool_]:
