@@ -51,11 +51,16 @@ class AnyWidth(list[str]):
     """Columns for a piece to read, of which the signed integers in `narrow` may come narrower.
 
     A reader that sees a plain list here is right too. One that can, spares the CPU's cache.
+    Its batches may also be `scale` times the usual size, which spares Python's work for each.
     """
 
-    def __init__(self, columns: Iterable[str], narrow: frozenset[str]) -> None:
+    def __init__(self, columns: Iterable[str], narrow: frozenset[str], scale: int = 1) -> None:
         super().__init__(columns)
-        self.narrow = narrow
+        self.narrow, self.scale = narrow, scale
+
+
+def scale_of(columns: Sequence[str]) -> int:
+    return columns.scale if isinstance(columns, AnyWidth) else 1
 
 
 @dataclass(frozen=True)

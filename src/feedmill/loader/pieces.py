@@ -13,7 +13,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.columns import meaning
+from feedmill.columns import meaning, sizes
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
 from feedmill.loader.dealing import Counts, Part
@@ -44,6 +44,8 @@ Gather = Callable[[npt.NDArray[np.int64], npt.NDArray[np.int64]], Iterator[Any]]
 
 _PIECES_SAMPLED = 4
 _PERMUTATION_BYTES = 4
+# One of our own row groups is then one batch.
+_LARGE_SCALE = 10
 
 
 def skipping(runs: Iterable[Run], skip: int) -> Iterator[Run]:
@@ -78,6 +80,7 @@ class Pieces(ABC):
     names = ""
     """The source's `digest_of_names`."""
     growth = Growth()
+    _scale = 1
 
     def __init__(
         self,
@@ -103,6 +106,11 @@ class Pieces(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cache": None if self._cache is None else {}, "_earlier": {}}
+
+    def read_in_large_batches(self) -> None:
+        """For long rows, which a window keeps as they were read, so the CPU's cache gains none."""
+        self._scale = _LARGE_SCALE
+        self.reader_bytes += _LARGE_SCALE * sizes.BATCH_BYTES
 
     def as_of(self, writes: Writes) -> Self:
         """As it was after these writes: the later pieces are empty.
@@ -157,10 +165,10 @@ class Pieces(ABC):
     def runs(self, piece: int, skip: int) -> Iterator[Run]:
         """A piece's rows from `skip` on. The cache keeps pieces whole, as epochs cut them anew."""
         if self._cache is None:
-            yield from self._decoded(piece, skip)
+            yield from self._decoded(piece, skip, self._scale)
             return
         if piece not in self._cache:
-            self._cache[piece] = list(self._decoded(piece, 0))
+            self._cache[piece] = list(self._decoded(piece, 0, self._scale))
         yield from skipping(self._cache[piece], skip)
 
     def warn_once(self, *, is_whole: bool) -> None:
@@ -183,10 +191,10 @@ class Pieces(ABC):
                 "vocab_sizes may be wrong.\nGive the embedding table a size of your own."
             )
 
-    def _decoded(self, piece: int, skip: int) -> Iterator[Run]:
+    def _decoded(self, piece: int, skip: int, scale: int = 1) -> Iterator[Run]:
         """Checks the count, since the whole order was planned from it."""
         left, totals = self.counts[piece] - skip, warning_counts.WarningCounts()
-        with closing(self._read(piece, skip)) as runs:
+        with closing(self._read(piece, skip, scale)) as runs:
             while True:
                 with warning_counts.collected() as found:
                     run = next(runs, None)
@@ -199,9 +207,9 @@ class Pieces(ABC):
         if left:
             raise self._miscounted(piece)
 
-    def _read(self, piece: int, skip: int) -> Generator[Run, None, None]:
+    def _read(self, piece: int, skip: int, scale: int) -> Generator[Run, None, None]:
         if all(step.is_quick for step in self.pipeline.steps):
-            packed = self.pipeline.on_this_thread(self._pack, piece, skip)
+            packed = self.pipeline.on_this_thread(self._pack, piece, skip, scale)
         else:
             packed = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
         with closing(packed):

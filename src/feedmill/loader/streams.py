@@ -107,8 +107,8 @@ class TokenPieces(Pieces):
     def joined(self, windows: Sequence[tuple[_native.TokenWindow, int, int]]) -> Gather:
         return partial(self._packer.cut, _native.TokenSpans(windows))
 
-    def _read(self, piece: int, skip: int) -> Generator[Run, None, None]:
-        with closing(super()._read(piece, 0)) as runs:
+    def _read(self, piece: int, skip: int, scale: int) -> Generator[Run, None, None]:
+        with closing(super()._read(piece, 0, scale)) as runs:
             yield from skipping(runs, skip)
 
     def _miscounted(self, piece: int) -> FeedmillError:

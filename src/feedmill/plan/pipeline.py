@@ -144,14 +144,16 @@ class Pipeline:
         return _reported(result for result, _ in done)
 
     def on_this_thread(
-        self, finish: Callable[[pa.RecordBatch], R], piece: int, skip: int
+        self, finish: Callable[[pa.RecordBatch], R], piece: int, skip: int, scale: int = 1
     ) -> Generator[R, None, None]:
         """As `stream`, for quick steps, which gain more from the CPU's cache than from threads.
 
-        `finish` must take signed integers in any narrower type too.
+        `finish` must take signed integers in any narrower type too. Batches may be `scale` times
+        the usual size.
         """
         route = self._narrow_route
-        for chunk in _within(_until_stopped(route.chunks(self.source.pieces[piece])), skip, None):
+        chunks = route.chunks(self.source.pieces[piece], scale)
+        for chunk in _within(_until_stopped(chunks), skip, None):
             result = route.apply(chunk).run(finish)
             warning_counts.report(chunk.warnings)
             yield result

@@ -119,8 +119,10 @@ class Route:
         early = Route(self.steps[:end], self.needed[end], key=self.key)
         return early, Route(self.steps[end:], self.wanted)
 
-    def chunks(self, piece: Piece) -> Generator[Chunk, None, None]:
-        columns = AnyWidth(self.needed[0], self.narrow) if self.narrow else self.needed[0]
+    def chunks(self, piece: Piece, scale: int = 1) -> Generator[Chunk, None, None]:
+        columns = self.needed[0]
+        if self.narrow or scale > 1:
+            columns = AnyWidth(columns, self.narrow, scale)
         row, batches = piece.first_row, piece.read(columns)
         while True:
             # A piece of a pass's output may run steps of its own.

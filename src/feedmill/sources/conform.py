@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedmill.columns import casting, fields, names, nested, sizes
 from feedmill.columns.types import widen, with_wide_indices
 from feedmill.errors import FeedmillError, RowError, quoted
-from feedmill.formats.contract import AnyWidth, Piece
+from feedmill.formats.contract import AnyWidth, Piece, scale_of
 from feedmill.formats.options import ReadOptions
 from feedmill.sources.source import UNCOUNTED
 
@@ -186,11 +186,11 @@ class Conformer:
     def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         _, schema, holders, stored, present = self._select(columns)
         narrow = columns.narrow if isinstance(columns, AnyWidth) else None
-        if narrow:
-            stored = AnyWidth(stored, narrow.intersection(stored))
+        if narrow is not None:
+            stored = AnyWidth(stored, narrow.intersection(stored), scale_of(columns))
         batches = raw.read(stored) if stored else [pa.record_batch({"": pa.nulls(raw.rows)})]
         rows, full, seen = 0, schema, None
-        for batch in _resized(batches):
+        for batch in _resized(batches, 2 * scale_of(columns)):
             if narrow and (seen is None or not batch.schema.equals(seen)):
                 schema = _as_narrow(full, seen := batch.schema, narrow)
             try:
@@ -266,8 +266,8 @@ def _as_narrow(schema: pa.Schema, found: pa.Schema, narrow: frozenset[str]) -> p
     )
 
 
-def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Slices batches that are far too large, and leaves out empty ones."""
+def _resized(batches: Iterable[pa.RecordBatch], slack: int) -> Iterator[pa.RecordBatch]:
+    """Slices batches of over `slack` times the usual size, and leaves out empty ones."""
     encoded = None
     for batch in filter(len, batches):
         if encoded is None:
@@ -279,5 +279,5 @@ def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         added = sum(mean for mean in means if mean > _SHORT_ENTRY_BYTES)
         # The first measure is quick, but counts the whole of any buffer that a slice shares.
         nbytes = batch.get_total_buffer_size() + added * len(batch)
-        is_small = len(batch) <= 2 * sizes.batch_rows(len(batch), nbytes, batch.num_columns)
-        yield from [batch] if is_small else sizes.sliced(batch, 2, added)
+        is_small = len(batch) <= slack * sizes.batch_rows(len(batch), nbytes, batch.num_columns)
+        yield from [batch] if is_small else sizes.sliced(batch, slack, added)

@@ -13,7 +13,7 @@ from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, counted
 from feedmill.formats import placeholders
-from feedmill.formats.contract import Piece, Scan
+from feedmill.formats.contract import Piece, Scan, scale_of
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron import cuts
 from feedmill.formats.megatron.cuts import Marks
@@ -49,9 +49,9 @@ def lists(bounds: Offsets, items: Numbers) -> pa.Array:
     return pa.Array.from_buffers(pa.list_(values.type), len(bounds) - 1, buffers, children=[values])
 
 
-def batch_cuts(tokens: Offsets, width: int) -> Iterator[tuple[int, int]]:
+def batch_cuts(tokens: Offsets, width: int, scale: int) -> Iterator[tuple[int, int]]:
     """The rows of each batch, given their running tokens and a token's bytes."""
-    return pairwise(sizes.cuts(tokens, sizes.BATCH_BYTES // width))
+    return pairwise(sizes.cuts(tokens, scale * sizes.BATCH_BYTES // width))
 
 
 def _scan_one(source: Input) -> Scan:
@@ -158,7 +158,7 @@ class _Pieces(Sequence[Piece]):
         firsts = firsts - low
         tokens = running[firsts]
         with self.data.open(span=range(start, stop)) as opened:
-            for a, b in batch_cuts(tokens, width):
+            for a, b in batch_cuts(tokens, width, scale_of(columns)):
                 if tokens[b] - tokens[a] > MOST_TOKENS:
                     raise FeedmillError(
                         f"{self.data.name}, row {first + b:,}: the document has over "

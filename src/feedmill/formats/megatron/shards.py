@@ -20,6 +20,7 @@ from feedmill.formats.contract import (
     ShardFile,
     Stored,
     Writer,
+    scale_of,
 )
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import (
@@ -232,7 +233,7 @@ def _read(
     if tokens[-1] * dtype.itemsize != block.length or lengths.min(initial=0) < 0:
         raise _wrong_entry(block.input)
     ids = np.frombuffer(block.as_stored(), dtype)
-    for a, b in batch_cuts(tokens, dtype.itemsize):
+    for a, b in batch_cuts(tokens, dtype.itemsize, scale_of(columns)):
         yield pa.record_batch({INPUT_IDS: lists(tokens[a : b + 1], ids[tokens[a] : tokens[b]])})
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.columns import sizes
+from feedmill.formats.contract import scale_of
 from feedmill.formats.parquet.batch_stops import batch_stops
 from feedmill.formats.parquet.decoder import ColumnChunk, GaveUp, ParquetColumn, RowGroupDecoder
 from feedmill.formats.parquet.places import Places
@@ -76,8 +77,14 @@ class RowGroup:
         taken = {column.name for column, _ in usual}
         rest = [name for name in names if name not in taken]
         count, left = len(usual) + len(self.places.leaves(rest)), self._rows
+        # The footer counts numbers, in lists too, and so foretells the size of a large batch.
+        are_numbers = len(usual) == count and all(column.shape.size for column, _ in usual)
+        scale = scale_of(names) if are_numbers and varying else 1
         if texts is not None and len(usual) == count:
             self._size = sizes.batch_rows(1, numbers + texts, count)
+        elif scale > 1:
+            nbytes = sum(column.shape.size * chunk.levels for column, chunk in usual)
+            self._size = scale * sizes.batch_rows(self._rows, nbytes, count)
         else:
             self._size = self._first_size(self.places.leaves(names))
         others = self._from_pyarrow(rest) if count > len(usual) else None
@@ -89,7 +96,7 @@ class RowGroup:
             read = methodcaller("read", rows)
             parts += parallel.ordered(read, decoders) if shares > 1 else map(read, decoders)
             batch = _joined(parts, names)
-            self._size = _next_size(batch, count)
+            self._size = scale * _next_size(batch, count)
             left -= rows
             yield batch
 
