@@ -2,7 +2,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 #include "bindings/bindings.h"
@@ -12,7 +11,7 @@
 namespace feedmill {
 namespace {
 
-void add(ValueTable& table, nb::handle values, nb::handle weights) {
+uint32_t add(ValueTable& table, nb::handle values, nb::handle weights) {
   const ArrowInput input(values);
   std::optional<Buffer> each;
   if (!weights.is_none() &&
@@ -20,7 +19,9 @@ void add(ValueTable& table, nb::handle values, nb::handle weights) {
     throw std::invalid_argument("there must be one weight for each value");
   }
   const WithoutGil unlocked;
+  const uint32_t before = table.size();
   table.add(input.view(), each ? each->data<int64_t>() : nullptr);
+  return table.size() - before;
 }
 
 void count_columns(const std::vector<ValueTable*>& tables, nb::handle batch) {
@@ -78,14 +79,13 @@ nb::tuple take(ValueTable& table, const std::vector<uint32_t>& numbers) {
 }
 
 nb::tuple drained(ValueTable& table) {
-  std::vector<uint32_t> numbers;
+  std::vector<uint32_t> numbers, starts;
   {
     const WithoutGil unlocked;
+    numbers = table.by_class(starts);
     table.drop_slots();
-    numbers.resize(table.size());
-    std::iota(numbers.begin(), numbers.end(), 1);
   }
-  return take(table, numbers);
+  return nb::make_tuple(take(table, numbers), starts);
 }
 
 nb::tuple ranked(ValueTable& table, int64_t least, uint64_t most, bool is_signed) {
@@ -98,8 +98,39 @@ nb::tuple ranked(ValueTable& table, int64_t least, uint64_t most, bool is_signed
   return take(table, numbers);
 }
 
+// What `take` or `merged` gave.
+struct HeldRanking {
+  explicit HeldRanking(nb::tuple parts)
+      : words(parts[1], true), bytes(parts[2], true), counts(parts[3], true) {
+    ranking = {nb::cast<int64_t>(parts[0]), words.data<uint64_t>(), bytes.data(),
+               counts.data<int64_t>()};
+  }
+
+  Buffer words, bytes, counts;
+  Ranking ranking;
+};
+
+nb::tuple merged(nb::tuple first, nb::tuple second, int64_t most, bool holds_bytes,
+                 bool is_signed) {
+  const HeldRanking a(first), b(second);
+  const int64_t size = std::min(most, a.ranking.size + b.ranking.size);
+  const auto bytes_of = [=](const Ranking& each) {
+    return holds_bytes ? each.words[std::min(size, each.size)] : 0;
+  };
+  const nb::object words = allocate((size + 1) * sizeof(uint64_t));
+  const nb::object bytes = allocate(bytes_of(a.ranking) + bytes_of(b.ranking));
+  const nb::tuple result = nb::make_tuple(size, words, bytes, allocate(size * sizeof(int64_t)));
+  const HeldRanking out(result);
+  {
+    const WithoutGil unlocked;
+    merge_rankings(a.ranking, b.ranking, holds_bytes, is_signed, out.ranking);
+  }
+  return result;
+}
+
 const Binding binding([](nb::module_& module) {
   module.def("count_columns", count_columns);
+  module.def("merge_rankings", merged);
   module.def("unknown_counts", unknown_counts);
   nb::class_<ValueTable>(module, "ValueTable")
       .def(nb::init<bool>())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
 
 namespace feedmill {
 namespace {
@@ -98,6 +99,36 @@ std::vector<uint32_t> rank_values(const ValueTable& table, int64_t least, uint64
   std::vector<uint32_t> numbers(most);
   for (uint64_t i = 0; i < most; ++i) numbers[i] = items[i].number;
   return numbers;
+}
+
+void merge_rankings(const Ranking& a, const Ranking& b, bool holds_bytes, bool is_signed,
+                    const Ranking& out) {
+  const auto text = [](const Ranking& from, int64_t i) {
+    return std::string_view(reinterpret_cast<const char*>(from.bytes) + from.words[i],
+                            from.words[i + 1] - from.words[i]);
+  };
+  const uint64_t sign = uint64_t{is_signed} << 63;
+  const auto is_a_first = [&](int64_t i, int64_t j) {
+    if (i == a.size || j == b.size) return j == b.size;
+    if (a.counts[i] != b.counts[j]) return a.counts[i] > b.counts[j];
+    return holds_bytes ? text(a, i) < text(b, j) : (a.words[i] ^ sign) < (b.words[j] ^ sign);
+  };
+  const Ranking* const both[] = {&b, &a};
+  int64_t next[2] = {};
+  out.words[0] = 0;
+  for (int64_t i = 0; i < out.size; ++i) {
+    const bool side = is_a_first(next[1], next[0]);
+    const Ranking& from = *both[side];
+    const int64_t at = next[side]++;
+    out.counts[i] = from.counts[at];
+    if (holds_bytes) {
+      const std::string_view value = text(from, at);
+      std::copy(value.begin(), value.end(), reinterpret_cast<char*>(out.bytes) + out.words[i]);
+      out.words[i + 1] = out.words[i] + value.size();
+    } else {
+      out.words[i] = from.words[at];
+    }
+  }
 }
 
 }  // namespace feedmill

@@ -1,5 +1,6 @@
 #include "vocab/value_table.h"
 
+#include <numeric>
 #include <utility>
 
 namespace feedmill {
@@ -42,6 +43,21 @@ void ValueTable::grow(uint64_t room) {
   }
   slots_ = std::move(larger);
   entries_.reserve(room + 2);
+}
+
+std::vector<uint32_t> ValueTable::by_class(std::vector<uint32_t>& starts) const {
+  std::vector<uint8_t> classes(size() + 1);
+  for (size_t at = 0; at < slots_.size(); ++at) {
+    // Mixed again, or a class would fill only one stretch of its own table.
+    const uint32_t mixed = slots_[at].key().hash() * 0x9e3779b1u;
+    classes[slots_[at].number] = uint64_t{mixed} * kClasses >> 32;
+  }
+  starts.assign(kClasses + 1, 0);
+  for (uint32_t number = 1; number <= size(); ++number) ++starts[classes[number] + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<uint32_t> numbers(size()), next = starts;
+  for (uint32_t number = 1; number <= size(); ++number) numbers[next[classes[number]]++] = number;
+  return numbers;
 }
 
 void ValueTable::drop_slots() {

@@ -7,6 +7,8 @@ namespace feedmill {
 
 class ValueTable {
  public:
+  static constexpr int kClasses = 32;
+
   explicit ValueTable(bool holds_bytes) : holds_bytes_(holds_bytes) { clear(); }
 
   bool holds_bytes() const { return holds_bytes_; }
@@ -24,6 +26,9 @@ class ValueTable {
   void reserve(uint64_t more);
   // Counts each value that is not null, once or else `weights` times.
   void add(const ArrowView& values, const int64_t* weights);
+  // The values' numbers, grouped by hash into kClasses that are the same in every table, so that
+  // threads can merge one class each. `starts` gets where each begins, and where the last ends.
+  std::vector<uint32_t> by_class(std::vector<uint32_t>& starts) const;
   // Frees the hash table, which `add` needs, and keeps the values. Only then is `count` whole.
   void drop_slots();
   void clear();

@@ -1,6 +1,7 @@
 import collections
 import itertools
 import math
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,10 @@ def defined_order(rows, seed):
 
 def ids(dataset):
     return dataset.to_arrow()["id"].to_numpy()
+
+
+def cut_short(path):
+    os.truncate(path, path.stat().st_size - 1)
 
 
 def is_plausible(counts):
@@ -166,6 +171,17 @@ def test_temporary_spill_goes_with_the_dataset(tmp_path, monkeypatch):
     del dataset
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("harm", "why"), [(os.remove, "No such file"), (cut_short, "cut short")])
+def test_a_spill_file_that_is_harmed_between_the_passes_is_named(tmp_path, monkeypatch, harm, why):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    dataset = fm.read(numbered(100)).shuffle()
+    dataset.count()
+    (path,) = tmp_path.glob("*/*.spill")
+    harm(path)
+    with pytest.raises(fm.FeedmillError, match=f"{path.name} cannot be read: .*{why}"):
+        dataset.to_arrow()
 
 
 def test_spill_files_grow_with_the_root_of_the_input_and_past_the_limit_it_refuses(monkeypatch):

@@ -12,6 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedmill as fm
+from feedmill import _native
+from feedmill.columns import value_counts
+from feedmill.plan import fitting
 from tests.tables import contents, write_parquet
 
 
@@ -68,6 +71,26 @@ def test_many_values_get_the_ids_that_polars_gives(tmp_path, text):
     assert saved(tmp_path / "out", "v") == {
         new: ranked[old].to_list() for new, old in names.items()
     }
+
+
+@pytest.mark.parametrize("kind", [pa.int64(), pa.uint64(), pa.string()], ids=str)
+@pytest.mark.parametrize("limits", [{}, {"min_count": 2, "max_size": 300}])
+def test_a_column_that_is_merged_on_many_cores_gets_the_same_ids(
+    tmp_path, monkeypatch, kind, limits
+):
+    monkeypatch.setattr(value_counts, "_LEAST_VALUES_A_TABLE", 10)
+    monkeypatch.setattr(fitting, "_MOST_TASK_BYTES", 1)
+    merges, merge = [], _native.merge_rankings
+    monkeypatch.setattr(_native, "merge_rankings", lambda *a: merges.append(1) or merge(*a))
+    numbers = np.random.default_rng(0).integers(-1_000, 1_000, 4_000) ** 5
+    values = pa.array(numbers.view("u8") if kind == pa.uint64() else numbers).cast(kind)
+    source = write_parquet(tmp_path / "in.parquet", pa.table({"v": values}), 250)
+    fm.read(source).vocab("v", **limits).write(tmp_path / "out", workers=8)
+    found = pq.read_table(tmp_path / "out")["v"].to_pylist()
+    assert found == by_counter(values.to_pylist(), **limits)
+    counts, vocabulary = collections.Counter(values.to_pylist()), saved(tmp_path / "out", "v")
+    assert vocabulary["count"] == [counts[value] for value in vocabulary["value"]]
+    assert len(merges) == 7
 
 
 def test_lists_are_numbered_by_element_and_keep_their_shape():
@@ -129,6 +152,16 @@ def test_later_data_gets_the_same_ids_and_the_share_of_unknown_values_is_told(tr
     assert saved(tmp_path / "val", "user") == {"value": ["b", "a"], "id": [1, 2], "count": [2, 1]}
     with pytest.warns(fm.FeedmillWarning, match="25% of the values"):
         assert later.shuffle().count() == 5
+
+
+def test_a_preprocessor_and_the_datasets_that_it_makes_share_an_index(tmp_path, monkeypatch):
+    table = pa.table({"v": ["a", "b", "b"]})
+    fm.read(table).vocab("v").write(tmp_path)
+    built, find = [], _native.Kernel.find
+    monkeypatch.setattr(_native.Kernel, "find", lambda values: built.append(1) or find(values))
+    loaded = fm.Preprocessor.load(tmp_path)
+    assert loaded.apply(table).to_arrow()["v"].to_pylist() == [2, 1, 1]
+    assert (loaded.row({"v": "a"}), built) == ({"v": 2}, [1])
 
 
 def test_a_pipeline_with_a_vocabulary_pickles(train):

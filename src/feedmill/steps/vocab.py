@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,21 @@ from feedmill.runtime import parallel
 from feedmill.runtime.arguments import flag, whole_number
 from feedmill.runtime.caching import once
 from feedmill.steps.hash import check_ids, is_hashable
+
+
+class _TableIndex(ValueIndex):
+    """One for a table, whichever columns and steps have it, since it may take gigabytes."""
+
+    _in_use: ClassVar["WeakValueDictionary[int, _TableIndex]"] = WeakValueDictionary()
+
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__(table["value"])
+        # So that no other table gets its id.
+        self._table = table
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "_TableIndex":
+        return cls._in_use.get(id(table)) or cls._in_use.setdefault(id(table), cls(table))
 
 
 @dataclass(eq=False)
@@ -122,9 +138,8 @@ class Vocab(ColumnStep):
             self.refusal = str(error)
         self.refusal = self.awaited[1] if self.awaited else self.refusal
         self._types = types
-        # Columns that share a table share its index.
-        indexes = {key: ValueIndex(table["value"]) for key, table in _by_id(self.fitted).items()}
-        own = {name: indexes[id(table)] for name, table in self.fitted.items()}
+        own = {name: _TableIndex.of(table) for name, table in self.fitted.items()}
+        self._unbuilt = {name: index.kernel for name, index in own.items()}
         finders = {name: own[name].find if own else _zeros for name in self.columns}
         self.convert(
             {name: partial(nested.convert_leaves, convert=each) for name, each in finders.items()},
@@ -134,6 +149,9 @@ class Vocab(ColumnStep):
         self._checks = {name: check for name in own if (check := self._check_of_ids(name))}
         self._flat_checks = {name for name in self._checks if is_flat(types[name])}
         self._other_checks = self._checks.keys() - self._flat_checks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_unbuilt": dict(self._kernels)}
 
     @property
     def needs_fit(self) -> bool:
@@ -158,12 +176,16 @@ class Vocab(ColumnStep):
     def run(self, rows: Pipeline, workspace: Workspace) -> Pipeline:
         self._refuse_wrong_type()
         if workspace.engine is THREADS and not self.using:
-            # On every core. Otherwise the first batch builds the indexes, and the others wait.
+            # On every core, however few batches there are. Saved ones may not all be wanted.
             parallel.run_tasks(Kernel.built, list(self._kernels.values()))
         return rows.then(self)
 
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         self._refuse_wrong_type()
+        # The threads of the first batches share this out, and do not all wait for each in turn.
+        for name in wanted if self._unbuilt else ():
+            if kernel := self._unbuilt.pop(name, None):
+                kernel.built()
         result = super().apply(batch, wanted)
         if flat := list(filter(self._flat_checks.__contains__, wanted)):
             check_columns(

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from feedmill.errors import FeedmillError
+from feedmill.runtime import parallel
 from feedmill.storage import disk_lock, renaming, syncing
 from feedmill.storage.contract import R, Storage, T
 from feedmill.storage.sink import Sink, read_back
@@ -21,6 +22,7 @@ _ARROW = pafs.LocalFileSystem()
 _SURROGATE = re.compile("[\udc80-\udcff]")
 # From this many files on, one listing finds a folder's links faster than a stat of each file.
 _FILES_WORTH_A_LISTING = 1000
+_LARGE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,9 @@ class Disk:
 
     def delete_folder(self, path: str) -> None:
         self._check_claim()
+        with suppress(OSError):
+            # Freeing a shuffle's spill would otherwise keep one core busy while the rest idle.
+            parallel.on_disk_threads(os.unlink, _large_files(path))
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
 
@@ -131,6 +136,13 @@ def _infos(paths: list[str]) -> list[pafs.FileInfo]:
     except UnicodeEncodeError as error:
         name = os.fsencode(error.object).decode(errors="backslashreplace")
         raise FeedmillError(f"the name of {name} is not UTF-8.\nRename it, or move it.") from None
+
+
+def _large_files(folder: str) -> list[str]:
+    if os.path.islink(folder):
+        return []
+    with os.scandir(folder) as entries:
+        return [e.path for e in entries if e.stat(follow_symlinks=False).st_size >= _LARGE_BYTES]
 
 
 def _links_among(paths: Sequence[str], folder: str) -> set[str]:
