@@ -39,7 +39,7 @@ _MOST_RUN_BYTES = 1 << 30
 _SEGMENT_BYTES = 256 << 10
 _LEAST_SEGMENT_BYTES_A_COLUMN = 8 << 10
 # Of segments that are made in one call, and are still in the cache when they are written.
-_BYTES_AT_ONCE = 2 << 20
+_BYTES_AT_ONCE = 4 << 20
 
 
 @dataclass(eq=False)
@@ -169,7 +169,9 @@ class _Bucket:
         others = read_batches(self._spans(self.segments)) if self.gatherer.has_others else []
         order = randomness.by_draw(self.key, rows.numbers())
         step = sizes.batch_rows(len(order), self.nbytes, len(columns))
-        ends = [*range(0, len(order), step), len(order)]
+        # All of one size, since a short one at the end would cost as many calls as the others.
+        count = max(round(len(order) / step), -(-len(order) // sizes.MOST_BATCH_ROWS))
+        ends = [len(order) * number // count for number in range(count + 1)]
         batches = self.gatherer.unfolded(rows, others, order, ends)
         is_whole = list(columns) == self.gatherer.schema.names
         return batches if is_whole else (batch.select(columns) for batch in batches)

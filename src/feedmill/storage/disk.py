@@ -16,7 +16,7 @@ from feedmill.errors import FeedmillError
 from feedmill.runtime import parallel
 from feedmill.storage import disk_lock, renaming, syncing
 from feedmill.storage.contract import R, Storage, T
-from feedmill.storage.sink import Sink, read_back
+from feedmill.storage.sink import Sink
 
 _ARROW = pafs.LocalFileSystem()
 _SURROGATE = re.compile("[\udc80-\udcff]")
@@ -64,8 +64,6 @@ class Disk:
         return pa.OSFile(path)
 
     def read(self, path: str, offset: int, length: int) -> pa.Buffer:
-        if (content := read_back(path, offset, length)) is not None:
-            return content
         with self.open(path) as file:
             file.seek(offset)
             return file.read_buffer(length)

@@ -155,23 +155,6 @@ class Sink:
                 self._direct = direct
 
 
-def read_back(path: str, offset: int, length: int) -> pa.Buffer | None:
-    """Reads with direct I/O from a file that a Sink would write so. None for any other file."""
-    status = os.stat(path)
-    if not _O_DIRECT or status.st_size < _BLOCK_BYTES or not _is_on_block_device(status):
-        return None
-    before = offset % _ALIGNMENT
-    block = _aligned(before + length + -(before + length) % _ALIGNMENT)
-    try:
-        with open(os.open(path, os.O_RDONLY | _O_DIRECT), "rb", 0) as file, parallel.waiting():
-            count = os.preadv(file.fileno(), [block.data], offset - before)
-    except OSError as error:
-        if error.errno != errno.EINVAL:
-            raise
-        return None
-    return pa.py_buffer(block[before : before + length]) if count >= before + length else None
-
-
 def _is_on_block_device(status: os.stat_result) -> bool:
     """Network and layered file systems have device number 0, and direct I/O slows them."""
     return bool(os.major(status.st_dev))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, count, repeat
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from feedmill.columns import sizes
 from feedmill.columns.meaning import Meaning, Meanings
 from feedmill.engines.engine import Scratch
 from feedmill.formats import parquet
+from feedmill.formats.contract import Writer
 from feedmill.formats.options import WriteOptions
 from feedmill.manifest.manifest import VOCAB
 from feedmill.manifest.shards import Shard, VocabFile
@@ -99,16 +101,22 @@ def _entry(file: Shard, table: pa.Table, path: str, fitted_as: str | None) -> Vo
 
 
 def _write(fitted: pa.Table, staging: Scratch, name: str) -> Shard:
-    assert parquet.FORMAT.writer is not None
     # What it was fitted on goes in the manifest.
     table = with_fitted_on(fitted, None)
-    writer = parquet.FORMAT.writer(table.schema, _OPTIONS)
+    writer = _writer(table.schema.serialize().to_pybytes())
     rows = (writer.prepare(part) for batch in table.to_batches() for part in sizes.sliced(batch))
     blocks = cutting.cut(rows, [cutting.Limit(rows=len(table))], writer.block_bytes)
     (done,) = write_shards(
         blocks, writer, staging.storage, staging.folder, repeat(name), lambda _: None
     )
     return done.shard
+
+
+@lru_cache(maxsize=8)
+def _writer(schema: bytes) -> Writer:
+    """Making one takes as long as writing a small vocabulary, and most have the same schema."""
+    assert parquet.FORMAT.writer is not None
+    return parquet.FORMAT.writer(pa.ipc.read_schema(pa.py_buffer(schema)), _OPTIONS)
 
 
 def _named(steps: Sequence[Step], meanings: Meanings) -> Iterator[_Vocabulary]:
