@@ -20,7 +20,7 @@ nb::object to_buffer(const std::vector<T>& values) {
 
 nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t ranks,
                      size_t least_packs, bool whole_steps, uint64_t count_key, uint64_t order_key,
-                     nb::handle previous_packs) {
+                     bool may_use_patterns, nb::handle previous_packs) {
   const Buffer input(sizes);
   const auto out_of_range = [](int64_t most) { return most < 1 || most > INT32_MAX; };
   if (capacity.empty() || capacity.size() > 64 || out_of_range(ranks) ||
@@ -40,9 +40,9 @@ nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t 
     if (samples > INT32_MAX || (count && *std::min_element(values, values + count) < 0)) {
       throw std::invalid_argument("the sizes are negative or too many");
     }
-    plan =
-        packing::make_plan({values, samples, capacity, ranks, least_packs, whole_steps, count_key,
-                            order_key, earlier ? earlier->data<uint32_t>() : nullptr});
+    plan = packing::make_plan({values, samples, capacity, ranks, least_packs, whole_steps,
+                               count_key, order_key, may_use_patterns,
+                               earlier ? earlier->data<uint32_t>() : nullptr});
   }
   return nb::make_tuple(to_buffer(plan.packs.slots), to_buffer(plan.packs.starts),
                         to_buffer(plan.loads), to_buffer(plan.kinds.sizes),
@@ -51,7 +51,7 @@ nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t 
 
 const Binding binding([](nb::module_& module) {
   module.def("plan_packs", plan_packs, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg().none() = nb::none());
+             nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none());
 });
 
 }  // namespace

@@ -37,6 +37,9 @@ Packs pack_kinds(const SampleKinds& kinds, const PackRequest& request) {
 
   Packs packs = fill_packs(ordinary, capacity, request.count_key);
   if (kinds.resources == 1) use_best_fit_if_fewer_packs(ordinary, capacity[0], packs);
+  if (kinds.resources == 2 && request.may_use_patterns) {
+    use_patterns_if_fewer_packs(ordinary, capacity, request.count_key + key_stride, packs);
+  }
   mix_packs(ordinary, capacity, request.order_key + key_stride, packs);
 
   if (has_empty_samples) packs = with_empty_samples(packs, kinds.counts[0]);

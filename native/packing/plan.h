@@ -1,7 +1,8 @@
 // Which samples share a pack, and which packs share a step.
 //
-// A plan must be the same on every machine. So all arithmetic here is on integers, all randomness
-// comes from fill_permutation, and every sort or selection is by an order that has no ties.
+// A plan must be the same on every machine. So arithmetic here is on integers or is what IEEE 754
+// fixes, with nothing fused; all randomness comes from fill_permutation; and every sort or
+// selection is by an order that has no ties.
 #pragma once
 
 #include <cstddef>
@@ -60,6 +61,7 @@ struct PackRequest {
   bool whole_steps;          // Whether to split packs for the ranks that the last step leaves idle.
   uint64_t count_key;        // Seeds every choice that affects the number of packs.
   uint64_t order_key;        // Seeds the other choices.
+  bool may_use_patterns;     // False gives the plans of version 1, which saved states may name.
   uint32_t* previous_packs;  // For separate_pairs, or null.
 };
 
@@ -77,11 +79,15 @@ PackPlan make_plan(const PackRequest& request);
 // Also gives each sample's kind.
 SampleKinds find_kinds(const PackRequest& request, std::vector<uint32_t>& kind_of);
 
-// For both packers, every kind that has samples fits the capacity and is not all zeros.
+// For all the packers, every kind that has samples fits the capacity and is not all zeros.
 Packs fill_packs(const SampleKinds& kinds, const Amounts& capacity, uint64_t key);
 
 // For one resource. Replaces `packs` with best-fit decreasing's, if those are over 0.05% fewer.
 void use_best_fit_if_fewer_packs(const SampleKinds& kinds, int64_t capacity, Packs& packs);
+
+// For two resources. Replaces `packs` with those of a linear program's patterns, if they are fewer.
+void use_patterns_if_fewer_packs(const SampleKinds& kinds, const Amounts& capacity, uint64_t key,
+                                 Packs& packs);
 
 // Swaps samples of rare kinds between packs, so that each key gives them different packmates.
 void mix_packs(const SampleKinds& kinds, const Amounts& capacity, uint64_t key, Packs& packs);

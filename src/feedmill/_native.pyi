@@ -282,6 +282,7 @@ def plan_packs(
     whole_steps: bool,
     count_key: int,
     order_key: int,
+    may_use_patterns: bool,
     previous_packs: Any = None,
     /,
 ) -> tuple[pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer, pa.Buffer]:

@@ -15,11 +15,17 @@ from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
 
-VERSION = 1
-"""Stored beside whatever rests on a plan. Any change to a plan needs a new one."""
+VERSIONS = (1, 2)
+"""One is stored beside whatever rests on a plan. Any change to a plan needs a new one, and the old
+ones stay, for the states that name them. Version 2 adds patterns, for two resources."""
 
 PackNumbers = npt.NDArray[np.uint32]
 """The number of each sample's pack."""
+
+
+def version_for(capacity: Mapping[str, int]) -> int:
+    """The oldest that gives today's plans, so that a new one leaves other writes up to date."""
+    return 1 if len(capacity) == 1 else 2
 
 
 def pack(
@@ -49,6 +55,7 @@ class Plan(Sequence[list[int]]):
         ranks: int,
         seed: int,
         *,
+        version: int = VERSIONS[-1],
         count_draw: int = 0,
         order_draw: int = 0,
         least_packs: int = 0,
@@ -74,6 +81,7 @@ class Plan(Sequence[list[int]]):
             whole_steps,
             randomness.key(seed, "pack", "count", count_draw),
             randomness.key(seed, "pack", "order", order_draw),
+            version >= 2,
             previous_packs,
         )
         self._members: npt.NDArray[Any] = np.frombuffer(members, np.uint32)

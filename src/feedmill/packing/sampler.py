@@ -50,6 +50,7 @@ class PackSampler:
         self._samples = Samples.check(sizes, capacity, oversize)
         self._drop_last = flag("drop_last", drop_last)
         self._seed = whole_number("seed", seed, least=0)
+        self._version = plan.version_for(self._samples.capacity)
         self._digest = _digest(self._samples)
         # Each is an epoch and a step: where the next pass starts, where the latest one started,
         # and how far that has come.
@@ -58,19 +59,23 @@ class PackSampler:
         self._starts = Starts()
         # What the packs are balanced for, which a state may say before the ranks are known.
         self._world_size = 0
-        self._is_loaded = False
+        self._is_loaded = self._is_length_taken = False
+        # The steps that a state's version has added to an epoch, which no change of ranks explains.
+        self._added_steps = 0
         self._follow_ranks()
 
     def __len__(self) -> int:
         """The steps of a whole epoch."""
         self._follow_ranks()
-        self._ranks.note_length(self._steps, is_taken=True)
+        self._ranks.note_length(self._steps - self._added_steps, is_taken=True)
+        self._is_length_taken = True
         return self._steps
 
     def __iter__(self) -> Iterator[list[int]]:
         self._ranks.start_pass()
         self._follow_ranks(is_final=True)
-        self._ranks.note_length(steps := self._steps, is_taken=False)
+        steps = self._steps
+        self._ranks.note_length(steps - self._added_steps, is_taken=False)
         world_size, first_of_mine = self._world_size, self._first_of_mine
         self._is_loaded = False
         this_pass = self._latest_pass = object()
@@ -108,10 +113,11 @@ class PackSampler:
             drawn = (step if epoch == self._reached[0] else self._steps) - first
             step = first + whole_number("consumed", consumed, least=0, most=max(0, drawn))
         place = {"seed": self._seed, "epoch": epoch, "step": step}
-        return {**_versions(), **place, "world_size": self._world_size, "data": self._digest}
+        versions = {"version": self._version, "generator": randomness.VERSION}
+        return {**versions, **place, "world_size": self._world_size, "data": self._digest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass goes on from the state's step, and with its seed."""
+        """The next pass goes on from the state's step, with its seed and its version of the packer."""
         self._follow_ranks()
         try:
             self._check(state)
@@ -125,6 +131,7 @@ class PackSampler:
                 f"{shown(state)} is not a PackSampler's state. Pass what state_dict() returned."
             ) from None
         self._plan_for(seed, world_size)
+        self._use_version(state["version"])
         whole_number("the state's step", step, least=0, most=-(-self._packs // self._world_size))
         self._go_to(epoch, step)
 
@@ -158,11 +165,31 @@ class PackSampler:
             return
         is_new_world = world_size != self._world_size
         self._seed, self._world_size = seed, world_size
-        pack_of = self._each_alone()
-        plan = Plan(self._samples, self._world_size, seed, previous_packs=pack_of)
-        self._planned, self._packs = _Epoch(0, plan, pack_of), len(plan)
+        self._plan_first_epoch()
         if is_new_world and (short := self._packs % world_size):
             self._warn_of_short_step(short)
+
+    def _use_version(self, version: int) -> None:
+        """For the rest of the run, whose schedule was made from that version's length."""
+        if version == self._version:
+            return
+        before, self._version = self._steps, version
+        self._plan_first_epoch()
+        self._added_steps += self._steps - before
+        if self._is_length_taken and self._steps != before:
+            warn(
+                f"len() was {before:,}, and is {self._steps:,} from now on, since this state was "
+                "made by another version of the packer. A loop or a schedule that was made from "
+                "it is wrong.\nLoad the state before len() is taken."
+            )
+
+    def _plan_first_epoch(self) -> None:
+        pack_of = self._each_alone()
+        first = self._plan(previous_packs=pack_of)
+        self._planned, self._packs = _Epoch(0, first, pack_of), len(first)
+
+    def _plan(self, **options: Any) -> Plan:
+        return Plan(self._samples, self._world_size, self._seed, version=self._version, **options)
 
     def _plan_of(self, epoch: int) -> Plan:
         if epoch != self._planned.number:
@@ -180,10 +207,7 @@ class PackSampler:
         # The first's count_draw always gives its length, and still deals the samples afresh.
         draws = [*range(epoch * _TRIES, (epoch + 1) * _TRIES), 0]
         while True:
-            tried = Plan(
-                self._samples,
-                self._world_size,
-                self._seed,
+            tried = self._plan(
                 count_draw=draws.pop(0),
                 order_draw=epoch,
                 least_packs=self._packs,
@@ -196,9 +220,13 @@ class PackSampler:
         return np.arange(self._samples.sizes.shape[1], dtype=np.uint32)
 
     def _check(self, state: Mapping[str, Any]) -> None:
-        if (saved := {name: state[name] for name in _versions()}) != _versions():
-            problem = f"by another version of the packer: {saved}, not {_versions()}"
-            problem += ". Upgrade Feedmill"
+        version, generator = state["version"], state["generator"]
+        if version not in plan.VERSIONS or generator != randomness.VERSION:
+            problem = (
+                f"by another version of the packer: {shown(version)} with generator "
+                f"{shown(generator)}, and this Feedmill knows up to {plan.VERSIONS[-1]} with "
+                f"generator {randomness.VERSION}. Upgrade Feedmill"
+            )
         elif self._ranks.is_known and state["world_size"] != self._world_size:
             problem = _other_world(state["world_size"], self._world_size)
         elif state["data"] != self._digest:
@@ -237,7 +265,3 @@ def _other_world(saved: object, here: int) -> str:
 
 def _refused(problem: str) -> FeedmillError:
     return FeedmillError(f"this state was made {problem}.\n{START_AFRESH}")
-
-
-def _versions() -> dict[str, int]:
-    return {"version": plan.VERSION, "generator": randomness.VERSION}

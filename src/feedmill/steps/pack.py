@@ -56,7 +56,7 @@ class Pack(Step):
         self.ranks = whole_number("ranks", self.ranks, most=MOST)
         self.seed = whole_number("seed", self.seed, least=0)
         self.schema, self.summed, self.seq_lens = layout.schema, layout.summed, layout.measured
-        self.version, self.generator = plan.VERSION, randomness.VERSION
+        self.version, self.generator = plan.version_for(self.capacity), randomness.VERSION
         self.drops_padding = layout.drops_padding
         wanted = self.ranks * max(self.capacity.values()) * _RUN_BYTES_A_TOKEN
         run_bytes = min(max(_LEAST_RUN_BYTES, wanted), _MOST_RUN_BYTES)
