@@ -97,8 +97,9 @@ def test_about_half_are_flipped_left_to_right_once_upright(channels, orientation
     assert 70 < flipped.sum() < 130
 
 
-def test_pixels_do_not_depend_on_how_the_rows_are_read_or_shared(data):
+def test_pixels_do_not_depend_on_how_the_rows_are_read_or_shared(data, monkeypatch):
     reference = sorted(pairs(loader(table(), ROWS)))
+    monkeypatch.setattr("feedmill.loader.images._BYTES_A_JOB", 10_000)
     for world_size, options in [
         (1, {"workers": 1}),
         (1, {"workers": 5, "shuffle": True, "window": 13, "batch_size": 40}),

@@ -222,6 +222,30 @@ def test_what_cannot_be_a_stream_fails_at_once(options, message):
         load(documents([3]), 2, **{"sequence_length": 2} | options)
 
 
+@pytest.mark.parametrize("options", [{"sequence_length": 4}, {"packed": True}])
+@pytest.mark.parametrize(
+    ("column", "odd"),
+    [
+        ("input_ids", [1, None, 3]),
+        ("labels", [1, 2, None]),
+        ("labels", [1, 2]),
+        ("seq_lens", [1, 1]),
+        ("seq_lens", [4, -1]),
+        ("seq_lens", [3, None]),
+        ("seq_lens", [2**63 - 1, 5]),
+    ],
+)
+def test_a_row_out_of_line_is_named_unless_it_was_sliced_off(options, column, odd):
+    row = {"input_ids": [1, 2, 3], "labels": [4, 5, 6], "seq_lens": [2, 0, 1]}
+    table = pa.Table.from_pylist([row] * 70 + [row | {column: odd}] + [row] * 4)
+    with pytest.raises(fm.FeedmillError, match=f'row 71: column "{column}"'):
+        list(fm.Loader(table, 2, **options))
+    for some in table[66:70], table[71:]:
+        [batch] = fm.Loader(some, 4, **options)
+        assert batch["input_ids"].ravel().tolist()[:12] == [1, 2, 3] * 4
+        assert batch["labels"].ravel().tolist()[:4] == [-100, 5, -100, -100]
+
+
 def test_a_null_row_is_named(tmp_path):
     path = corpora.stored(tmp_path / "a.parquet", pa.table({"input_ids": [[1], [2], None, [3]]}), 2)
     with pytest.raises(fm.FeedmillError, match=r"a\.parquet, row 3: .* has a null"):

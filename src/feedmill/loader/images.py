@@ -25,6 +25,8 @@ from feedmill.tensors.numbers import Array
 from feedmill.tensors.ragged import Ragged
 
 _BYTES_AHEAD = 512 << 20
+# Encoded and decoded. That is 20 ms of work or more, and what is ahead keeps 64 cores busy.
+_BYTES_A_JOB = 8 << 20
 # Each costs a read of its piece.
 _MOST_NAMED = 10
 _WAY_OUT = (
@@ -89,9 +91,9 @@ class AsBytes:
     """A null in a pack's list is then a sample of text alone."""
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        if not self.columns:
+        if not self.columns or self._are_plain(schema := batch.schema):
             return batch
-        flat, schema = flattened(batch), batch.schema
+        flat = flattened(batch)
         arrays = {}
         for name, array in zip(flat.schema.names, flat.columns, strict=True):
             column = name if name in (*self.columns, *schema.names) else name.rpartition(".")[0]
@@ -101,6 +103,15 @@ class AsBytes:
                 holder, *path = fields.path_of(column, schema)
                 arrays[column] = self._bytes(column, fields.pick(path, batch[holder]))
         return pa.record_batch(arrays)
+
+    def _are_plain(self, schema: pa.Schema) -> bool:
+        """Whether there is nothing to flatten or to cast."""
+        return all(
+            kind == pa.large_binary()
+            if name in self.columns
+            else not (kind.num_fields or kind == pa.null())
+            for name, kind in zip(schema.names, schema.types, strict=True)
+        )
 
     def _bytes(self, column: str, array: pa.Array) -> pa.Array:
         if not nested.is_list((array := nested.unwrapped(array)).type):
@@ -171,7 +182,8 @@ class BatchDecoder:
             others = image.fill_usual(tensor, how, content, offsets, draws, run)
             return list(filter(None, map(fill, others)))
 
-        faults = encoded.on_pool(fill_run, count)
+        together = max(1, count * _BYTES_A_JOB // max(1, content.nbytes + tensor.nbytes))
+        faults = encoded.on_pool(fill_run, count, together)
         if faults and how.on_error == "error":
             raise faults[0].error(self._sources)
         self.faults += faults

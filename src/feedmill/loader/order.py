@@ -7,6 +7,7 @@ state is such a place, so any change to what this file computes needs a new stat
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import gcd
 from typing import NamedTuple
 
@@ -52,7 +53,9 @@ class Window(NamedTuple):
 
     def row_numbers(self, rows: npt.NDArray[np.int64], starts: Starts) -> npt.NDArray[np.int64]:
         """In the source, whose pieces begin at `starts`, of these among the parts' rows."""
-        pieces, firsts, stops = np.array(self.parts, np.int64).T
+        # np.array takes several times as long over named tuples.
+        flat = np.fromiter(chain.from_iterable(self.parts), np.int64)
+        pieces, firsts, stops = flat.reshape(-1, 3).T
         ends = np.cumsum(stops - firsts)
         shifts: npt.NDArray[np.int64] = starts[pieces] + stops - ends
         return rows + shifts[np.searchsorted(ends, rows, side="right")]

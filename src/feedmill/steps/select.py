@@ -55,7 +55,11 @@ class Projection(Step):
     def apply(self, batch: pa.RecordBatch, wanted: list[str]) -> pa.RecordBatch:
         if not wanted:
             return batch
-        batch = batch.select([self._origins[name] for name in wanted]).rename_columns(wanted)
+        # Each call hands the GIL over, and the source has mostly read just these columns.
+        if (origins := [self._origins[name] for name in wanted]) != batch.schema.names:
+            batch = batch.select(origins)
+        if origins != wanted or batch.schema.metadata:
+            batch = batch.rename_columns(wanted)
         for name in self._parts.keys() & wanted:
             batch = batch.set_column(wanted.index(name), name, self._parts[name](batch[name]))
         return batch

@@ -93,11 +93,11 @@ def each_image(images: pa.Array, use: Callable[[memoryview], R], column: str) ->
     return on_pool(lambda rows: list(map(one, rows)), len(every))
 
 
-def on_pool(work: Callable[[range], list[R]], count: int) -> list[R]:
+def on_pool(work: Callable[[range], list[R]], count: int, size: int = _IMAGES_A_JOB) -> list[R]:
     """What `work` gives for runs of the numbers below `count`, each of which is an image's."""
-    if count <= _IMAGES_A_JOB:
+    if count <= size:
         return work(range(count))
-    runs = (range(at, min(count, at + _IMAGES_A_JOB)) for at in range(0, count, _IMAGES_A_JOB))
+    runs = (range(at, min(count, at + size)) for at in range(0, count, size))
     with closing(parallel.ordered(work, runs)) as done:
         return [result for results in done for result in results]
 
