@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import time
+from functools import partial
 
 import pyarrow.parquet as pq
 
@@ -13,16 +14,19 @@ from benchmarks.write_overheads import peak_mib, repeated
 from benchmarks.write_tfrecord import FOLDER, OUT, best
 
 
-def speed(repeats):
-    print(f"{'seconds (target: at most 2.5x)':32}{'in order':>10}{'shuffled':>10}{'ratio':>8}")
-    for shape in shapes.ROWS:
-        source = shapes.parquet_file(shape, FOLDER)
+def speed(repeats, chosen):
+    print("To be met by tokens to tfrecord: 2.5 times the seconds in order at most, aim 1.5.")
+    print(f"{'seconds':24}{'in order':>10}{'shuffled':>10}{'ratio':>8}{'of CPU':>8}")
+    for shape in chosen:
+        source = fm.read(shapes.parquet_file(shape, FOLDER))
         for name in ("tfrecord", "parquet"):
-            plain, shuffled = (
-                best(lambda: dataset.write(OUT, format=name), repeats)[0]  # noqa: B023
-                for dataset in (fm.read(source), fm.read(source).shuffle())
-            )
-            print(f"{f'{shape} to {name}':32}{plain:10.2f}{shuffled:10.2f}{shuffled / plain:8.2f}")
+            # In turn, so that a busy moment of the disk slows both.
+            writes = [partial(each.write, OUT, format=name) for each in (source, source.shuffle())]
+            runs = [[best(write, 1) for write in writes] for _ in range(repeats)]
+            (plain, plain_cores), (shuffled, cores) = map(min, zip(*runs, strict=True))
+            ratio = shuffled / plain
+            ratios = f"{ratio:8.2f}{ratio * cores / plain_cores:8.2f}"
+            print(f"{f'{shape} to {name}':24}{plain:10.2f}{shuffled:10.2f}{ratios}", flush=True)
     shutil.rmtree(OUT)
 
 
@@ -45,14 +49,14 @@ def children_cpu_seconds():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["speed", "large"])
-    parser.add_argument("--gigabytes", type=float, default=10)
+    parser.add_argument("shapes", nargs="*", default=shapes.ROWS, help=", ".join(shapes.ROWS))
+    parser.add_argument("--gigabytes", type=float, help="shuffle so many instead, such as 10")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.only != "large":
-        speed(arguments.repeats)
-    if arguments.only != "speed":
+    if arguments.gigabytes:
         large(arguments.gigabytes)
+    else:
+        speed(arguments.repeats, arguments.shapes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,16 @@
 #include "rows/fold_segment.h"
 
+#include "hashing/crc32c.h"
+
 namespace feedmill::fold {
+namespace {
+
+uint64_t checksum_of(const uint8_t* segment, size_t size) {
+  const uint32_t of_header = crc32c(segment, offsetof(Segment, checksum), 0);
+  return crc32c(segment + sizeof(Segment), size - sizeof(Segment), of_header);
+}
+
+}  // namespace
 
 int64_t* Segment::begin(const FoldLayout& layout, uint8_t* out) const {
   store<uint64_t>(out + rows_at(layout) - 8, 0);
@@ -24,6 +34,7 @@ void write_segment(const FoldLayout& layout, const Segment& segment, const Folde
   }
   std::memcpy(out + segment.numbers_at(layout), numbers, segment.rows * sizeof *numbers);
   join({rows, int64_t(segment.rows)}, out + segment.rows_at(layout));
+  store(out + offsetof(Segment, checksum), checksum_of(out, segment.size(layout)));
 }
 
 SegmentIndex::SegmentIndex(FoldLayout layout, const std::vector<Span>& runs)
@@ -35,6 +46,8 @@ SegmentIndex::SegmentIndex(FoldLayout layout, const std::vector<Span>& runs)
       if (segment.rows > UINT32_MAX || segment.row_bytes > left) throw_damaged();
       const size_t size = segment.size(layout_);
       if (size > left) throw_damaged();
+      const bool is_summed = segment.first_number != Segment::kUnnumbered;
+      if (is_summed && segment.checksum != checksum_of(at, size)) throw_damaged();
       RowBlock block{at + segment.rows_at(layout_), layout_.head, {}, {}};
       if (layout_.has_tail) {
         block.ragged = {{block.records, reinterpret_cast<const int64_t*>(at + sizeof(Segment))}};

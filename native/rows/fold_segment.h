@@ -15,6 +15,7 @@ struct Segment {
   uint64_t rows;
   uint64_t row_bytes;
   uint64_t first_number;  // to which each row's own 32 bits are added
+  uint64_t checksum = 0;  // of all else, if it is numbered, since only those are spilled
 
   int64_t numbers_at(const FoldLayout& layout) const {
     return sizeof(Segment) + (layout.has_tail ? 8 * (rows + 1) : 0);

@@ -123,7 +123,7 @@ def test_a_damaged_segment_or_a_place_past_the_last_is_refused():
     batch = pa.record_batch({"text": ["x" * 300], "ids": [[1, 2]]})
     whole = folding.fold(batch).to_pybytes()
     # Its counts, where its row starts and ends, and then the row's lengths.
-    places = (0, 7, 8, 15, 24, 32, 42, 43, 44, 52)
+    places = (0, 7, 8, 15, 32, 40, 50, 51, 52, 60)
     changed = [whole[:at] + b"\xff" + whole[at + 1 :] for at in places]
     for damaged in (whole[:-1], whole + bytes(8), whole[:3], *changed):
         with pytest.raises(ValueError, match="damaged"):

@@ -42,6 +42,12 @@ def cut_short(path):
     os.truncate(path, path.stat().st_size - 1)
 
 
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-20] ^= 1
+    path.write_bytes(content)
+
+
 def is_plausible(counts):
     """Whether equally likely outcomes came this unevenly, within four deviations of chi-square."""
     counts = np.asarray(counts, float).ravel()
@@ -76,6 +82,14 @@ def test_shards_are_the_same_for_any_number_of_workers_and_no_spill_is_left(tmp_
         *["part-"] * 3,
     ]
     assert (ids(fm.read(tmp_path / "1")) - 10).tolist() == defined_order(4_990, 1)
+
+
+@pytest.mark.parametrize("fits", [False, True])
+def test_the_order_is_the_same_whether_or_not_the_spill_stays_in_the_cache(monkeypatch, fits):
+    monkeypatch.setattr(shuffle, "fits_cache", lambda nbytes: fits)
+    # Enough for direct I/O.
+    table = pa.table({"id": range(600), "wide": [bytes([i % 251]) * 9_001 for i in range(600)]})
+    assert fm.read(table).shuffle().to_arrow().equals(table.take(defined_order(600, 0)))
 
 
 def test_every_order_of_four_rows_is_as_likely():
@@ -173,7 +187,10 @@ def test_temporary_spill_goes_with_the_dataset(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("harm", "why"), [(os.remove, "No such file"), (cut_short, "cut short")])
+@pytest.mark.parametrize(
+    ("harm", "why"),
+    [(os.remove, "No such file"), (cut_short, "cut short"), (flip_a_bit, "damaged")],
+)
 def test_a_spill_file_that_is_harmed_between_the_passes_is_named(tmp_path, monkeypatch, harm, why):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     dataset = fm.read(numbered(100)).shuffle()

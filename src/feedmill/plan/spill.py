@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -23,6 +23,7 @@ from feedmill.runtime.progress import Advance
 from feedmill.storage import reason, temporary
 from feedmill.storage.checksums import checksum_text
 from feedmill.storage.read_back import Range, read_back
+from feedmill.storage.sink import Sink
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ class Spilled:
     rows: Offsets
     """The number in each batch."""
     note: dict[str, Any]
+    is_cached: bool = False
 
     @classmethod
     def from_receipt(cls, scratch: Scratch, receipt: receipts.Receipt) -> Self:
@@ -64,6 +66,10 @@ class Spilled:
     @property
     def sizes(self) -> Offsets:
         return np.diff(self.offsets)
+
+    @property
+    def path(self) -> str:
+        return f"{self.scratch.folder}/{self.name}"
 
     def read(self, start: int, stop: int) -> list[pa.RecordBatch]:
         """Those of the batches from `start` to `stop` that have rows."""
@@ -84,25 +90,28 @@ def read_batches(spans: Sequence[Span]) -> list[pa.RecordBatch]:
 
 def read_bytes(spans: Sequence[Span]) -> list[pa.Buffer]:
     """Of files in one scratch folder."""
-    storage, ranges = spans[0][0].scratch.storage, []
+    storage, are_cached, ranges = spans[0][0].scratch.storage, spans[0][0].is_cached, []
     for file, start, stop in spans:
         first, end = file.offsets.item(start), file.offsets.item(stop)
-        ranges.append((f"{file.scratch.folder}/{file.name}", first, end - first))
+        ranges.append((file.path, first, end - first))
 
     def fetch(wanted: Range) -> pa.Buffer:
         try:
             content = storage.read(*wanted) if wanted[2] else pa.py_buffer(b"")
         except OSError as error:
-            raise _unreadable(wanted[0], reason(error)) from error
+            raise unreadable(wanted[0], reason(error)) from error
         return content if content.address % 8 == 0 else _copied(content)
 
     try:
-        contents = read_back(ranges) if storage.is_local else storage.each(fetch, ranges)
+        if storage.is_local:
+            contents = read_back(ranges, are_cached=are_cached)
+        else:
+            contents = storage.each(fetch, ranges)
     except OSError as error:
-        raise _unreadable(error.filename, reason(error)) from error
+        raise unreadable(error.filename, reason(error)) from error
     for (path, _, size), content in zip(ranges, contents, strict=True):
         if content.size != size:
-            raise _unreadable(path, "it is cut short")
+            raise unreadable(path, "it is cut short")
     return contents
 
 
@@ -112,7 +121,7 @@ def _copied(content: pa.Buffer) -> pa.Buffer:
     return copy
 
 
-def _unreadable(path: str, why: str) -> FeedmillError:
+def unreadable(path: str, why: str) -> FeedmillError:
     return FeedmillError(f"the spill file {path} cannot be read: {why}.\nRun the same call again.")
 
 
@@ -123,26 +132,34 @@ def spill(
     title: str,
     rows: int | None,
     heavy: Heavy = None,
+    *,
+    in_cache: bool = False,
 ) -> list[Spilled]:
-    """Runs the tasks that an earlier write did not finish. They must be the same every time."""
+    """Runs the tasks that an earlier write did not finish. They must be the same every time.
+
+    `in_cache` leaves local files to the page cache. Nobody then hears of a disk that fails to
+    take them, so it is for content that has checksums of its own.
+    """
     scratch = workspace.scratch()
-    work = partial(_spill_task, scratch, workspace.name, make)
+    work = partial(_spill_task, scratch, workspace.name, make, in_cache)
     with ExitStack() as stack:
         if scratch.temporary:
             stack.enter_context(temporary.explaining_errors("rows for a later pass"))
             stack.enter_context(scratch.temporary.deleted_on_failure())
         done = engine.run(workspace.engine, work, list(enumerate(tasks)), title, rows, heavy)
-    return [Spilled.from_receipt(scratch, receipt) for receipt in done]
+    return [replace(Spilled.from_receipt(scratch, each), is_cached=in_cache) for each in done]
 
 
 def save(
-    scratch: Scratch, stem: str, batches: Iterable[pa.RecordBatch | Encoded]
+    scratch: Scratch, stem: str, batches: Iterable[pa.RecordBatch | Encoded], in_cache: bool = False
 ) -> receipts.Receipt:
     """Writes one spill file, and gives the receipt to record for it."""
     name = receipts.attempt_name(stem, receipts.SPILL)
     sizes, rows, crc = [], [], 0
     # Not synced: a run that resumes checks the file first.
     with scratch.storage.create(f"{scratch.folder}/{name}") as sink:
+        if in_cache and isinstance(sink, Sink):
+            sink.keep_in_cache()
         for batch in batches:
             some = batch if isinstance(batch, Encoded) else _as_encoded(batch)
             crc = _native.crc32c(some.content, crc)
@@ -189,7 +206,12 @@ def _trimmed(array: pa.Array) -> pa.Array:
 
 
 def _spill_task(
-    scratch: Scratch, prefix: str, make: MakeBatches[T], numbered: tuple[int, T], advance: Advance
+    scratch: Scratch,
+    prefix: str,
+    make: MakeBatches[T],
+    in_cache: bool,
+    numbered: tuple[int, T],
+    advance: Advance,
 ) -> receipts.Receipt:
     stem = f"{prefix}-{numbered[0]}"
     if receipt := receipts.find(scratch, stem):
@@ -203,7 +225,7 @@ def _spill_task(
             advance(amount)
 
         with warning_counts.collected() as warnings:
-            receipt = save(scratch, stem, make(numbered[1], advance_and_count, note))
+            receipt = save(scratch, stem, make(numbered[1], advance_and_count, note), in_cache)
         # Through JSON, so that the note is the same whether or not the task was resumed.
         note = json.loads(json.dumps(note))
         receipt |= {"note": note, "warnings": warnings, "advanced": sum(advanced)}

@@ -25,12 +25,13 @@ from feedmill.errors import FeedmillError
 from feedmill.formats.contract import Piece
 from feedmill.plan.pass_output import PassOutput
 from feedmill.plan.pipeline import Pipeline
-from feedmill.plan.spill import Encoded, Span, Spilled, read_batches, read_bytes, spill
+from feedmill.plan.spill import Encoded, Span, Spilled, read_batches, read_bytes, spill, unreadable
 from feedmill.plan.step import Step
 from feedmill.plan.workspace import Workspace
 from feedmill.runtime import randomness
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.progress import Advance, in_bytes
+from feedmill.storage.read_back import fits_cache
 
 MOST_BYTES = 4 << 40
 
@@ -70,7 +71,8 @@ class Shuffle(Step):
         gatherer = Gatherer(self.schema)
         sort = _FirstPass(rows, gatherer, starts, self._key, run_bytes, segments)
         planned = tasks.by_bytes(rows.piece_bytes, run_bytes)
-        files = spill(workspace, sort, planned, "shuffling", total)
+        in_cache = fits_cache(nbytes) and not gatherer.has_others
+        files = spill(workspace, sort, planned, "shuffling", total, in_cache=in_cache)
 
         def by_segment(of_file: list[npt.NDArray[np.int64]]) -> nested.Offsets:
             summed = (each.reshape(-1, segments).sum(axis=0) for each in of_file)
@@ -181,7 +183,16 @@ class _Bucket:
         return before.locate(int(numbers[randomness.by_draw(self.key, numbers)[row - first_row]]))
 
     def _rows(self) -> FoldedRows:
-        return self.gatherer.rows(read_bytes(self._spans(0)))
+        contents = read_bytes(self._spans(0))
+        try:
+            return self.gatherer.rows(contents)
+        except ValueError:
+            for (file, _), content in zip(self.runs, contents, strict=True):
+                try:
+                    self.gatherer.rows([content])
+                except ValueError as error:
+                    raise unreadable(file.path, "it is damaged") from error
+            raise
 
     def _spans(self, skipped: int) -> list[Span]:
         start, stop = skipped + self.mine.start, skipped + self.mine.stop

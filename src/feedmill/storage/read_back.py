@@ -1,7 +1,9 @@
 """Reads parts of local files, with direct I/O where a Sink would have written them so."""
 
 import os
+import sys
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, chain
 
 import pyarrow as pa
@@ -19,17 +21,25 @@ _READS_A_THREAD = 32
 _MOST_THREADS = 8
 
 
-def read_back(ranges: Sequence[Range]) -> list[pa.Buffer]:
+def fits_cache(nbytes: int) -> bool:
+    """Whether files of this size may wait in the page cache, and leave room for all else."""
+    return nbytes <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+
+
+def read_back(ranges: Sequence[Range], *, are_cached: bool = False) -> list[pa.Buffer]:
     """Each is short only at its file's end. An OSError has the `filename`."""
+    if are_cached:
+        return _read(sys.maxsize, ranges)
+    read = partial(_read, _LEAST_DIRECT_BYTES)
     with parallel.waiting():
         if (threads := min(len(ranges) // _READS_A_THREAD, _MOST_THREADS)) < 2:
-            return _read(ranges)
+            return read(ranges)
         step = -(-len(ranges) // threads)
         shares = (ranges[start : start + step] for start in range(0, len(ranges), step))
-        return list(chain(*parallel.on_io_threads(_read, shares, threads)))
+        return list(chain(*parallel.on_io_threads(read, shares, threads)))
 
 
-def _read(ranges: Sequence[Range]) -> list[pa.Buffer]:
+def _read(least_direct: int, ranges: Sequence[Range]) -> list[pa.Buffer]:
     whole = []
     for path, offset, length in ranges:
         start, end = offset - offset % _ALIGNMENT, offset + length
@@ -37,7 +47,7 @@ def _read(ranges: Sequence[Range]) -> list[pa.Buffer]:
     sizes = [size for *_, size in whole]
     memory = pa.allocate_buffer(sum(sizes) + _ALIGNMENT)
     first = -memory.address % _ALIGNMENT
-    counts = _native.read_ranges(whole, _LEAST_DIRECT_BYTES, memoryview(memory)[first:])
+    counts = _native.read_ranges(whole, least_direct, memoryview(memory)[first:])
     places = accumulate(sizes, initial=first)
     found = []
     for (path, offset, length), place, count in zip(ranges, places, counts, strict=False):

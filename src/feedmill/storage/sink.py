@@ -43,7 +43,7 @@ class Sink:
         self._block: _Block | None = None
         self._parts: list[memoryview | bytearray] = []
         self._filled = self._written = self._queued = self._synced = 0
-        self._direct = self._syncs_early = False
+        self._direct = self._syncs_early = self._stays_cached = False
         self._sender = Pool(1, for_io=True)
         self._sending: deque[Job[_Block | None]] = deque()
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
@@ -66,6 +66,10 @@ class Sink:
 
     def expect_sync(self) -> None:
         self._syncs_early = True
+
+    def keep_in_cache(self) -> None:
+        """Before any write, for a file that is soon read and deleted, and so may skip the disk."""
+        self._aligns, self._stays_cached = False, True
 
     def sync(self) -> None:
         self._flush()
@@ -119,7 +123,7 @@ class Sink:
         if not start and self._aligns:
             self._set_direct(True)
         self._write_all(parts)
-        if _sync_file_range and not self._direct:
+        if _sync_file_range and not self._direct and not self._stays_cached:
             span = map(ctypes.c_int64, (start, self._written - start))
             _sync_file_range(self._fd, *span, _SYNC_FILE_RANGE_WRITE)
         # Flushing the device's own cache while it is idle keeps the final sync short.
