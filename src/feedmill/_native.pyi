@@ -404,3 +404,22 @@ class ParquetDecoder:
         self, rows: int, imported: Callable[[int], pa.RecordBatch], /
     ) -> pa.RecordBatch | None:
         """None once it meets anything unusual, after which it is of no more use."""
+
+class WordCache:
+    def __init__(self, most_words: int, /) -> None: ...
+    @property
+    def is_full(self) -> bool: ...
+
+class WordLookup:
+    def __init__(self, cache: WordCache, texts: pa.Array, boundaries: Buffer, /) -> None: ...
+    def unknown(self, separator: str, least_bytes: int, /) -> list[str]:
+        """The distinct words that the cache lacks, each with `separator` after it, as texts."""
+
+    def learn(self, ids: Buffer, separator: int, /) -> bool:
+        """Takes their ids, unless those have other than one `separator` for each."""
+
+    def encoded(self) -> tuple[pa.Buffer, pa.Buffer]:
+        """The texts' offsets, and their ids."""
+
+def split_words(texts: pa.Array, boundaries: Buffer, /) -> tuple[pa.Buffer, pa.Buffer]:
+    """Each text's first word, and the words' offsets in the texts' own bytes."""
