@@ -77,13 +77,17 @@ def assert_same_vectors(found, expected):
 
 def watch(monkeypatch, kind, before):
     """Calls `before` with the input_ids of each batch that a model of this class is given."""
-    from feedmill.models.bert_layers import _TRIAL
+    from feedmill.models import bert_layers
 
-    forward = kind.forward
+    def watching(forward):
+        def watched(*parts, input_ids=None, **inputs):
+            if input_ids is not bert_layers._TRIAL["input_ids"]:
+                before(input_ids)
+            return forward(*parts, input_ids=input_ids, **inputs)
 
-    def watched(self, input_ids=None, **inputs):
-        if input_ids is not _TRIAL["input_ids"]:
-            before(input_ids)
-        return forward(self, input_ids=input_ids, **inputs)
+        return watched
 
-    monkeypatch.setattr(kind, "forward", watched)
+    monkeypatch.setattr(kind, "forward", watching(kind.forward))
+    if kind is transformers.BertModel:
+        fused = bert_layers._FusedForward
+        monkeypatch.setattr(fused, "__call__", watching(fused.__call__))

@@ -8,11 +8,20 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules as st
+from tokenizers.processors import TemplateProcessing
 from transformers.models.bert.modeling_bert import BertLayer
 
 from feedmill import _native
 from feedmill.models import bert_layers, linear
-from tests.encoders import SIZE, assert_same_vectors, embedded, encoded, save_encoder, texts
+from tests.encoders import (
+    SIZE,
+    assert_same_vectors,
+    embedded,
+    encoded,
+    save_encoder,
+    texts,
+    tiny_tokenizer,
+)
 
 pytestmark = pytest.mark.skipif(not linear.can_pack(), reason="needs AVX2")
 TEXTS = [*texts(30), ""]
@@ -21,13 +30,13 @@ TEXTS = [*texts(30), ""]
 @pytest.fixture
 def fused_rows(monkeypatch):
     """The number of texts in each call of the native layers, the trial's first."""
-    rows, forward = [], bert_layers._Layers.forward
+    rows, forward = [], bert_layers._FusedForward.__call__
 
-    def watched(self, tokens, *more, **options):
-        rows.append(len(tokens))
-        return forward(self, tokens, *more, **options)
+    def watched(self, **inputs):
+        rows.append(len(inputs["input_ids"]))
+        return forward(self, **inputs)
 
-    monkeypatch.setattr(bert_layers._Layers, "forward", watched)
+    monkeypatch.setattr(bert_layers._FusedForward, "__call__", watched)
     return rows
 
 
@@ -37,7 +46,6 @@ def fused_rows(monkeypatch):
         ("bert", {"layer_norm_eps": 0.5}, True),
         ("camembert", {}, True),
         ("distilbert", {"hidden_dim": 32}, True),
-        ("electra", {"embedding_size": 8}, True),
         ("roberta", {}, True),
         ("xlm-roberta", {}, True),
         ("bert", {"hidden_act": "gelu_new"}, False),
@@ -55,6 +63,19 @@ def test_older_cpus_give_the_same(tmp_path, fused_rows):
     save_encoder(tmp_path)
     assert_same_vectors(embedded(TEXTS, tmp_path), encoded(TEXTS, tmp_path))
     assert sum(fused_rows[1:]) == len(TEXTS) * linear.can_pack()
+
+
+def test_a_tokenizers_token_types_are_used(tmp_path, fused_rows):
+    tokenizer = tiny_tokenizer().backend_tokenizer
+    tokenizer.post_processor = TemplateProcessing("[CLS]:0 $A:1", special_tokens=[("[CLS]", 2)])
+    inputs = ["input_ids", "token_type_ids", "attention_mask"]
+    typed = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="[PAD]", model_input_names=inputs
+    )
+    save_encoder(tmp_path, tokenizer=typed)
+    assert SentenceTransformer(str(tmp_path)).preprocess(["w1"])["token_type_ids"].any()
+    assert_same_vectors(embedded(TEXTS, tmp_path), encoded(TEXTS, tmp_path))
+    assert sum(fused_rows[1:]) == len(TEXTS)
 
 
 def test_layers_that_transformers_has_changed_stay(tmp_path, monkeypatch):
@@ -82,7 +103,14 @@ def one_layer(heads, head_size, inner, spread=1.0):
     for weight in layer.parameters():
         weight.normal_(std=weight.shape[-1] ** -0.5 if weight.dim() == 2 else 1)
     layer.attention.self.query.weight *= spread
-    return layer, bert_layers._Layers([layer], config)
+    with torch.inference_mode():
+        packed = bert_layers._packed([layer], config)
+
+    def fused(tokens, mask=None):
+        forward = bert_layers._FusedForward(lambda _: tokens.clone(), packed)
+        return forward(tokens[..., 0], mask)["last_hidden_state"]
+
+    return layer, fused
 
 
 @pytest.mark.usefixtures("instructions")
@@ -100,20 +128,19 @@ def test_a_layer_is_as_exact_as_float32_at_any_size_and_mask(heads, head_size, i
     added = torch.where(is_real, 0, -1e30)[:, None, None]
     exact = deepcopy(stock).double()(tokens.double(), added.double())[is_real]
     usual_error = (stock(tokens, added)[is_real] - exact).abs().max()
-    for mask in (added, added == 0):
-        found = fused(tokens.clone(), mask)
-        assert (found[is_real] - exact).abs().max() <= 8 * usual_error
-        assert torch.equal(found[~is_real], tokens[~is_real])
+    found = fused(tokens, is_real)
+    assert (found[is_real] - exact).abs().max() <= 8 * usual_error
+    assert torch.equal(found[~is_real], tokens[~is_real])
 
 
 def test_no_text_affects_another():
     _, fused = one_layer(2, 12, 30)
     tokens = torch.randn(5, 21, 24)
     tokens[1, 20, 3] = torch.nan
-    together = fused(tokens.clone())
+    together = fused(tokens)
     assert together[1].isnan().all()
     for row in (0, 2, 3, 4):
-        assert torch.equal(together[row], fused(tokens[row, None].clone())[0])
+        assert torch.equal(together[row], fused(tokens[row, None])[0])
 
 
 def test_parts_of_the_wrong_size_are_refused():

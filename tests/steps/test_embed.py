@@ -132,18 +132,18 @@ def test_cut_texts_are_counted_in_one_warning_over_all_tasks(model, tmp_path, mo
 
 
 KILLED = """
-import os, signal, sys, transformers
+import os, signal, sys
 import feedmill as fm
-from feedmill.models import encoder
-encoder._MOST_ROWS, rows, forward = 64, [], transformers.BertModel.forward
+from feedmill.models import encoder, runner
+encoder._MOST_ROWS, rows, run = 64, [], runner.Runner.run
 
-def killing(self, **inputs):
-    rows.append(len(inputs["input_ids"]))
+def killing(self, batch, *more):
+    rows.append(len(batch))
     if sum(rows) > 400:
         os.kill(os.getpid(), signal.SIGKILL)
-    return forward(self, **inputs)
+    return run(self, batch, *more)
 
-transformers.BertModel.forward = killing
+runner.Runner.run = killing
 fm.read(sys.argv[1]).embed("text", sys.argv[2]).write(sys.argv[3], shards=1, workers=1)
 """
 

@@ -3,7 +3,8 @@
 transformers still makes the tokens' first vectors, and sentence-transformers pools their last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from feedmill.models import fused_layers, linear
 from feedmill.models.loading import Floats
 from feedmill.models.tokens import Features
 
-_MODEL_TYPES = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+_MODEL_TYPES = ("bert", "camembert", "distilbert", "roberta", "xlm-roberta")
 # One text is padded, so the trial fails if a later module reads what the layers have skipped.
 _TRIAL = {
     "input_ids": torch.tensor([[2, 9, 5, 14, 7, 11, 3], [2, 12, 6, 3, 0, 0, 0]], device="cpu"),
@@ -30,44 +31,62 @@ def fuse(model: Any, forward: Callable[[Features], Floats]) -> None:
         return
     encoder = model[0].auto_model
     config = encoder.config
-    if (
+    if not (
         config.model_type in _MODEL_TYPES
+        and fused_layers.can_fuse(encoder)
         and getattr(config, "activation", getattr(config, "hidden_act", None)) == "gelu"
         and not (getattr(config, "is_decoder", False) or config.output_hidden_states)
     ):
-        fused_layers.replace_layers(
-            encoder, lambda stock: [_Layers(stock, config)], partial(forward, _TRIAL)
+        return
+    layers = fused_layers.layers_of(encoder)
+
+    def replace() -> None:
+        # The whole of it: its wrappers, masks and unused pooler would hold the GIL for 2% of a run.
+        encoder.forward = _FusedForward(encoder.embeddings, _packed(layers, config))
+
+    if fused_layers.keeps_result(replace, partial(forward, _TRIAL)):
+        del layers[:]
+    else:
+        vars(encoder).pop("forward", None)
+
+
+@dataclass(frozen=True)
+class _FusedForward:
+    embeddings: torch.nn.Module
+    layers: _native.BertLayers
+
+    def __call__(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        **_: Any,
+    ) -> dict[str, Tensor]:
+        has_types = hasattr(self.embeddings, "token_type_embeddings")
+        types = {"token_type_ids": token_type_ids} if has_types else {}
+        tokens = self.embeddings(input_ids, **types)
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        self.layers.apply(tokens.numpy().data, mask.numpy().astype(bool, "C").data, mask.shape[1])
+        return {"last_hidden_state": tokens}
+
+
+def _packed(layers: Iterable[torch.nn.Module], config: Any) -> _native.BertLayers:
+    """Raises ValueError if a layer has other parts."""
+    heads = config.num_attention_heads
+    (epsilon,) = {norm.eps for layer in layers for norm in _parts(layer, torch.nn.LayerNorm)}
+    packed = _native.BertLayers(heads, config.hidden_size // heads, epsilon)
+    for layer in layers:
+        *three, output, up, down = map(linear.weights_of, _parts(layer, torch.nn.Linear))
+        all_three = tuple(map(torch.cat, zip(*three, strict=True)))
+        norms = [w for norm in _parts(layer, torch.nn.LayerNorm) for w in norm.parameters()]
+        packed.add(
+            linear.Packed(*all_three).native,
+            linear.Packed(*output).native,
+            linear.Packed(*up).native,
+            linear.Packed(*down).native,
+            torch.cat(norms).numpy().data,
         )
-
-
-class _Layers(torch.nn.Module):
-    def __init__(self, layers: list[torch.nn.Module], config: Any) -> None:
-        """Raises ValueError if a layer has other parts."""
-        super().__init__()
-        heads = config.num_attention_heads
-        (epsilon,) = {norm.eps for layer in layers for norm in _parts(layer, torch.nn.LayerNorm)}
-        self._native = _native.BertLayers(heads, config.hidden_size // heads, epsilon)
-        for layer in layers:
-            *three, output, up, down = map(linear.weights_of, _parts(layer, torch.nn.Linear))
-            all_three = tuple(map(torch.cat, zip(*three, strict=True)))
-            norms = [w for norm in _parts(layer, torch.nn.LayerNorm) for w in norm.parameters()]
-            self._native.add(
-                linear.Packed(*all_three).native,
-                linear.Packed(*output).native,
-                linear.Packed(*up).native,
-                linear.Packed(*down).native,
-                torch.cat(norms).numpy().data,
-            )
-
-    def forward(self, tokens: Tensor, mask: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
-        """`mask` is by text, head, query and key. It holds flags, or what to add to the scores."""
-        if mask is None:
-            is_real = torch.ones(tokens.shape[:2], dtype=torch.bool, device="cpu")
-        else:
-            is_real = mask[:, 0, 0] if mask.dtype == torch.bool else mask[:, 0, 0] == 0
-        tokens = tokens.contiguous()
-        self._native.apply(tokens.numpy().data, is_real.contiguous().numpy().data, tokens.shape[1])
-        return tokens
+    return packed
 
 
 def _parts(layer: torch.nn.Module, kind: type) -> list[Any]:

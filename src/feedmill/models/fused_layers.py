@@ -30,42 +30,44 @@ _MOST_ERROR = 1e-3
 
 
 def fuse(model: Any, config: Any, only_first: bool, trial: Callable[[], Floats]) -> None:
-    def fused(stock: list[torch.nn.Module]) -> list[torch.nn.Module]:
-        kinds = [_Layer] * (len(stock) - 1) + [_FirstTokenLayer if only_first else _Layer]
-        return [kind(layer, config) for kind, layer in zip(kinds, stock, strict=True)]
-
-    if config.model_type in _MODEL_TYPES:
-        replace_layers(model, fused, trial)
-
-
-def replace_layers(
-    model: Any,
-    fused: Callable[[list[torch.nn.Module]], list[torch.nn.Module]],
-    trial: Callable[[], Floats],
-) -> None:
-    """Puts in what `fused` makes of them, if `trial`, a run of the model, then gives what it gave.
-
-    transformers may change what a layer does, and how it is called, in any release.
-    """
-    if not (type(model).__module__.startswith("transformers.") and linear.can_pack()):
+    """Replaces the layers in place, if `trial`, a run of the model, then gives what it gave."""
+    if config.model_type not in _MODEL_TYPES or not can_fuse(model):
         return
-    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
-    layers = next(lists, torch.nn.ModuleList())
+    layers = layers_of(model)
     stock = list(layers)
+
+    def replace() -> None:
+        kinds = [_Layer] * (len(stock) - 1) + [_FirstTokenLayer if only_first else _Layer]
+        _fill(layers, [kind(each, config) for kind, each in zip(kinds, stock, strict=True)])
+
+    if not keeps_result(replace, trial):
+        _fill(layers, stock)
+
+
+def can_fuse(model: Any) -> bool:
+    return type(model).__module__.startswith("transformers.") and linear.can_pack()
+
+
+def layers_of(model: Any) -> torch.nn.ModuleList:
+    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    return next(lists, torch.nn.ModuleList())
+
+
+def keeps_result(change: Callable[[], None], trial: Callable[[], Floats]) -> bool:
+    """transformers may change what a layer does, and how it is called, in any release."""
     try:
         with torch.inference_mode():
-            made, expected = fused(stock), trial()
-            _fill(layers, made)
-            if np.linalg.norm(trial() - expected) <= _MOST_ERROR * np.linalg.norm(expected):
-                return
+            expected = trial()
+            change()
+            error = np.linalg.norm(trial() - expected)
     except (RuntimeError, ValueError, LookupError, TypeError, AttributeError):
-        pass  # If the stock layers fail too, the first batch says why.
-    _fill(layers, stock)
+        return False  # If the stock layers fail too, the first batch says why.
+    return bool(error <= _MOST_ERROR * np.linalg.norm(expected))
 
 
-def _fill(layers: torch.nn.ModuleList, wanted: list[torch.nn.Module]) -> None:
-    del layers[:]
-    layers.extend(wanted)
+def _fill(layers: torch.nn.ModuleList, wanted: list[Any]) -> None:
+    for number, layer in enumerate(wanted):
+        layers[number] = layer
 
 
 class _Layer(torch.nn.Module):
