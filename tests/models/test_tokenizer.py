@@ -9,7 +9,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.columns import sizes
-from feedmill.models import saved_tokenizer, words
+from feedmill.models import auto_tokenizer, saved_tokenizer, words
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODE = [f"x = [\n    {number},\n]" for number in range(40)]
@@ -45,6 +45,15 @@ def test_autotokenizers_other_ids_get_one_warning_whose_ways_out_work(tmp_path, 
     ids_of(texts[40:])
     with pytest.warns(fm.FeedmillWarning, match="AutoTokenizer"):
         ids_of(CODE)
+
+
+def test_autotokenizers_twin_shares_the_files_model():
+    saved = saved_tokenizer.load(SMOL)
+    backend, definition = saved.build(), auto_tokenizer.definition(saved)
+    assert 0 < len(definition) < len(saved.definition) // 100
+    twin = auto_tokenizer.build(saved, definition, backend)
+    assert twin.get_vocab() == backend.get_vocab()
+    assert twin.encode(CODE[0]).ids != backend.encode(CODE[0]).ids
 
 
 def test_without_transformers_there_is_no_check(monkeypatch):

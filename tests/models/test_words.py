@@ -1,6 +1,8 @@
 """Tokenizing by words must give the ids, and the labels, of tokenizing whole texts."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, proces
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
 
 import feedmill as fm
+from feedmill import _native
 from feedmill.models import saved_tokenizer, turns, words
 from feedmill.models.words import PATTERNS, WordTokenizer
 
@@ -50,6 +53,11 @@ def made(splits=(), *, use_regex=True, add_prefix_space=False):
 def ids_of(some, folder, **options):
     dataset = fm.read(pa.table({"text": some})).tokenize("text", folder, **options)
     return dataset.to_arrow()["input_ids"].to_pylist()
+
+
+def by_words(known, some):
+    offsets, ids = known.encode(pa.array(["unseen", *some], pa.large_string())[1:], special=False)
+    return [ids[start:stop].tolist() for start, stop in pairwise(offsets)]
 
 
 def check(tokenizer, folder, some):
@@ -113,11 +121,36 @@ def test_few_words_are_kept_however_many_come(monkeypatch):
     known = WordTokenizer.of(tokenizer := made())
     for seed, count in enumerate([2, 3, 100, 1, 3]):
         some = texts(count, seed)
-        firsts, each_word = known.split(pa.array(["unseen", *some], pa.large_string())[1:])
-        offsets, ids = known.encode(each_word)
-        found = [ids[start:stop].tolist() for start, stop in pairwise(offsets[firsts])]
+        assert by_words(known, some) == [each.ids for each in tokenizer.encode_batch(some)]
+        _, each_word = known.split(pa.array(some, pa.large_string()))
+        distinct = each_word.unique()
+        unknown = _native.WordLookup(known._cache, distinct, known._boundaries).unknown("", 0)
+        assert 0 < len(distinct) - len(unknown) <= 50
+
+
+@pytest.mark.parametrize("most", [300, 1 << 16])
+def test_threads_share_the_words_that_are_kept(monkeypatch, most):
+    monkeypatch.setattr(words, "_MOST_CACHED", most)
+    known = WordTokenizer.of(tokenizer := made())
+    batches = [[*texts(150, seed % 8), "a" * (60 + seed)] for seed in range(16)]
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(partial(by_words, known), batches))
+    assert found == [[each.ids for each in tokenizer.encode_batch(some)] for some in batches]
+
+
+@pytest.mark.parametrize("added", [[], ["\uffff"], ["a\uffff", "\uffffZ"]])
+def test_the_character_between_new_words_is_text_like_any_other(added):
+    (tokenizer := made()).add_tokens(added)
+    for some in (["a Z.a", "Z9Z"], ["a\uffff b", "\uffff", "a.Z"]):
+        found = by_words(WordTokenizer.of(tokenizer), some)
         assert found == [each.ids for each in tokenizer.encode_batch(some)]
-        assert 0 < len(known._cache) <= 50
+
+
+def test_a_text_that_is_not_utf8_is_named_by_its_row():
+    rows = [b"some words"] * 5000
+    rows[4001] = b"a b \xff"
+    with pytest.raises(fm.FeedmillError, match=r"row 4,002.*not UTF-8"):
+        ids_of(pa.array(rows, pa.binary()).view(pa.string()), SMOL)
 
 
 @pytest.mark.parametrize("model", [SMOL, "FacebookAI/roberta-base"])
@@ -131,7 +164,8 @@ def test_a_token_is_said_if_it_has_a_character_in_a_turn(model):
         chats.append((text, spans))
         offsets = tokenizer.encode(text, add_special_tokens=False).offsets
         expected += [not said.isdisjoint(range(min(a, b - 1), b)) for a, b in offsets]
-    _, is_said = turns.encode(tokenizer, WordTokenizer.of(tokenizer), chats)
+    whole = pa.array([text for text, _ in chats], pa.large_string())
+    _, is_said = turns.encode(tokenizer, WordTokenizer.of(tokenizer), whole, chats)
     assert np.array_equal(is_said, expected)
 
 

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
+from operator import ne
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -11,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import tables
-from feedmill.errors import RowError
 from feedmill.models import auto_tokenizer, encoding, turns
 from feedmill.models.encoding import Encoded
 from feedmill.models.labelling import Marked
@@ -24,6 +25,9 @@ from feedmill.runtime.caching import once
 # Whole texts take several times as long as words, so later batches give a smaller sample.
 _FIRST_SAMPLE_BYTES, _SAMPLE_BYTES = 64 << 10, 4 << 10
 _SAMPLED_CHARACTERS = 512
+
+# For so few ids, lists hold the GIL less than the many calls that make and compare arrays.
+_Lists = list[list[int]]
 
 # A table that two steps share, as a preference pair's do, is stored once.
 _tables: WeakValueDictionary[str, pa.Table] = WeakValueDictionary()
@@ -62,12 +66,12 @@ class Tokenizer:
         """With its special tokens. `texts` are large strings, with no nulls."""
         if (words := self._checked(texts, special=True)) is None:
             return encoding.encode(self.backend, texts, special=True)
-        return words.encode_texts(texts, special=True)
+        return words.encode(texts, special=True)
 
     def encode_marked(self, marked: Sequence[Marked], *, special: bool) -> tuple[Encoded, Mask]:
         """Also gives the tokens that have a character in a span. Special ones at the end count."""
-        words = self._checked(pa.array([text for text, _ in marked], pa.large_string()), special)
-        encoded, mask = turns.encode(self.backend, words, marked)
+        texts = pa.array([text for text, _ in marked], pa.large_string())
+        encoded, mask = turns.encode(self.backend, self._checked(texts, special), texts, marked)
         if not special:
             return encoded, mask
         before, after = encoding.special_tokens_around(self.backend)
@@ -88,14 +92,16 @@ class Tokenizer:
         words, was_checked = self._words, self._is_checked
         if words is None and not self.auto_definition:
             return None
+        twin = self._auto if self.auto_definition else None
         sample = _sample(texts, _SAMPLE_BYTES if was_checked else _FIRST_SAMPLE_BYTES)
         try:
-            whole = encoding.encode(self.backend, sample, special=special)
-            if self.auto_definition:
-                self._compare_with_auto(whole, encoding.encode(self._auto, sample, special=special))
-        except RowError:  # The batch itself will name the row.
+            whole = _ids_of(self.backend, sample, special)
+            auto = None if twin is None else _ids_of(twin, sample, special)
+        except Exception:  # The library raises nothing narrower. The batch will name the row.
             return None
-        if words is None or not _differing(whole, words.encode_texts(sample, special=special)):
+        if auto is not None:
+            self._compare_with_auto(whole, auto)
+        if words is None or whole == _by_words(words, sample, special):
             self._is_checked = True
             return words
         vars(self)["_words"] = None
@@ -107,32 +113,35 @@ class Tokenizer:
         )
         return None
 
-    def _compare_with_auto(self, ours: Encoded, theirs: Encoded) -> None:
+    def _compare_with_auto(self, ours: _Lists, theirs: _Lists) -> None:
         warning_counts.add(
             f"transformers' AutoTokenizer gives other ids than the tokenizer.json of "
             f"{self.saved.name}, which tokenize follows, for {{count}} of the sampled texts "
             "({share}). To serve with the ids that you train on, load the model's tokenizer with "
             "PreTrainedTokenizerFast.from_pretrained. To train on AutoTokenizer's, save it with "
             "save_pretrained, and name that folder.",
-            _differing(ours, theirs),
-            len(ours.offsets) - 1,
+            sum(map(ne, ours, theirs)),
+            len(ours),
         )
 
 
-def _sample(texts: pa.Array, nbytes: int) -> pa.Array:
+def _sample(texts: pa.Array, nbytes: int) -> list[str]:
     """Texts from all over the batch. Long ones give a part each, further and further in."""
-    lengths = np.minimum(pc.binary_length(texts).to_numpy(), _SAMPLED_CHARACTERS) + 32
-    count = min(len(texts), nbytes * len(texts) // max(1, int(lengths.sum())))
+    lengths = np.minimum(pc.binary_length(texts).to_numpy(), _SAMPLED_CHARACTERS)
+    total = int(lengths.sum()) + 32 * len(texts)
+    count = min(len(texts), nbytes * len(texts) // max(1, total))
     parts = []
-    for number, row in enumerate(np.linspace(0, len(texts) - 1, count, dtype=np.int64)):
-        text = texts[row].as_py()
+    for number in range(count):
+        text = texts[number * (len(texts) - 1) // max(1, count - 1)].as_py()
         start = max(0, len(text) - _SAMPLED_CHARACTERS) * (number % 8) // 7
         parts.append(text[start : start + _SAMPLED_CHARACTERS])
-    return pa.array(parts, pa.large_string())
+    return parts
 
 
-def _differing(ours: Encoded, theirs: Encoded) -> int:
-    if np.array_equal(ours.ids, theirs.ids):
-        return 0
-    each, other = (np.split(ids, offsets[1:-1]) for offsets, ids in (ours, theirs))
-    return len(each) - sum(map(np.array_equal, each, other))
+def _ids_of(backend: Any, sample: list[str], special: bool) -> _Lists:
+    return [each.ids for each in backend.encode_batch_fast(sample, add_special_tokens=special)]
+
+
+def _by_words(words: WordTokenizer, sample: list[str], special: bool) -> _Lists:
+    offsets, ids = words.encode(pa.array(sample, pa.large_string()), special=special)
+    return [ids[start:stop].tolist() for start, stop in pairwise(offsets.tolist())]

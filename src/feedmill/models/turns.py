@@ -16,10 +16,12 @@ Mask = npt.NDArray[np.bool_]
 
 
 def encode(
-    tokenizer: object, by_word: words.WordTokenizer | None, marked: Sequence[Marked]
+    tokenizer: object,
+    by_word: words.WordTokenizer | None,
+    texts: pa.Array,
+    marked: Sequence[Marked],
 ) -> tuple[Encoded, Mask]:
-    """Adds no special tokens."""
-    texts = pa.array([text for text, _ in marked], pa.large_string())
+    """`texts` are those of `marked`. Adds no special tokens."""
     is_by_word = by_word is not None and not by_word.trims_offsets
     # Positions count through all the texts. A gap after each is for a trimmed offset to fall in.
     origins = nested.offsets_of([len(text) + (not is_by_word) for text, _ in marked])
@@ -36,13 +38,12 @@ def encode(
         return encoded, _overlap(starts, stops, turns)
 
     firsts, each_word = by_word.split(texts)
-    offsets, ids = by_word.encode(each_word)
+    offsets, ids = by_word.encode(each_word, special=False)
     running = encoding.character_offsets(each_word)
     # The words in which each turn starts and stops.
     edges = np.searchsorted(running, turns - [[0], [1]], side="right") - 1
-    in_turn = np.zeros(len(ids), np.bool_)
-    for first, end in zip(offsets[edges[0]].tolist(), offsets[edges[1]].tolist(), strict=True):
-        in_turn[first:end] = True
+    runs = np.diff(offsets[edges.T.ravel()], prepend=0, append=len(ids))
+    in_turn = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
     # Offsets are slow to get, and only those words need them. Most are the same in every chat.
     edges = np.unique(edges)
     distinct = each_word.take(edges).dictionary_encode()

@@ -9,18 +9,17 @@ ids are those of the words, one after another.
 import json
 import re
 import unicodedata
+from array import array
 from string import ascii_letters, digits, punctuation, whitespace
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from feedmill import _native
-from feedmill.columns import nested, sizes
 from feedmill.columns.nested import Offsets
-from feedmill.errors import RowError, import_extra
+from feedmill.errors import import_extra
 from feedmill.models import encoding
 from feedmill.models.encoding import Encoded
 from feedmill.models.saved_tokenizer import with_model
@@ -42,7 +41,9 @@ PATTERNS = [
 
 # At most 29 MB.
 _MOST_CACHED = 1 << 19
-_BYTES_PER_CHUNK = 2 << 10
+# The tokenizer takes over 100 bytes a token, until its result is dropped.
+_BYTES_PER_TEXT, _TEXTS_PER_CALL = 2 << 10, 128
+_NO_ID = 0xFFFFFFFF
 # Unicode keeps it for a program's own use.
 _SEPARATOR = "\uffff"
 
@@ -77,50 +78,41 @@ class WordTokenizer:
 
     def split(self, texts: pa.Array) -> tuple[Offsets, pa.Array]:
         """Each text's first word, and the words. `texts` are large strings, with no nulls."""
-        bounds, data = _buffers(texts)
-        is_start = np.empty(len(data) + 1, np.bool_)
-        _native.mark_words(data, self._boundaries, is_start)
-        is_start[bounds] = True
-        starts = np.flatnonzero(is_start)
-        buffers = map(pa.py_buffer, (starts, data))
-        words = pa.LargeStringArray.from_buffers(len(starts) - 1, *buffers)
-        return np.searchsorted(starts, bounds), words
+        firsts, offsets = _native.split_words(texts, self._boundaries)
+        words = pa.LargeStringArray.from_buffers(offsets.size // 8 - 1, offsets, texts.buffers()[2])
+        return np.frombuffer(firsts, np.int64), words
 
-    def encode_texts(self, texts: pa.Array, *, special: bool) -> Encoded:
-        firsts, words = self.split(texts)
-        offsets, ids = self.encode(words)
-        encoded = Encoded(offsets[firsts], ids)
+    def encode(self, texts: pa.Array, *, special: bool) -> Encoded:
+        """`texts` are large strings, with no nulls."""
+        if self._cache.is_full:
+            # Frequent words are back after one batch. Other threads finish with the old cache.
+            self._cache = _native.WordCache(_MOST_CACHED)
+        lookup = _native.WordLookup(self._cache, texts, self._boundaries)
+        self._teach(lookup)
+        offsets, ids = lookup.encoded()
+        encoded = Encoded(np.frombuffer(offsets, np.int64), np.frombuffer(ids, np.int32))
         return (
             encoding.with_special_tokens(encoded, self.before, self.after) if special else encoded
         )
 
-    def encode(self, words: pa.Array) -> Encoded:
-        """Adds no special tokens."""
-        if self._cache.is_full:
-            # Frequent words are back after one batch. Other threads finish with the old cache.
-            self._cache = _native.WordCache(_MOST_CACHED)
-        lookup = _native.WordLookup(self._cache, words)
-        try:
-            new = self._encode_new(words.take(np.frombuffer(lookup.unknown(), np.int64)))
-        except RowError as error:  # Its number is not a row's.
-            raise error.__cause__ or error from None
-        offsets, ids = lookup.finish(*new)
-        return Encoded(np.frombuffer(offsets, np.int64), np.frombuffer(ids, np.int32))
-
-    def _encode_new(self, words: pa.Array) -> Encoded:
+    def _teach(self, lookup: _native.WordLookup) -> None:
         """Many words go in one text, since each object to or from the library takes the GIL."""
-        if len(words) and self._separating is not None:
-            running = _buffers(words)[0] + np.arange(len(words) + 1)
-            chunks = pa.LargeListArray.from_arrays(sizes.cuts(running, _BYTES_PER_CHUNK), words)
-            texts = pc.binary_join(chunks, pa.scalar(_SEPARATOR, words.type))
-            separator = self._separating.token_to_id(_SEPARATOR)
-            offsets, ids = encoding.encode(self._separating, texts, special=False)
-            ids = np.insert(ids, offsets, separator)
-            places = np.flatnonzero(ids == separator)
-            # There are more if a word has the separator in it.
-            if len(places) == len(words) + 1:
-                return Encoded(places - np.arange(len(places)), np.delete(ids, places))
-        return encoding.encode(self._tokenizer, words, special=False)
+        if (twin := self._separating) is not None:
+            ids = _ids_of(twin, lookup.unknown(_SEPARATOR, _BYTES_PER_TEXT), [])
+            if lookup.learn(ids, twin.token_to_id(_SEPARATOR)):
+                return
+        # Where a word has the separator in it, each is a text of its own.
+        lookup.learn(_ids_of(self._tokenizer, lookup.unknown("", 0), [_NO_ID]), _NO_ID)
+
+
+def _ids_of(tokenizer: Any, texts: list[str], ending: list[int]) -> "array[int]":
+    ids = array("I")
+    for first in range(0, len(texts), _TEXTS_PER_CALL):
+        some = texts[first : first + _TEXTS_PER_CALL]
+        for each in tokenizer.encode_batch_fast(some, add_special_tokens=False):
+            ids.fromlist(each.ids)
+            ids.fromlist(ending)
+    return ids
 
 
 def _with_separator(tokenizer: Any) -> Any:
@@ -152,16 +144,6 @@ def _word_boundaries(tokenizer: Any) -> npt.NDArray[np.bool_]:
         content = list(f"{token.content}\0{unicodedata.normalize('NFD', token.content)}".encode())
         pairs[content[:-1], content[1:]] = False
     return pairs
-
-
-def _buffers(array: pa.Array) -> tuple[Offsets, Any]:
-    """Offsets that start at 0, and the bytes that they span."""
-    bounds = nested.offsets_of(pc.binary_length(array).to_numpy())
-    if not bounds[-1]:
-        return bounds, np.zeros(0, np.uint8)
-    _, offsets, data = array.buffers()
-    first = np.frombuffer(offsets, np.int64)[array.offset]
-    return bounds, np.frombuffer(data, np.uint8, bounds[-1], first)
 
 
 def _keeps_words_apart(tokenizer: Any) -> bool:
