@@ -1,7 +1,8 @@
 """Parquet to TFRecord on every core, beside tfx-bsl and two baselines of ours.
 
-Every writer starts from one Parquet file in the page cache, and syncs what it wrote. One baseline
-is a loop over tf.train.Example. The other does all of the work but encoding.
+Every writer starts from one Parquet file in the page cache, and syncs what it wrote: to a RAM disk,
+where the CPU decides, and to a disk. One baseline is a loop over tf.train.Example. The other does
+all of the work but encoding.
 """
 
 import argparse
@@ -9,8 +10,10 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -22,7 +25,11 @@ from feedmill.storage import LOCAL
 
 FOLDER = Path("build/bench")
 OUT = FOLDER / "written"
-FLOOR_AND_AIM = {"narrow": (10, 20), "click_log": (6, 12), "tokens": (4, 6)}
+RAM_DISK = Path("/dev/shm")
+FLOOR_AND_AIM = {
+    "RAM disk": {"narrow": (35, 50), "click_log": (15, 25), "tokens": (13, 20)},
+    "disk": {"narrow": (10, 20), "click_log": (6, 12), "tokens": (4, 6)},
+}
 BLOCK = os.urandom(2 << 20)
 
 
@@ -59,58 +66,79 @@ def decode_and_write_as_much(source, size, out):
         list(pool.map(share, range(cores)))
 
 
-def peer_rates(python, source, out):
-    command = [python, Path(__file__).with_name("write_tfrecord_peer.py"), source, out, "2"]
-    done = subprocess.run(command, text=True, capture_output=True)
-    if done.returncode:
-        raise SystemExit(f"The peers failed:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+class Peer:
+    """One process for every measure, since importing TensorFlow takes longer than most."""
+
+    def __init__(self, python, stack):
+        command = [python, Path(__file__).with_name("write_tfrecord_peer.py")]
+        self._errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
+        self._process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+        self._answer()
+
+    def rate(self, name, source, out):
+        print(json.dumps([name, str(source), str(out)]), file=self._process.stdin, flush=True)
+        return float(self._answer())
+
+    def _answer(self):
+        if not (line := self._process.stdout.readline()):
+            self._errors.seek(0)
+            raise SystemExit(f"The peers failed:\n{self._errors.read()}")
+        return line
 
 
-def run(shape, peer_python, repeats, out):
+def run(shape, place, peer, turns, out):
     source, rows = shapes.parquet_file(shape, FOLDER), shapes.ROWS[shape]
+    rates, busy = {}, {}
+
+    def measure(name, work, repeats=1):
+        wall, cores = best(work, repeats, out)
+        if rows / wall > rates.get(name, 0):
+            rates[name], busy[name] = rows / wall, f"{cores:.2f}"
 
     def convert(**options):
         return lambda: fm.read(source).write(out, format="tfrecord", **options)
 
-    times = {"Feedmill": best(convert(), repeats, out)}
-    size = sum(path.stat().st_size for path in out.glob("part-*"))
-    times["Feedmill, shards=1"] = best(convert(shards=1), repeats, out)
-    times["Feedmill, gzip"] = best(convert(compression="gzip"), repeats, out)
-    times["baseline: decode, write as much"] = best(
-        lambda: decode_and_write_as_much(source, size, out), repeats, out
-    )
-    rates = {name: rows / wall for name, (wall, _) in times.items()}
-    rates |= peer_rates(peer_python, source, out) if peer_python else {}
+    in_memory = place == "RAM disk"
+    for _ in range(turns if in_memory else 1):
+        measure("Feedmill", convert(), 3)
+        size = sum(path.stat().st_size for path in out.glob("part-*"))
+        measure("Feedmill, shards=1", convert(shards=1))
+        if peer:
+            rates["tfx-bsl"] = max(rates.get("tfx-bsl", 0), peer.rate("tfx-bsl", source, out))
+    if in_memory:
+        measure("Feedmill, gzip", convert(compression="gzip"))
+        if peer:
+            rates["baseline: TensorFlow loop"] = peer.rate("loop", source, out)
+    measure("baseline: decode, write as much", lambda: decode_and_write_as_much(source, size, out))
     shutil.rmtree(out, ignore_errors=True)
 
-    print(f"\n{shape}: {rows:,} rows to {size / 1e6:,.0f} MB, {parallel.cores()} cores")
+    print(f"\n{shape}, {place}: {rows:,} rows to {size / 1e6:,.0f} MB, {parallel.cores()} cores")
     print(f"  {'':34}{'rows/s':>12}{'cores busy':>12}{'Feedmill / this':>17}")
     for name, rate in rates.items():
-        busy = f"{times[name][1]:.2f}" if name in times else ""
-        print(f"  {name:34}{rate:12,.0f}{busy:>12}{rates['Feedmill'] / rate:17.2f}")
-    if peer_python:
-        ratio = rates["Feedmill"] / max(rates["tfx-bsl"], rates["baseline: TensorFlow loop"])
-        floor, aim = FLOOR_AND_AIM[shape]
-        verdict = (
-            "reaches the aim"
-            if ratio >= aim
-            else "reaches the floor"
-            if ratio >= floor
-            else "MISSES"
-        )
-        print(f"  {ratio:.1f}x tfx-bsl or our loop: {verdict} (floor {floor}x, aim {aim}x)")
+        print(f"  {name:34}{rate:12,.0f}{busy.get(name, ''):>12}{rates['Feedmill'] / rate:17.2f}")
+    if peer:
+        ratio, (floor, aim) = rates["Feedmill"] / rates["tfx-bsl"], FLOOR_AND_AIM[place][shape]
+        verdict = "MISSES" if ratio < floor else f"reaches the {'floor' if ratio < aim else 'aim'}"
+        print(f"  {ratio:.1f}x tfx-bsl: {verdict} (floor {floor}x, aim {aim}x)", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python with tfx-bsl; without it, no peers")
     parser.add_argument("--shapes", nargs="+", choices=shapes.ROWS, default=list(shapes.ROWS))
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--places", nargs="+", choices=FLOOR_AND_AIM, default=list(FLOOR_AND_AIM))
+    parser.add_argument("--turns", type=int, default=2, help="ours and the peer's, on the RAM disk")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where to write: another disk")
     arguments = parser.parse_args()
-    for shape in arguments.shapes:
-        run(shape, arguments.peer_python, arguments.repeats, arguments.folder / OUT.name)
+    with ExitStack() as stack:
+        peer = Peer(arguments.peer_python, stack) if arguments.peer_python else None
+        folders = {"disk": arguments.folder}
+        if RAM_DISK.is_dir():
+            folders["RAM disk"] = stack.enter_context(tempfile.TemporaryDirectory(dir=RAM_DISK))
+        for place in filter(folders.get, arguments.places):
+            for shape in arguments.shapes:
+                run(shape, place, peer, arguments.turns, Path(folders[place], OUT.name))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """write_tfrecord.py's peer, tfx-bsl, and our baseline loop. It runs in tfx-bsl's own environment.
 
-python write_tfrecord_peer.py FILE.parquet FOLDER REPEATS prints their rates as JSON.
+It answers each line of input, a JSON list of the writer, a Parquet file and a folder, with a rate.
 """
 
 import json
@@ -17,8 +17,8 @@ import tensorflow as tf
 from tensorflow.python.lib.io._pywrap_record_io import RecordWriter, RecordWriterOptions
 from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
-# The loop is far slower, and its rate shows in a part of the file.
-LOOP_SHARE = 8
+# Their rates show in a part of the file.
+TFX_SHARE, LOOP_SHARE = 8, 32
 
 
 def as_large_lists(batch):
@@ -77,10 +77,12 @@ def convert(source, encode, path, groups):
     return rows
 
 
-def rate(source, folder, encode, threads, share=1):
+def rate(source, folder, encode, threads, share):
     shutil.rmtree(folder, ignore_errors=True)
     os.makedirs(folder)
-    groups = list(range(max(1, pq.ParquetFile(source).num_row_groups // share)))
+    # As many for each thread.
+    held = pq.ParquetFile(source).num_row_groups
+    groups = list(range(min(held, -(-held // (share * threads)) * threads)))
     paths = [f"{folder}/{number}.tfrecord" for number in range(threads)]
     started = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:
@@ -89,13 +91,16 @@ def rate(source, folder, encode, threads, share=1):
     return rows / (time.perf_counter() - started)
 
 
-def main(source, folder, repeats):
-    counts = sorted({1, len(os.sched_getaffinity(0))})
-    tfx = [rate(source, folder, encode_with_tfx, n) for n in counts for _ in range(int(repeats))]
-    loop = rate(source, folder, encode_with_a_loop, 1, LOOP_SHARE)
-    shutil.rmtree(folder)
-    print(json.dumps({"tfx-bsl": max(tfx), "baseline: TensorFlow loop": loop}))
+def main():
+    print("ready", flush=True)
+    for name, source, folder in map(json.loads, sys.stdin):
+        if name == "loop":
+            rates = [rate(source, folder, encode_with_a_loop, 1, LOOP_SHARE)]
+        else:
+            counts = sorted({1, len(os.sched_getaffinity(0))})
+            rates = [rate(source, folder, encode_with_tfx, n, TFX_SHARE) for n in counts]
+        print(max(rates), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

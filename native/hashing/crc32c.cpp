@@ -9,7 +9,8 @@
 #include <immintrin.h>
 #define FEEDMILL_CRC __attribute__((target("sse4.2"), flatten))
 // Every CPU at the `avx512` level also has this carry-less multiplication.
-#define FEEDMILL_FOLD __attribute__((target("sse4.2,avx512f,vpclmulqdq"), flatten))
+#define FEEDMILL_FOLD \
+  __attribute__((target("sse4.2,avx512f,avx512bw,avx512vbmi2,vpclmulqdq"), flatten))
 #elif defined(__aarch64__) && defined(__clang__)
 #include <arm_acle.h>
 #define FEEDMILL_CRC __attribute__((target("crc"), flatten))
@@ -105,6 +106,31 @@ inline uint32_t advance(uint32_t state, const uint8_t* data, size_t size) {
   return state;
 }
 
+// Entry k is the register that k zero bytes turn into the usual start, of all ones.
+constexpr std::array<uint32_t, 64> kStatesBeforeZeros = [] {
+  std::array<uint32_t, 64> states{};
+  uint32_t state = ~0u;
+  for (uint32_t& each : states) {
+    each = state;
+    for (int bit = 0; bit < 8; ++bit)
+      state = state >> 31 ? (state ^ kPolynomial) << 1 | 1 : state << 1;
+  }
+  return states;
+}();
+
+// From the start. Zeros in front make the span whole words, which spares a loop over its last
+// bytes.
+template <typename Step>
+inline uint32_t advance_short(Span span) {
+  if (span.size < 8) return advance<Step>(~0u, span.data, span.size);
+  const size_t zeros = -span.size % 8;
+  uint32_t state = Step::word(kStatesBeforeZeros[zeros], load<uint64_t>(span.data) << 8 * zeros);
+  for (size_t at = 8 - zeros; at < span.size; at += 8) {
+    state = Step::word(state, load<uint64_t>(span.data + at));
+  }
+  return state;
+}
+
 template <typename Step>
 inline void checksum_each(const Span* spans, size_t count, uint32_t* checksums) {
   for (; count >= 3; spans += 3, checksums += 3, count -= 3) {
@@ -141,7 +167,8 @@ FEEDMILL_CRC void checksum_each_in_hardware(const Span* spans, size_t count, uin
 
 #if defined(FEEDMILL_FOLD)
 constexpr size_t kFoldBytes = 256;
-constexpr size_t kLeastFolded = 4 * kFoldBytes;
+constexpr size_t kLeastFolded = 4 * kFoldBytes, kLeastShortFolded = 128;
+constexpr int kXorOfThree = 0x96;
 
 // Folds the first 256 bytes onto the next 256 by carry-less multiplication, which preserves the
 // checksum, until few are left. That is about three times as fast as the CRC instruction.
@@ -156,7 +183,6 @@ FEEDMILL_FOLD uint32_t advance_by_folding(uint32_t state, const uint8_t* data, s
   size_t at = kFoldBytes;
   for (; at + kFoldBytes <= size; at += kFoldBytes) {
     for (int i = 0; i < 4; ++i) {
-      constexpr int kXorOfThree = 0x96;
       held[i] = _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(held[i], factors, 0x00),
                                           _mm512_clmulepi64_epi128(held[i], factors, 0x11),
                                           _mm512_loadu_si512(data + at + 64 * i), kXorOfThree);
@@ -165,6 +191,34 @@ FEEDMILL_FOLD uint32_t advance_by_folding(uint32_t state, const uint8_t* data, s
   uint8_t folded[kFoldBytes];
   for (int i = 0; i < 4; ++i) _mm512_storeu_si512(folded + 64 * i, held[i]);
   return advance<Hardware>(advance<Hardware>(0, folded, kFoldBytes), data + at, size - at);
+}
+
+// Folds a short span 64 bytes at a time. The CPU overlaps one span's steps with the next one's.
+// Zeros in front change nothing, so the span is lined up at its end, and no branch depends on its
+// last bytes.
+FEEDMILL_FOLD inline uint32_t checksum_by_short_folds(Span span) {
+  constexpr uint32_t first = x_to_the(8 * 64 + 64 - 33), second = x_to_the(8 * 64 - 33);
+  const __m512i factors = _mm512_set4_epi64(second, first, second, first);
+  const size_t zeros = -span.size % 64;
+  __m512i held = _mm512_maskz_expand_epi8(~0ull << zeros, _mm512_loadu_si512(span.data));
+  held ^= _mm512_maskz_set1_epi32(1, kStatesBeforeZeros[zeros]);
+  for (size_t at = 64 - zeros; at < span.size; at += 64) {
+    held = _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(held, factors, 0x00),
+                                     _mm512_clmulepi64_epi128(held, factors, 0x11),
+                                     _mm512_loadu_si512(span.data + at), kXorOfThree);
+  }
+  uint8_t folded[64];
+  _mm512_storeu_si512(folded, held);
+  return ~advance<Hardware>(0, folded, sizeof folded);
+}
+
+FEEDMILL_FOLD void checksum_each_by_folding(const Span* spans, size_t count, uint32_t* checksums) {
+  for (size_t i = 0; i < count; ++i) {
+    const auto [data, size] = spans[i];
+    checksums[i] = size >= 2 * kLeastFolded    ? crc32c(data, size)
+                   : size >= kLeastShortFolded ? checksum_by_short_folds(spans[i])
+                                               : ~advance_short<Hardware>(spans[i]);
+  }
 }
 #endif
 
@@ -188,11 +242,7 @@ uint32_t crc32c_joined(uint32_t first, uint32_t second, uint64_t second_size) {
 
 void crc32c_each(const Span* spans, size_t count, uint32_t* checksums) {
 #if defined(FEEDMILL_FOLD)
-  const auto is_long = [](Span span) { return span.size >= 2 * kLeastFolded; };
-  if (cpu_has(Instructions::avx512) && std::all_of(spans, spans + count, is_long)) {
-    for (size_t i = 0; i < count; ++i) checksums[i] = crc32c(spans[i].data, spans[i].size);
-    return;
-  }
+  if (cpu_has(Instructions::avx512)) return checksum_each_by_folding(spans, count, checksums);
 #endif
 #if defined(FEEDMILL_CRC)
   if (cpu_has(Instructions::crc)) return checksum_each_in_hardware(spans, count, checksums);

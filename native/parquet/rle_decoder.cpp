@@ -121,6 +121,7 @@ inline uint32_t RleDecoder::take(T* __restrict out, int64_t count, const Unpack&
     left_ -= size;
     done += size;
   }
+  if (sizeof(T) == 1 && width_ == 1) return 1;
   T most = 0;
   for (int64_t i = 0; i < count; ++i) most = std::max(most, out[i]);
   return most;

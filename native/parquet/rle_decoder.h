@@ -16,7 +16,8 @@ class RleDecoder {
     expect(width <= 32);
   }
 
-  // Each gives the largest number that it wrote. Levels are at most two bits wide.
+  // Each gives the largest number that it wrote, or for levels of one bit, 1. Levels are at most
+  // two bits wide.
   uint32_t take(uint8_t* levels, int64_t count);
   uint32_t take(uint32_t* indices, int64_t count);
 

@@ -56,6 +56,10 @@ void ValueDecoder::read_dictionary(const Page& page) {
   dictionary_ = {copy, page_.size + short_text};
   dictionary_texts_ = reinterpret_cast<TextRange*>(copy - table);
   take_plain_texts(dictionary_texts_, entries_);
+  uint32_t differences = 0;
+  for (int64_t i = 1; i < entries_; ++i)
+    differences |= dictionary_texts_[i].size ^ dictionary_texts_[0].size;
+  has_one_length_ = entries_ && !differences;
 }
 
 void ValueDecoder::add(int64_t slots, int64_t present, const uint8_t* is_set) {
@@ -141,7 +145,13 @@ void ValueDecoder::add_texts(int64_t slots, int64_t present, const uint8_t* is_s
   } else {
     uint32_t indices[values_per_step + RleDecoder::slack];
     take_indices(indices, present);
-    for (int64_t i = 0; i < present; ++i) texts[i] = dictionary_texts_[indices[i]];
+    if (has_one_length_) {
+      // A large dictionary's table would miss the cache.
+      const uint32_t size = dictionary_texts_[0].size;
+      for (int64_t i = 0; i < present; ++i) texts[i] = {4 + indices[i] * (4 + size), size};
+    } else {
+      for (int64_t i = 0; i < present; ++i) texts[i] = dictionary_texts_[indices[i]];
+    }
   }
   texts[present] = {0, 0};
 

@@ -64,6 +64,7 @@ class ValueDecoder {
   Scratch dictionary_memory_;
   Span dictionary_{nullptr, 0};
   TextRange* dictionary_texts_ = nullptr;
+  bool has_one_length_ = false;  // of all the dictionary's strings
 };
 
 }  // namespace feedmill

@@ -21,7 +21,7 @@ uint32_t length_checksum(uint64_t length) {
   return length < known.size() ? known[length] : compute_length_checksum(length);
 }
 
-void seal_frames(uint8_t* out, const int64_t* offsets, size_t count) {
+__attribute__((flatten)) void seal_frames(uint8_t* out, const int64_t* offsets, size_t count) {
   constexpr size_t kGroup = 48;
   Span records[kGroup];
   uint32_t checksums[kGroup];

@@ -105,35 +105,62 @@ FEEDMILL_AVX2 uint8_t* put_run_avx2(uint8_t* out, const T* values, int64_t count
   return put_run(out, values, count);
 }
 
+template <typename T>
+FEEDMILL_AVX512 int64_t size_of_run_avx512(const T* values, int64_t count) {
+  return size_of_run(values, count);
+}
+
+struct PackedVarints {
+  __m512i bytes;
+  int64_t size;
+};
+
 // Encodes a vector of values at once: splits each into 7-bit groups, one to a byte, and drops the
-// bytes above its highest group. A value too large for its lane takes the scalar path.
+// bytes above its highest group. `loaded` has a bit for each of the vector's bytes that counts.
+template <typename T>
+FEEDMILL_AVX512 inline PackedVarints packed(__m512i vector, uint64_t loaded) {
+  constexpr bool kWide = sizeof(T) == 8;
+  constexpr uint64_t kFirstBytes = kWide ? 0x0101010101010101 : 0x1111111111111111;
+  const __m512i group_starts = _mm512_set1_epi64(kWide ? 0x312a231c150e0700 : 0x352e2720150e0700);
+  const __m512i groups =
+      _mm512_maskz_multishift_epi64_epi8(loaded, group_starts, vector) & _mm512_set1_epi8(0x7f);
+  uint64_t kept = _mm512_test_epi8_mask(groups, groups) | (kFirstBytes & loaded);
+  for (unsigned shift = 1; shift < sizeof(T); shift *= 2) {
+    kept |= kept >> shift & kFirstBytes * ((1u << (sizeof(T) - shift)) - 1);
+  }
+  const uint64_t continued = (kept & ~kFirstBytes) >> 1;
+  const __m512i bytes = _mm512_mask_add_epi8(groups, continued, groups, _mm512_set1_epi8(-128));
+  return {_mm512_mask_compress_epi8(bytes, kept, bytes), __builtin_popcountll(kept)};
+}
+
+// Several vectors are loaded before any is stored, for the reason in base/unrolled_loop.h. A value
+// too large for its lane sends its neighbours down the scalar path.
 template <typename T>
 FEEDMILL_AVX512 uint8_t* put_run_avx512(uint8_t* out, const T* values, int64_t count) {
-  constexpr bool kWide = sizeof(T) == 8;
-  constexpr int64_t kLanes = 64 / sizeof(T);
-  constexpr uint64_t kFirstBytes = kWide ? 0x0101010101010101 : 0x1111111111111111;
-  const __m512i too_large = _mm512_set1_epi64(kWide ? 0xff00000000000000 : 0xf0000000f0000000);
-  const __m512i group_starts = _mm512_set1_epi64(kWide ? 0x312a231c150e0700 : 0x352e2720150e0700);
-  for (; count > 0; values += kLanes, count -= kLanes) {
-    const int64_t lanes = count < kLanes ? count : kLanes;
-    const uint64_t loaded = _bzhi_u64(~0ull, lanes * sizeof(T));
-    const __m512i vector = _mm512_maskz_loadu_epi8(loaded, values);
-    if (_mm512_test_epi64_mask(vector, too_large)) {
-      out = put_run(out, values, lanes);
+  constexpr int64_t kLanes = 64 / sizeof(T), kVectors = 4;
+  const __m512i too_large =
+      _mm512_set1_epi64(sizeof(T) == 8 ? 0xff00000000000000 : 0xf0000000f0000000);
+  for (; count > 0; values += kVectors * kLanes, count -= kVectors * kLanes) {
+    PackedVarints parts[kVectors];
+    __m512i any = _mm512_setzero_si512();
+    const auto load_all = [&](int64_t here) FEEDMILL_AVX512 {
+      for (int64_t i = 0; i < kVectors; ++i) {
+        const int64_t lanes = std::clamp<int64_t>(here - i * kLanes, 0, kLanes);
+        const uint64_t loaded = lanes == kLanes ? ~0ull : _bzhi_u64(~0ull, lanes * sizeof(T));
+        const __m512i vector = _mm512_maskz_loadu_epi8(loaded, values + i * kLanes);
+        any |= vector;
+        parts[i] = packed<T>(vector, loaded);
+      }
+    };
+    count >= kVectors* kLanes ? load_all(kVectors * kLanes) : load_all(count);
+    if (_mm512_test_epi64_mask(any, too_large)) {
+      out = put_run(out, values, std::min(count, kVectors * kLanes));
       continue;
     }
-    const __m512i groups =
-        _mm512_maskz_multishift_epi64_epi8(loaded, group_starts, vector) & _mm512_set1_epi8(0x7f);
-    uint64_t kept = _mm512_test_epi8_mask(groups, groups) | (kFirstBytes & loaded);
-    for (unsigned shift = 1; shift < sizeof(T); shift *= 2) {
-      kept |= kept >> shift & kFirstBytes * ((1u << (sizeof(T) - shift)) - 1);
+    for (const PackedVarints& part : parts) {
+      _mm512_mask_storeu_epi8(out, _bzhi_u64(~0ull, part.size), part.bytes);
+      out += part.size;
     }
-    const uint64_t continued = (kept & ~kFirstBytes) >> 1;
-    const __m512i bytes = _mm512_mask_add_epi8(groups, continued, groups, _mm512_set1_epi8(-128));
-    const int size = __builtin_popcountll(kept);
-    const __m512i packed = _mm512_mask_compress_epi8(bytes, kept, bytes);
-    _mm512_mask_storeu_epi8(out, _bzhi_u64(~0ull, size), packed);
-    out += size;
   }
   return out;
 }
@@ -142,6 +169,7 @@ FEEDMILL_AVX512 uint8_t* put_run_avx512(uint8_t* out, const T* values, int64_t c
 template <typename T>
 int64_t dispatch_size(const T* values, int64_t count) {
 #if defined(FEEDMILL_X86)
+  if (cpu_has(Instructions::avx512)) return size_of_run_avx512(values, count);
   if (cpu_has(Instructions::avx2)) return size_of_run_avx2(values, count);
 #endif
   return size_of_run(values, count);

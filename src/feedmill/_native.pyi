@@ -16,6 +16,9 @@ def read_whole_files(
     """How many were read; and for the next, errno, or 0 if it is not as it was listed."""
 
 def crc32c(data: Buffer, crc: int = 0) -> int: ...
+def crc32c_running(parts: list[Any], crc: int, /) -> list[int]:
+    """The checksum so far after each buffer."""
+
 def crc32c_joined(first: int, second: int, second_size: int, /) -> int: ...
 def xxh3_128(data: object, offsets: object, out: object, /) -> None:
     """Fills `out` with the low and high word for the bytes between each two int64 offsets."""
@@ -27,7 +30,7 @@ class HashSet:
 
 def encode_examples(
     batch: pa.RecordBatch, as_steps: list[bool], sequence: bool, framed: bool
-) -> tuple[pa.Buffer, pa.Buffer, list[int]]:
+) -> tuple[pa.Buffer, bytes, list[int]]:
     """The records, their int64 offsets, and each column's float loss bits."""
 
 MOST_JSON_DEPTH: int

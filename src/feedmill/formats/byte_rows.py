@@ -39,6 +39,7 @@ class ByteRowWriter:
     def __post_init__(self) -> None:
         self.suffix = self.extension + _SUFFIXES[self.options.compression]
         self.header_bytes = len(self.header) + len(self.footer)
+        self.seals_at_once = self.options.compression is None
 
     def in_order(self, stream: Iterable[Rows], task: int, row: int) -> Iterable[Rows]:
         return stream

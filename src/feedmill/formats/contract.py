@@ -185,6 +185,8 @@ class Writer(Protocol):
     block_bytes: int
     header_bytes: int = 0
     """Uncompressed bytes that every shard holds besides its rows."""
+    seals_at_once: bool = False
+    """Whether `seal` takes less time than handing a block to another thread would."""
     settings: Mapping[str, str] = MappingProxyType({})
     """What a reader needs besides the schema. The manifest keeps it."""
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
+from operator import itemgetter
 from typing import TypeVar
 
 import numpy as np
@@ -27,7 +28,7 @@ from feedmill.sources.source import UNCOUNTED, Source
 R = TypeVar("R")
 
 # The pool reads about this far into the pieces that follow, so longer ones would use one core.
-_LONGEST_SCANNED_PIECE = 8 * sizes.PIECE_BYTES
+_LONGEST_FUSED_PIECE = 8 * sizes.PIECE_BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +92,22 @@ class Pipeline:
         *,
         columns: Sequence[str] | None = None,
         found: dict[int, Kept] | None = None,
+        scale: int = 1,
     ) -> Generator[R, None, None]:
         """`finish` of each batch of `pieces` that has rows: `rows` of them, after `skip`.
 
         The steps after the last filter, which may be slow, see no other rows. `found` is filled
-        with the rows that each piece kept.
+        with the rows that each piece kept. If the steps are quick, batches may be `scale` times the
+        usual size.
         """
         return self.stream_chunks(
-            lambda chunk: chunk.run(finish), pieces, skip, rows, columns=columns, found=found
+            lambda chunk: chunk.run(finish),
+            pieces,
+            skip,
+            rows,
+            columns=columns,
+            found=found,
+            scale=scale,
         )
 
     def stream_chunks(
@@ -110,6 +119,7 @@ class Pipeline:
         *,
         columns: Sequence[str] | None = None,
         found: dict[int, Kept] | None = None,
+        scale: int = 1,
     ) -> Generator[R, None, None]:
         """As `stream`, where `finish` must know where its rows came from."""
         wanted = self.schema.names if columns is None else list(columns)
@@ -121,27 +131,29 @@ class Pipeline:
         def finished(chunk: Chunk) -> tuple[R, warning_counts.WarningCounts]:
             return finish(late.apply(chunk)), chunk.warnings
 
-        chunks = _within(self._kept(early, chosen, found), skip, rows)
+        is_quick = not early.steps and all(step.is_quick for step in late.steps)
+        scale = scale if is_quick else 1
+        # Only for a task's pieces: others may want the first rows soon, or be of a large dataset.
+        is_fused = pieces and is_quick and not skip and self._are_many_and_small(chosen)
+        if is_fused and (rows is None or rows == sum(map(self._rows_of, chosen))):
+            streams = self._streams(early, chosen, scale)
+            return _reported(_fused(lambda each: finished(each[1]), streams))
+        chunks = _within(self._kept(early, chosen, found, scale), skip, rows)
         return _reported(parallel.ordered(finished, chunks))
 
     def scan(self, work: Callable[[int, pa.RecordBatch], R]) -> Generator[R, None, None]:
         """As `stream`, before any step. `work` also gets a number that no other batch has."""
 
-        def scanned(each: tuple[int, Chunk]) -> tuple[tuple[R, warning_counts.WarningCounts], int]:
+        def scanned(each: tuple[int, Chunk]) -> tuple[R, warning_counts.WarningCounts]:
             number, chunk = each
-            return (chunk.run(partial(work, number)), chunk.warnings), _weight(each)
+            return chunk.run(partial(work, number)), chunk.warnings
 
         route, pieces = Route((), self.source.schema.names), self.source.pieces
         streams = (enumerate(route.chunks(piece), i << 32) for i, piece in enumerate(pieces))
-        is_even = max(self.piece_bytes, default=0) <= _LONGEST_SCANNED_PIECE
-        if is_even and len(pieces) >= 2 * parallel.workers():
-            # The thread that decodes a batch scans it too, while it is in the CPU's cache.
-            fused = (map(scanned, stream) for stream in streams)
-            done = parallel.flattened(fused, lambda each: each[1], sizes.PIECE_BYTES)
-        else:
-            chunks = parallel.flattened(streams, _weight, sizes.PIECE_BYTES)
-            done = parallel.ordered(scanned, chunks)
-        return _reported(result for result, _ in done)
+        if self._are_many_and_small(range(len(pieces))):
+            return _reported(_fused(scanned, streams))
+        chunks = parallel.flattened(streams, _weight, sizes.PIECE_BYTES)
+        return _reported(parallel.ordered(scanned, chunks))
 
     def on_this_thread(
         self, finish: Callable[[pa.RecordBatch], R], piece: int, skip: int, scale: int = 1
@@ -213,16 +225,29 @@ class Pipeline:
         return [kept.rows for kept in self._kept_by_filter[-1].by_piece]
 
     def _kept(
-        self, early: Route, pieces: range, found: dict[int, Kept] | None = None
+        self, early: Route, pieces: range, found: dict[int, Kept] | None = None, scale: int = 1
     ) -> Iterator[Chunk]:
+        chunks = parallel.flattened(self._streams(early, pieces, scale), _weight, sizes.PIECE_BYTES)
+        return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
+
+    def _streams(
+        self, route: Route, pieces: range, scale: int
+    ) -> Iterator[Iterator[tuple[int, Chunk]]]:
         every = self.source.pieces
 
         def of_piece(number: int) -> Iterator[tuple[int, Chunk]]:
             # On the pool, since a large dataset asks its store for the piece's shard.
-            yield from zip(repeat(number), early.chunks(every[number]))
+            yield from zip(repeat(number), route.chunks(every[number], scale))
 
-        chunks = parallel.flattened(map(of_piece, pieces), _weight, sizes.PIECE_BYTES)
-        return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
+        return map(of_piece, pieces)
+
+    def _are_many_and_small(self, pieces: range) -> bool:
+        """Whether all the workers are kept busy if each has a piece to itself."""
+        return len(pieces) >= 2 * parallel.workers() and self._largest_piece <= _LONGEST_FUSED_PIECE
+
+    @cached_property
+    def _largest_piece(self) -> int:
+        return max(self.piece_bytes, default=0)
 
     def _filtered(
         self, early: Route, chunks: Iterator[tuple[int, Chunk]], found: dict[int, Kept] | None
@@ -272,6 +297,15 @@ class Pipeline:
 
 def _weight(numbered: tuple[int, Chunk]) -> int:
     return int(numbered[1].batch.get_total_buffer_size())
+
+
+def _fused(
+    work: Callable[[tuple[int, Chunk]], R], streams: Iterable[Iterator[tuple[int, Chunk]]]
+) -> Generator[R, None, None]:
+    """The job that decodes a batch works on it too, while it is in the CPU's cache."""
+    done = (((work(each), _weight(each)) for each in stream if len(each[1])) for stream in streams)
+    with closing(parallel.flattened(done, itemgetter(1), sizes.PIECE_BYTES)) as weighed:
+        yield from map(itemgetter(0), weighed)
 
 
 def _until_stopped(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

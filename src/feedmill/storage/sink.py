@@ -21,6 +21,7 @@ from feedmill.storage import syncing
 _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
 _LEAST_KEPT_BYTES = 64 << 10
+_MOST_PARTS = 256
 _EARLY_SYNC_BYTES = 8 << 20
 _ALIGNMENT = 4096
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
@@ -63,6 +64,8 @@ class Sink:
     def write(self, buffers: Sequence[bytes | memoryview]) -> None:
         for buffer in filter(len, buffers):
             (self._copy if self._aligns else self._keep)(memoryview(buffer).cast("B"))
+        if self._filled >= _BLOCK_BYTES:
+            self._submit()
 
     def expect_sync(self) -> None:
         self._syncs_early = True
@@ -93,8 +96,6 @@ class Sink:
         else:
             self._parts.append(bytearray(data))
         self._filled += len(data)
-        if self._filled >= _BLOCK_BYTES:
-            self._submit()
 
     def _take(self) -> Sequence[memoryview | bytearray]:
         """What has been gathered."""
@@ -141,15 +142,23 @@ class Sink:
         self._write_all(self._take())
 
     def _write_all(self, parts: Sequence[memoryview | bytearray]) -> None:
-        for data in map(memoryview, parts):
-            while data:
-                try:
-                    count = os.write(self._fd, data)
-                    data, self._written = data[count:], self._written + count
-                except OSError as error:
-                    if error.errno != errno.EINVAL or not self._direct:
-                        raise
-                    self._set_direct(False)
+        left = list(map(memoryview, filter(len, parts)))
+        while left:
+            try:
+                if len(left) == 1:
+                    count = os.write(self._fd, left[0])
+                else:
+                    count = os.writev(self._fd, left[:_MOST_PARTS])
+            except OSError as error:
+                if error.errno != errno.EINVAL or not self._direct:
+                    raise
+                self._set_direct(False)
+                continue
+            self._written += count
+            while left and count >= len(left[0]):
+                count -= len(left.pop(0))
+            if count:
+                left[0] = left[0][count:]
 
     def _set_direct(self, direct: bool) -> None:
         if _O_DIRECT and direct != self._direct:

@@ -1,7 +1,7 @@
 """Writes blocks into shard files. The pool finishes each block first, as by compressing it."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,9 @@ from feedmill.storage import Bytes, File, Storage, StoreError, temporary
 from feedmill.storage.checksums import checksum_of, checksum_text
 from feedmill.storage.contract import NewFile
 from feedmill.writing.cutting import ShardBlock
+
+# A shard has one writer, which hands the GIL over for each call that sums or writes.
+_BYTES_A_WRITE = 12 << 20
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def write_shards(
         return storage.create(f"{folder}/{name}")
 
     scratch = folder if storage.is_local else temporary.root()
-    sealed = parallel.ordered(partial(_seal, writer), blocks)
+    sealed = _sealed(writer, blocks)
     for first, name in zip(sealed, names, strict=False):
         yield _write_shard(chain([first], sealed), writer, create, scratch, name, advance)
 
@@ -68,10 +71,16 @@ def write_whole(
     blocks: Iterable[ShardBlock], writer: Writer, file: NewFile, scratch: str, advance: Advance
 ) -> Finished:
     """One shard, even of no blocks, into an open file. `scratch` is a local folder."""
-    with closing(parallel.ordered(partial(_seal, writer), blocks)) as sealed:
+    with closing(_sealed(writer, blocks)) as sealed:
         # A fault in the first rows then shows before a byte is sent.
         rest = chain(list(islice(sealed, 1)), sealed)
         return _write_shard(rest, writer, lambda _: nullcontext(file), scratch, "", advance)
+
+
+def _sealed(writer: Writer, blocks: Iterable[ShardBlock]) -> Generator[_Sealed, None, None]:
+    if writer.seals_at_once:
+        return (_seal(writer, block) for block in blocks)
+    return parallel.ordered(partial(_seal, writer), blocks)
 
 
 def _seal(writer: Writer, block: ShardBlock) -> _Sealed:
@@ -141,12 +150,13 @@ def _write_index(
 
 
 class _SummedFile:
-    """A new file, with its checksum so far at each CUT."""
+    """A new file, with its checksum so far at each CUT. Those are whole after `flush`."""
 
     def __init__(self, sink: NewFile) -> None:
         self._sink = sink
-        self.size = self._crc = 0
+        self.size = self._summed = self._crc = 0
         self._cuts: dict[int, int] = {}
+        self._held: list[Bytes] = []
 
     @property
     def checksum(self) -> str:
@@ -157,19 +167,26 @@ class _SummedFile:
         return tuple(cut for cut in self._cuts.items() if 0 < cut[0] < self.size)
 
     def write(self, buffers: Sequence[Bytes]) -> None:
-        for buffer in buffers:
+        self._held += buffers
+        self.size += sum(map(len, buffers))
+        if self.size - self._summed >= _BYTES_A_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        held, self._held = self._held, []
+        for buffer, crc in zip(held, _native.crc32c_running(held, self._crc), strict=True):
             if buffer is CUT:
-                self._cuts[self.size] = self._crc
-            self.size += len(buffer)
-            self._crc = _native.crc32c(buffer, self._crc)
-        self._sink.write(buffers)
+                self._cuts[self._summed] = crc
+            self._summed, self._crc = self._summed + len(buffer), crc
+        self._sink.write(held)
 
 
 @contextmanager
 def _summed(new_file: AbstractContextManager[NewFile]) -> Iterator[_SummedFile]:
     with new_file as sink:
         sink.expect_sync()
-        yield _SummedFile(sink)
+        yield (file := _SummedFile(sink))
+        file.flush()
         sink.sync()
 
 

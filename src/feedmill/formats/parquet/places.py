@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -37,7 +38,11 @@ class ChunkPlace(NamedTuple):
     most_definition: int
 
     def lies_within(self, file_size: int) -> bool:
-        return 0 <= self.start < self.start + self.size <= file_size and self.levels > 0
+        return _lies_within(self.start, self.size, self.levels, file_size)
+
+
+def _lies_within(start: int, size: int, levels: int, file_size: int) -> bool:
+    return 0 <= start < start + size <= file_size and levels > 0
 
 
 _SIZE, _LEVELS, _WIDTH, _TEXT_BYTES, _TYPE = map(
@@ -67,6 +72,15 @@ def _described(stored: pq.ParquetSchema, schema: pa.Schema) -> _Described:
     return made
 
 
+class _Decodable(NamedTuple):
+    """Those of the columns that were asked for whose types the native decoder takes."""
+
+    names: list[str]
+    widths: dict[str, int]
+    columns: list[ParquetColumn]
+    leaves: npt.NDArray[np.intp]
+
+
 class Places:
     def __init__(self, file: pq.ParquetReader) -> None:
         # From the footer's bytes, since pyarrow's objects for chunks end the process where one is
@@ -80,6 +94,7 @@ class Places:
         self.schema, self.stored = file.schema_arrow, pq.ParquetSchema(metadata)
         self._may_hide_compression = _is_old_arrow(metadata)
         *_, self._columns, self._sets = _described(self.stored, self.schema)
+        self._last_decodable: _Decodable | None = None
         self._leaves: dict[str, list[int]] = {}
         self._paths: list[list[str]] = file.column_paths
         for leaf, path in enumerate(self._paths):
@@ -121,17 +136,32 @@ class Places:
         self, group: int, names: Sequence[str], file: pa.NativeFile
     ) -> list[tuple[ParquetColumn, ColumnChunk]]:
         """The columns that can be decoded natively. From a store, `file` should hold them."""
-        widths = self._widths(group, names.narrow) if isinstance(names, AnyWidth) else {}
-        columns = {n: each for n in names if (each := self._column(n, widths.get(n)))}
-        places = self._chunks[group, [self._leaves[name][0] for name in columns]].tolist()
-        found, file_size = [], file.size()
-        for column, place in zip(columns.values(), map(ChunkPlace._make, places), strict=True):
-            codec = decoder.CODECS.get(place.codec)
-            if codec is None or place.encodings & ~decoder.ENCODINGS:
+        narrow = names.narrow if isinstance(names, AnyWidth) else None
+        widths = self._widths(group, narrow) if narrow else {}
+        last = self._last_decodable
+        if last is None or (last.names, last.widths) != (names, widths):
+            known = {n: each for n in names if (each := self._column(n, widths.get(n)))}
+            leaves = np.array([self._leaves[name][0] for name in known], np.intp)
+            last = self._last_decodable = _Decodable([*names], widths, [*known.values()], leaves)
+        found, file_size, hides = [], file.size(), self._may_hide_compression
+        descriptor = file.fileno() if isinstance(file, pa.OSFile) else None
+        for column, place in zip(
+            last.columns, self._chunks[group, last.leaves].tolist(), strict=True
+        ):
+            start, size, levels, codec, encodings = place[:5]
+            if (codec := decoder.CODECS.get(codec)) is None or encodings & ~decoder.ENCODINGS:
                 continue
             # A chunk repeats part of the schema, and pyarrow refuses one that says otherwise.
-            if place[_TYPE:] in column.descriptions and place.lies_within(file_size):
-                found.append((column, self.chunk(place, codec, file)))
+            if tuple(place[_TYPE:]) not in column.descriptions:
+                continue
+            if not _lies_within(start, size, levels, file_size):
+                continue
+            if descriptor is None:
+                found.append((column, self.chunk(ChunkPlace._make(place), codec, file)))
+            else:
+                found.append(
+                    (column, ColumnChunk(descriptor, start, start + size, levels, codec, hides))
+                )
         return found
 
     def set_of(self, columns: Sequence[ParquetColumn]) -> ColumnSet:

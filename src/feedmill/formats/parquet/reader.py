@@ -93,10 +93,14 @@ class _File:
             buffer, spans = max(_STREAM_BUFFER, _LARGE_ROW_GROUP // len(spans)), []
         with held.open() if held else file.open_ranges(spans) as raw:
             try:
-                reader = self._reader(raw, metadata, buffer)
-                rows = RowGroup(reader, raw, places, group, nbytes, large, is_streamed, check)
+                reader = partial(self._reader, raw, metadata, buffer)
+                count = metadata.row_group(group).num_rows
+                rows = RowGroup(
+                    reader, raw, places, group, count, nbytes, large, is_streamed, check
+                )
                 for batch in rows.batches(columns):
-                    yield _as_written(int96.repair(batch, self.repairs or {}), self.written)
+                    repaired = int96.repair(batch, self.repairs) if self.repairs else batch
+                    yield _as_written(repaired, self.written)
             except _DAMAGE as error:
                 self._blame(error)
 

@@ -22,10 +22,11 @@ _SHORT_TEXT_BYTES = 32
 
 @dataclass
 class RowGroup:
-    reader: pq.ParquetReader
+    open_reader: Callable[[], pq.ParquetReader]
     file: pa.NativeFile
     places: Places
     number: int
+    rows: int
     nbytes: int
     is_large: bool
     """Its columns are then decoded side by side, as few other pieces fit in memory beside it."""
@@ -35,7 +36,6 @@ class RowGroup:
     """Called before pyarrow decodes pages, with whether our decoder gave up on them."""
 
     def __post_init__(self) -> None:
-        self._rows = self.reader.metadata.row_group(self.number).num_rows
         self._size = _FIRST_BATCH_ROWS
 
     def batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -43,7 +43,7 @@ class RowGroup:
         if len(usual) < len(set(names)):
             self.check(False)
         done = 0
-        if usual and self._rows > 0:
+        if usual and self.rows > 0:
             try:
                 for batch in self._mixed(names, usual):
                     yield batch
@@ -71,20 +71,22 @@ class RowGroup:
         shares = min(_MOST_SHARES, parallel.cores()) if self.is_large else 1
         dealt = (kind[share::shares] for kind in kinds for share in range(min(shares, len(kind))))
         decoders = [
-            RowGroupDecoder(self._rows, self.places.set_of(columns), chunks)
+            RowGroupDecoder(self.rows, self.places.set_of(columns), chunks)
             for columns, chunks in (zip(*each, strict=True) for each in dealt)
         ]
         taken = {column.name for column, _ in usual}
         rest = [name for name in names if name not in taken]
-        count, left = len(usual) + len(self.places.leaves(rest)), self._rows
+        count, left = len(usual) + len(self.places.leaves(rest)), self.rows
         # The footer counts numbers, in lists too, and so foretells the size of a large batch.
         are_numbers = len(usual) == count and all(column.shape.size for column, _ in usual)
-        scale = scale_of(names) if are_numbers and varying else 1
-        if texts is not None and len(usual) == count:
-            self._size = sizes.batch_rows(1, numbers + texts, count)
+        is_even = texts is not None and len(usual) == count
+        scale = scale_of(names) if varying and (are_numbers or is_even) else 1
+        if is_even:
+            rows = scale * sizes.batch_rows(1, numbers + (texts or 0), count)
+            self._size = min(rows, sizes.MOST_BATCH_ROWS)
         elif scale > 1:
             nbytes = sum(column.shape.size * chunk.levels for column, chunk in usual)
-            self._size = scale * sizes.batch_rows(self._rows, nbytes, count)
+            self._size = scale * sizes.batch_rows(self.rows, nbytes, count)
         else:
             self._size = self._first_size(self.places.leaves(names))
         others = self._from_pyarrow(rest) if count > len(usual) else None
@@ -96,7 +98,8 @@ class RowGroup:
             read = methodcaller("read", rows)
             parts += parallel.ordered(read, decoders) if shares > 1 else map(read, decoders)
             batch = _joined(parts, names)
-            self._size = scale * _next_size(batch, count)
+            if not is_even or (varying and self.is_large):
+                self._size = scale * _next_size(batch, count)
             left -= rows
             yield batch
 
@@ -105,14 +108,14 @@ class RowGroup:
         if any(column.shape.is_list for column, _ in varying):
             return None
         stated = self.places.text_bytes(self.number, (column.name for column, _ in varying))
-        if stated and not 0 <= min(stated) <= max(stated) <= _SHORT_TEXT_BYTES * self._rows:
+        if stated and not 0 <= min(stated) <= max(stated) <= _SHORT_TEXT_BYTES * self.rows:
             return None
-        return sum(stated) // self._rows + 4 * len(stated)
+        return sum(stated) // self.rows + 4 * len(stated)
 
     def _from_pyarrow(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         # Asked for batches, pyarrow checks neither count: it stops when rows or values run out.
-        if (stored := self.places.rows_stored(self.number)) > self._rows:
-            raise pa.ArrowInvalid(f"a row group of {self._rows:,} rows holds {stored:,}")
+        if (stored := self.places.rows_stored(self.number)) > self.rows:
+            raise pa.ArrowInvalid(f"a row group of {self.rows:,} rows holds {stored:,}")
         stops = batch_stops(self.places, self.number, names, self.file, self.is_streamed)
         leaves, done = self.places.leaves(names), 0
 
@@ -121,16 +124,17 @@ class RowGroup:
             return min(self._size, stops[at] - done) if at < len(stops) else self._size
 
         use_threads = self.is_large and arrow_threads.are_usable()
-        for batch in self.reader.iter_batches(size(), [self.number], leaves, use_threads):
+        reader = self.open_reader()
+        for batch in reader.iter_batches(size(), [self.number], leaves, use_threads):
             yield batch
             done += len(batch)
-            self.reader.set_batch_size(size())
-        if done != self._rows:
-            raise pa.ArrowInvalid(f"a row group of {self._rows:,} rows holds {done:,}")
+            reader.set_batch_size(size())
+        if done != self.rows:
+            raise pa.ArrowInvalid(f"a row group of {self.rows:,} rows holds {done:,}")
 
     def _first_size(self, leaves: list[int]) -> int:
         nbytes = max(self.nbytes, self.places.decoded_bytes(self.number, leaves))
-        return min(_FIRST_BATCH_ROWS, sizes.batch_rows(self._rows, nbytes, len(leaves)))
+        return min(_FIRST_BATCH_ROWS, sizes.batch_rows(self.rows, nbytes, len(leaves)))
 
 
 def _next_size(batch: pa.RecordBatch, leaves: int) -> int:
