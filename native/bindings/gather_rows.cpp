@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 
 #include "bindings/bindings.h"
 #include "rows/gather.h"
+#include "rows/memory.h"
 
 namespace feedmill {
 namespace {
@@ -56,11 +58,9 @@ struct CheckedBlocks {
     return ragged_count == other.ragged_count && matrices.size() == other.matrices.size();
   }
 
-  void locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const {
-    if (indexes.empty()) return index.locate(rows, count, out, step);
-    for (int64_t i = 0; i < count; ++i) {
-      out[i * step] = indexes.at(rows[i] >> 32)->place_of(rows[i] & UINT32_MAX);
-    }
+  RowPlace place_of(int64_t row) const {
+    if (indexes.empty()) return index.place_of(row);
+    return indexes.at(row >> 32)->place_of(row & UINT32_MAX);
   }
 
   RowBlock open(const BlockTuple& given, int64_t start, int64_t stop) {
@@ -94,51 +94,103 @@ struct CheckedBlocks {
   std::vector<const RowIndex*> indexes;
 };
 
-// Blocks, the int64 numbers of the rows to take from them, and where those go in the batch: the
-// first position, and the step between positions.
-using RowSelection = std::tuple<const CheckedBlocks*, nb::object, int64_t, int64_t>;
+// Blocks; an array of their rows' numbers, or None for 0, 1, 2 and so on; a range of that array;
+// and where those rows go in the batches: the first position, and the step between positions.
+using RowSelection = std::tuple<const CheckedBlocks*, nb::handle, nb::handle, int64_t, int64_t>;
 
-nb::list gather_rows(const std::vector<RowSelection>& picks, int64_t count) {
-  require(!picks.empty() && count >= 0);
-  const CheckedBlocks& like = *std::get<0>(picks[0]);
-  std::deque<Buffer> numbers;
-  for (const auto& [rows, chosen, first, step] : picks) {
-    const int64_t size = numbers.emplace_back(chosen).size() / sizeof(int64_t);
-    require(first >= 0 && step > 0 && first + (size - 1) * step < count);
-    require(rows->is_like(like));
+class Picks {
+ public:
+  Picks(const RowSelection& given, int64_t total)
+      : blocks_(*std::get<0>(given)), first_(std::get<3>(given)), step_(std::get<4>(given)) {
+    const nb::handle order = std::get<1>(given), range = std::get<2>(given);
+    start_ = nb::cast<int64_t>(range.attr("start"));
+    stride_ = nb::cast<int64_t>(range.attr("step"));
+    count_ = nb::len(range);
+    require(start_ >= 0 && stride_ > 0);
+    require(first_ >= 0 && step_ > 0 && first_ + (count_ - 1) * step_ < total);
+    if (order.is_none()) return;
+    number_size_ = nb::cast<int>(order.attr("itemsize"));
+    require(number_size_ == 4 || number_size_ == 8);
+    require(start_ + (count_ - 1) * stride_ < int64_t(order_.emplace(order).size() / number_size_));
   }
 
-  nb::list results;
-  std::vector<uint8_t*> outs;
-  const auto add_result = [&](int64_t size) {
-    const nb::object buffer = allocate(size);
-    results.append(buffer);
-    outs.push_back(Buffer(buffer, true).data());
+  void locate(RowPlace* out) const {
+    const auto by = [&](auto number) {
+      for (int64_t i = 0; i < count_; ++i) {
+        out[first_ + i * step_] = blocks_.place_of(number(start_ + i * stride_));
+      }
+    };
+    if (!order_) return by([](int64_t at) { return at; });
+    const uint8_t* numbers = order_->data();
+    if (number_size_ == 4) return by([=](int64_t at) { return load<uint32_t>(numbers + 4 * at); });
+    by([=](int64_t at) { return load<int64_t>(numbers + 8 * at); });
+  }
+
+ private:
+  const CheckedBlocks& blocks_;
+  int64_t first_, step_, start_, stride_, count_;
+  std::optional<Buffer> order_;
+  int number_size_ = 0;
+};
+
+nb::list gather_rows(const std::vector<RowSelection>& selections, std::vector<int64_t> counts) {
+  require(!selections.empty());
+  const CheckedBlocks& like = *std::get<0>(selections[0]);
+  int64_t total = 0;
+  for (const int64_t count : counts) require(count >= 0), total += count;
+  std::deque<Picks> picks;
+  for (const RowSelection& each : selections) {
+    require(std::get<0>(each)->is_like(like));
+    picks.emplace_back(each, total);
+  }
+
+  Gathering job{like.matrices, {}, std::move(counts), {}};
+  std::vector<Memory> matrices;
+  struct RaggedPart {
+    const RowPlace* places;
+    int64_t rows, size;
+    uint8_t* out;
   };
-  for (const MatrixShape& matrix : like.matrices) add_result(count * matrix.columns * matrix.size);
-
-  std::vector<RowPlace> places(count);
-  std::vector<int64_t> sizes;
+  std::vector<RaggedPart> ragged;
   {
     const WithoutGil unlocked;
-    for (size_t i = 0; i < picks.size(); ++i) {
-      const auto& [rows, chosen, first, step] = picks[i];
-      const int64_t size = numbers[i].size() / sizeof(int64_t);
-      rows->locate(numbers[i].data<int64_t>(), size, places.data() + first, step);
+    job.places.resize(total);
+    const RowPlace* places = job.places.data();
+    for (const Picks& each : picks) each.locate(job.places.data());
+    require(std::all_of(places, places + total, [](RowPlace place) { return place.block; }));
+    for (const int64_t rows : job.counts) {
+      for (const MatrixShape& shape : job.matrices) {
+        matrices.push_back(batch_memory(rows * shape.columns * shape.size));
+        job.outs.push_back(matrices.back().data.get());
+      }
+      for (size_t i = 0; i < like.ragged_count; ++i) {
+        ragged.push_back({places, rows, ragged_size(places, rows, i), nullptr});
+      }
+      places += rows;
     }
-    require(std::all_of(places.begin(), places.end(), [](RowPlace place) { return place.block; }));
-    gather_records(places, like.matrices, outs.data());
-    for (size_t i = 0; i < like.ragged_count; ++i) sizes.push_back(ragged_size(places, i));
+    gather_records(job);
   }
-  if (sizes.empty()) return results;
 
-  outs.clear();
-  for (const int64_t size : sizes) add_result(size);
-  {
-    const WithoutGil unlocked;
-    for (size_t i = 0; i < sizes.size(); ++i) gather_ragged(places, i, outs[i]);
+  nb::list batches;
+  auto matrix = matrices.begin();
+  auto part = ragged.begin();
+  for (size_t batch = 0; batch < job.counts.size(); ++batch) {
+    nb::list buffers;
+    for (size_t i = 0; i < job.matrices.size(); ++i) buffers.append(std::move(*matrix++));
+    for (size_t i = 0; i < like.ragged_count; ++i, ++part) {
+      const nb::object buffer = allocate(part->size);
+      buffers.append(buffer);
+      part->out = Buffer(buffer, true).data();
+    }
+    batches.append(buffers);
   }
-  return results;
+  if (!ragged.empty()) {
+    const WithoutGil unlocked;
+    for (size_t i = 0; i < ragged.size(); ++i) {
+      gather_ragged(ragged[i].places, ragged[i].rows, i % like.ragged_count, ragged[i].out);
+    }
+  }
+  return batches;
 }
 
 const Binding binding([](nb::module_& module) {

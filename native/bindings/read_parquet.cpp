@@ -1,3 +1,5 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -12,6 +14,7 @@
 #include "parquet/footer.h"
 #include "parquet/sizes.h"
 #include "parquet/thrift_reader.h"
+#include "rows/parquet_records.h"
 
 namespace feedmill {
 namespace {
@@ -191,6 +194,22 @@ class ParquetDecoder {
     return import(reinterpret_cast<uintptr_t>(&root));
   }
 
+  // In place of `read`, as ParquetRecords::pack. Gives each block's records, widths and rows.
+  nb::list pack(int64_t skip, int64_t rows, const std::string& kinds,
+                std::vector<WantedGroup> wanted, std::vector<WantedGroup> declared) {
+    std::vector<ParquetRecords::Block> blocks;
+    {
+      const WithoutGil unlocked;
+      ParquetRecords records(columns_, kinds, std::move(wanted), std::move(declared));
+      blocks = records.pack(skip, rows);
+    }
+    nb::list made;
+    for (auto& [records, widths, count] : blocks) {
+      made.append(nb::make_tuple(std::move(records), widths, count));
+    }
+    return made;
+  }
+
  private:
   static constexpr double most_items_guessed = 1 << 16;  // for a list, from an unchecked footer
 
@@ -269,7 +288,8 @@ const Binding binding([](nb::module_& module) {
   nb::class_<ParquetDecoder>(module, "ParquetDecoder")
       .def(nb::init<int64_t, const std::vector<ShapeTuple>&, const std::vector<ChunkTuple>&,
                     nb::object, int64_t>())
-      .def("read", &ParquetDecoder::read);
+      .def("read", &ParquetDecoder::read)
+      .def("pack", &ParquetDecoder::pack);
 });
 
 }  // namespace

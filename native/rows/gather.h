@@ -50,11 +50,6 @@ class RowIndex {
     return {&blocks_[block], row + shifts_[block]};
   }
 
-  // Writes the place of rows[i] to out[i * step].
-  void locate(const int64_t* rows, int64_t count, RowPlace* out, int64_t step) const {
-    for (int64_t i = 0; i < count; ++i) out[i * step] = place_of(rows[i]);
-  }
-
  private:
   std::vector<RowBlock> blocks_;
   std::vector<int64_t> ends_;
@@ -64,10 +59,17 @@ class RowIndex {
   int64_t rows_ = 0;
 };
 
-void gather_records(const std::vector<RowPlace>& places, const std::vector<MatrixShape>& matrices,
-                    uint8_t* const* outs);
+// Batches that follow each other.
+struct Gathering {
+  std::vector<MatrixShape> matrices;
+  std::vector<RowPlace> places;  // of all their rows
+  std::vector<int64_t> counts;   // of each one's rows
+  std::vector<uint8_t*> outs;    // for each one, its matrices
+};
 
-int64_t ragged_size(const std::vector<RowPlace>& places, size_t index);
-void gather_ragged(const std::vector<RowPlace>& places, size_t index, uint8_t* out);
+void gather_records(const Gathering& job);
+
+int64_t ragged_size(const RowPlace* places, int64_t rows, size_t index);
+void gather_ragged(const RowPlace* places, int64_t rows, size_t index, uint8_t* out);
 
 }  // namespace feedmill

@@ -5,10 +5,7 @@
 #include <type_traits>
 
 #include "base/cpu.h"
-
-#if defined(FEEDMILL_X86)
-#include <emmintrin.h>
-#endif
+#include "rows/squares.h"
 
 namespace feedmill {
 namespace {
@@ -59,29 +56,20 @@ inline void pack_words(const uint8_t* const* columns, int64_t first, int64_t row
   for (int64_t i = 0; i < rows; ++i) std::memcpy(out + i * stride, words + i, 8);
 }
 
-#if defined(FEEDMILL_X86)
-// Transposes eight columns of 16-bit values, in blocks of 8 by 8, for a whole tile.
+// For a whole tile of columns that need no narrowing.
+template <typename T>
 inline void pack_squares(const uint8_t* const* columns, int64_t first, uint8_t* out,
                          int64_t stride) {
-  const uint8_t* values[8];
-  for (int c = 0; c < 8; ++c) {
-    values[c] = columns[c] + 2 * first;
-    prefetch_run<0>(values[c] + 2 * tile_rows, 2 * tile_rows);
+  const uint8_t* values[square_side<T>];
+  for (int c = 0; c < square_side<T>; ++c) {
+    values[c] = columns[c] + first * sizeof(T);
+    prefetch_run<0>(values[c] + tile_rows * sizeof(T), tile_rows * sizeof(T));
   }
-  for (int64_t row = 0; row < tile_rows; row += 8) {
-    __m128i square[8], mixed[8];
-    for (int c = 0; c < 8; ++c) std::memcpy(square + c, values[c] + 2 * row, 16);
-    for (int round = 0; round < 3; ++round) {
-      for (int i = 0; i < 4; ++i) {
-        mixed[2 * i] = _mm_unpacklo_epi16(square[i], square[i + 4]);
-        mixed[2 * i + 1] = _mm_unpackhi_epi16(square[i], square[i + 4]);
-      }
-      for (int i = 0; i < 8; ++i) square[i] = mixed[i];
-    }
-    for (int i = 0; i < 8; ++i) std::memcpy(out + (row + i) * stride, square + i, 16);
+  for (int64_t row = 0; row < tile_rows; row += square_side<T>) {
+    transpose_square<T>([&](int c) { return values[c] + row * sizeof(T); }, out + row * stride,
+                        stride);
   }
 }
-#endif
 
 template <typename Full, typename Narrow>
 inline void pack_tiles(const ColumnGroup& group, int64_t rows, uint8_t* out, int64_t stride) {
@@ -91,13 +79,11 @@ inline void pack_tiles(const ColumnGroup& group, int64_t rows, uint8_t* out, int
     const int64_t size = std::min(tile_rows, rows - first);
     uint8_t* tile = out + first * stride;
     size_t c = 0;
-#if defined(FEEDMILL_X86)
-    for (; sizeof(Full) == 2 && sizeof(Narrow) == 2 && size == tile_rows && c + 8 <= count;
-         c += 8) {
-      prefetch_run<1>(tile + tile_rows * (stride + 2 * c), tile_rows * 16);
-      pack_squares(&group.columns[c], first, tile + 2 * c, stride);
+    constexpr size_t side = square_side<Full>;
+    for (; sizeof(Full) == sizeof(Narrow) && size == tile_rows && c + side <= count; c += side) {
+      prefetch_run<1>(tile + tile_rows * (stride + c * sizeof(Full)), tile_rows * 16);
+      pack_squares<Full>(&group.columns[c], first, tile + c * sizeof(Full), stride);
     }
-#endif
     for (; c + in_word <= count; c += in_word) {
       prefetch_run<1>(tile + tile_rows * (stride + c * sizeof(Narrow)), tile_rows * 8);
       pack_words<Full, Narrow>(&group.columns[c], first, size, tile + c * sizeof(Narrow), stride);

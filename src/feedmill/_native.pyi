@@ -199,12 +199,28 @@ def deal_lanes(
 class NumberFault(Exception):
     """Its arguments: the group's index, the column's index in the group, the row's index."""
 
+class Memory:
+    """Writable bytes, which are kept for reuse once nothing refers to them."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def tensors(
+        self,
+        kind: int,
+        size: int,
+        rows: int,
+        columns: int,
+        by_rows: bool,
+        from_capsule: Callable[[Any], Any],
+        /,
+    ) -> list[Any]:
+        """One matrix if it is `by_rows`, and else each column. `kind` is DLPack's code."""
+
+def whole_slab(size: int, /) -> Memory:
+    """For a large batch: on huge pages, and shared with no other."""
+
 def pack_rows(
-    batch: pa.RecordBatch,
-    groups: Sequence[tuple[str, Sequence[int]]],
-    allocate: Callable[[int], pa.Buffer],
-    /,
-) -> tuple[pa.Buffer, list[int]]:
+    batch: pa.RecordBatch, groups: Sequence[tuple[str, Sequence[int]]], is_apart: bool, /
+) -> tuple[Memory, list[int]]:
     """A group is an Arrow format letter and columns. Gives the records and each group's width."""
 
 class Rows:
@@ -218,8 +234,10 @@ class Rows:
     ) -> None:
         """A shape is a group's columns, a value's bytes, and whether it comes out by rows."""
 
-def gather_rows(picks: Sequence[tuple[Rows, Any, int, int]], count: int, /) -> list[pa.Buffer]:
-    """Each group's matrix, then each ragged buffer's bytes."""
+def gather_rows(
+    picks: Sequence[tuple[Rows, Any, range, int, int]], counts: Sequence[int], /
+) -> list[list[Any]]:
+    """For each batch: each group's Memory, then an Arrow buffer for each ragged one."""
 
 def are_in_line(batch: pa.RecordBatch, columns: Sequence[int], lengths: int, /) -> bool:
     """Whether they are lists of integers with no nulls, and agree with the first in each row."""
@@ -407,6 +425,17 @@ class ParquetDecoder:
         self, rows: int, imported: Callable[[int], pa.RecordBatch], /
     ) -> pa.RecordBatch | None:
         """None once it meets anything unusual, after which it is of no more use."""
+
+    def pack(
+        self,
+        skip: int,
+        rows: int,
+        kinds: str,
+        groups: Sequence[tuple[str, Sequence[int]]],
+        declared: Sequence[tuple[str, Sequence[int]]],
+        /,
+    ) -> list[tuple[Memory, list[int], int]]:
+        """In place of `read`: blocks as `pack_rows` makes them, and their rows. Maybe too few."""
 
 class WordCache:
     def __init__(self, most_words: int, /) -> None: ...

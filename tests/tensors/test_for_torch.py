@@ -1,3 +1,4 @@
+import pickle
 import tempfile
 
 import numpy as np
@@ -77,3 +78,34 @@ def test_a_null_is_refused_and_leaves_no_file(tmp_path, monkeypatch):
     with pytest.raises(fm.FeedmillError, match='row 2: column "x" has a null'):
         fm.read(pa.table({"x": [1, None]})).to_torch()
     assert not list(tmp_path.iterdir())
+
+
+def test_each_type_of_column_and_matrix_equals_torchs_own_conversion():
+    names = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    names += ["bool", "float16", "float32", "float64"]
+    values = np.arange(70) % 2
+    table = pa.table({name + end: values.astype(name) for name in names for end in "ab"})
+    for stack in (None, {name: (f"{name}?", name) for name in names}):
+        arrays = fm.Loader(table, 33, stack=stack, shuffle=True, framework="numpy")
+        for batch, own in zip(fm.Loader(table, 33, stack=stack, shuffle=True), arrays, strict=True):
+            assert list(batch) == list(own)
+            for found, expected in zip(
+                batch.values(), map(torch.tensor, own.values()), strict=True
+            ):
+                assert (found.dtype, found.stride()) == (expected.dtype, expected.stride())
+                assert found.tolist() == expected.tolist()
+
+
+def test_a_batchs_tensors_are_independent_of_each_other():
+    values = np.arange(4096, dtype=np.float32)
+    with torch.inference_mode():
+        first, second, *_ = fm.Loader(pa.table(dict.fromkeys("abcdefgh", values)), 256)
+    assert type(first) is dict
+    assert first["b"].untyped_storage().nbytes() == 4 * 256
+    assert len(pickle.dumps(first["b"])) < 2 * 4 * 256
+    weight = torch.ones(256, requires_grad=True)
+    loss = (weight * first["b"]).sum()
+    first["a"].zero_(), first["c"].zero_(), second["b"].zero_()
+    del first
+    loss.backward()
+    assert weight.grad.tolist() == values[:256].tolist()

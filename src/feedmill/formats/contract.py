@@ -1,6 +1,6 @@
 """What a format gives to the rest of Feedmill, and what it is given."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
+from feedmill import _native
 from feedmill.columns.bounds import Bounds
 from feedmill.columns.fields import Path
 from feedmill.columns.nested import Offsets
@@ -61,6 +62,34 @@ class AnyWidth(list[str]):
 
 def scale_of(columns: Sequence[str]) -> int:
     return columns.scale if isinstance(columns, AnyWidth) else 1
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """Columns of numbers, to be laid out as the records of native/rows/packer.h."""
+
+    columns: Mapping[str, pa.DataType]
+    groups: Sequence[tuple[str, Sequence[int]]]
+    """Each one's Arrow format letter, and its columns by index."""
+
+
+Packed = list[tuple[_native.Memory, list[int], int]]
+"""Blocks: each one's records, the bytes of a value in each group, and its rows."""
+
+
+@dataclass(frozen=True)
+class PackingRead:
+    """A piece's `read` with a short cut past Arrow. Whatever wraps a read thereby hides that."""
+
+    read: Read
+    pack: Callable[[Packing, range], Generator[Packed, None, None]]
+    """Packs the rows from one on to the piece's end, if the columns are stored in just those types.
+
+    It may stop at any row, even the first. `read` then gives the rest, or says what is wrong.
+    """
+
+    def __call__(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self.read(columns)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from feedmill.errors import warn
 from feedmill.loader import settings, state
 from feedmill.loader.eras import Era
-from feedmill.loader.feed import Planned
+from feedmill.loader.feed import PLAIN_JOB_BYTES, Planned, batches_a_job, job_sizes
 from feedmill.loader.images import Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.order import Order, Steps, shares
@@ -19,6 +20,11 @@ from feedmill.loader.settings import Delivery, Ordering
 from feedmill.loader.state import Fingerprints, Place
 from feedmill.loader.window import Lane, Picking, as_read
 from feedmill.runtime import randomness
+
+_STRETCHES_A_WINDOW = 4
+
+_Rows = tuple[list[Picking], int, int]
+"""Those of a stretch of steps, and where among its places one batch starts and stops."""
 
 
 class Epochs:
@@ -102,31 +108,58 @@ class _Planner:
         pieces, dealt, order = self._pieces, self._dealt, _order(self.ordering)
         epoch = epoch_of(dealt.counts, as_read(order), dealt.together, self.start.epoch)
         lanes: dict[int, Lane] = {}
-        for places in map(self._steps.places, steps):
-            count, pickings = 0, []
-            for share in shares(places, self._rank, self._world_size, order.lanes):
+        for some in self._stretches(steps):
+            places = [self._steps.places(step) for step in some]
+            whole, pickings = range(places[0].start, places[-1].stop), []
+            for share in shares(whole, self._rank, self._world_size, order.lanes):
                 if share.lane not in lanes:
                     first = share.rows.start
                     windows = epoch.windows(share.lane, first)
                     lanes[share.lane] = Lane(pieces, windows, first, order.window)
-                count += len(share.rows)
                 pickings += lanes[share.lane].picks(share)
-            yield Planned(-(-places.start // self._step_rows), places.start, (pickings, count))
+            stop, mine = 0, whole[(self._rank - whole.start) % self._world_size :: self._world_size]
+            for each in places:
+                start, stop = stop, len(range(mine.start, each.stop, mine.step))
+                yield Planned(
+                    -(-each.start // self._step_rows), each.start, (pickings, start, stop)
+                )
 
-    def gathered(self, rows: list[tuple[list[Picking], int]]) -> Iterator[Any]:
-        for pickings, count in rows:
-            yield self._pieces.packer.gather([picking.picks() for picking in pickings], count)
+    def gathered(self, rows: list[_Rows]) -> Iterator[Any]:
+        picks, done = [], 0
+        for _, group in groupby(rows, lambda each: id(each[0])):
+            (pickings, start, _), stop = (some := list(group))[0], some[-1][2]
+            picks += [each.picks() for each in _within(pickings, start, stop, done)]
+            done += stop - start
+        return iter(self._pieces.packer.gather(picks, [stop - start for _, start, stop in rows]))
 
-    def origins(self, rows: tuple[list[Picking], int]) -> Iterator[Origin]:
-        for picks, window in rows[0]:
-            _, picked, first, step = picks()
+    def origins(self, rows: _Rows) -> Iterator[Origin]:
+        for picking in _within(*rows):
+            picked, window = picking.picks().rows(), picking.window
             now, then = (window.row_numbers(picked, p.starts) for p in (self._pieces, self._dealt))
-            yield Origin(None, window.epoch, first + step * np.arange(len(picked)), now, then)
+            slots = picking.slots.start + picking.slots.step * np.arange(len(picked))
+            yield Origin(None, window.epoch, slots, now, then)
 
-    def files(self, rows: tuple[list[Picking], int]) -> list[str]:
+    def files(self, rows: _Rows) -> list[str]:
         numbers = np.concatenate([each.rows for each in self.origins(rows)])
         held = np.unique(self._pieces.starts.searchsorted(numbers, side="right")) - 1
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
+
+    def _stretches(self, steps: range) -> Iterator[range]:
+        """Steps in a row are planned as one. They span too few rows to open windows early."""
+        size = self._step_rows // self._world_size
+        in_window = _order(self.ordering).window // (_STRETCHES_A_WINDOW * self._step_rows)
+        fitting = batches_a_job(PLAIN_JOB_BYTES, size * self.row_bytes)
+        most = min(fitting, in_window) if steps.step == 1 else 1
+        sizes = job_sizes(max(1, most))
+        while steps:
+            yield steps[: (count := next(sizes))]
+            steps = steps[count:]
+
+
+def _within(pickings: list[Picking], start: int, stop: int, first: int = 0) -> list[Picking]:
+    """Those for the places from `start` up to `stop`, which then count from `first`."""
+    cut = (each.within(start, stop, first - start) for each in pickings)
+    return [each for each in cut if each.slots]
 
 
 def _of_epoch(pieces: RowPieces, place: Place) -> RowPieces:

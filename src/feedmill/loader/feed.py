@@ -18,6 +18,7 @@ from feedmill.loader.state import Place
 from feedmill.runtime import parallel, randomness, ranks
 from feedmill.runtime.repeats import PEEK
 from feedmill.storage import cache
+from feedmill.tensors.blocks import Gathered
 from feedmill.tensors.narrowing import NarrowingCheck
 
 if TYPE_CHECKING:
@@ -25,10 +26,21 @@ if TYPE_CHECKING:
 
 # Batches are made several to a job, since passing one between threads costs as much as making it.
 _JOB_BYTES = 16 << 20
-_MOST_BATCHES_A_JOB = 32
+# A job that only gathers is so quick that it must be longer. Fewer are then made ahead.
+PLAIN_JOB_BYTES = 32 << 20
+_MOST_BATCHES_A_JOB = 256
 
 # On an object store a piece mostly waits, and lends its core meanwhile. This many more may do so.
 _PIECES_WAITING = 28
+
+
+def batches_a_job(job_bytes: int, batch_bytes: int) -> int:
+    return max(1, min(_MOST_BATCHES_A_JOB, job_bytes // batch_bytes))
+
+
+def job_sizes(most: int) -> Iterator[int]:
+    """The first are short, since in a mix every batch more may wait for more sources."""
+    return chain((2**doubled for doubled in range((most - 1).bit_length())), repeat(most))
 
 
 class Planned(NamedTuple):
@@ -111,16 +123,21 @@ class Feed:
 
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
-        fitting = _JOB_BYTES // (how.batch_size * self.planner.row_bytes)
         images, decoded = self.sources.images, DecodedPass(self.sources.pieces)
-        together = 1 if how.transform or images else max(1, min(_MOST_BATCHES_A_JOB, fitting))
-        ahead = decoded.batches_ahead if images else None
-        planned = self.planner.planned(steps)
-        # The first are short, since in a mix every batch more may wait for more sources.
-        sizes = chain((min(together, 2**doubled) for doubled in range(5)), repeat(together))
-        jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
-        make = partial(self._make, self._converters(), check, transfer)
+        is_plain = not (images or self.sources.tokens or how.transform or check or transfer)
+        job_bytes = PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
+        fitting = batches_a_job(job_bytes, how.batch_size * self.planner.row_bytes)
         workers = how.workers or ranks.default_workers()
+        ahead = decoded.batches_ahead if images else (lambda: workers + 1) if is_plain else None
+        planned = self.planner.planned(steps)
+        sizes = job_sizes(1 if how.transform or images else fitting)
+        jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
+        converters, finish = self._converters(), transfer.receive if transfer else None
+        if is_plain:
+            # A column's object is made with the GIL on any thread. Made for each batch as it is
+            # wanted, it is in the cache, wakes no collector, and never makes the loop wait.
+            finish = converters.pop()
+        make = partial(self._make, converters, check, transfer)
         made = parallel.ordered(make, jobs, workers=workers, spare=_PIECES_WAITING, ahead=ahead)
         with closing(made):
             for batches, decoders in cache.each_using(how.local_cache, made):
@@ -128,13 +145,19 @@ class Feed:
                     check.warn_once()
                 for each in decoders:
                     decoded.add(each)
-                yield from map(transfer.receive, batches) if transfer else batches
+                yield from map(finish, batches) if finish else batches
         decoded.end()
 
     def _converters(self) -> list[Callable[[Any], Any]]:
-        tokens = self.sources.tokens
-        converters: list[Callable[[Any], Any]] = []
-        if tokens and not tokens.options.is_stream:
+        """From what the planner gives, or with images, from what their decoder gives."""
+        tokens, images = self.sources.tokens, self.sources.images
+        if not (tokens or images) and self.delivery.framework == "torch":
+            from feedmill.tensors.for_torch import tensors_of
+
+            return [tensors_of]
+        is_stream = tokens and tokens.options.is_stream
+        converters: list[Callable[[Any], Any]] = [] if images or is_stream else [Gathered.arrays]
+        if tokens and not is_stream:
             converters.append(tokens.collate)
         if self.delivery.framework == "torch":
             from feedmill.tensors.for_torch import as_tensors
@@ -155,7 +178,7 @@ class Feed:
             if (sources := self.sources).images:
                 seed, origins = self.planner.ordering.seed, list(self.planner.origins(planned.rows))
                 decoders.append(BatchDecoder(sources.images, sources.pieces, seed, origins))
-                batch = decoders[-1].decoded(batch)
+                batch = decoders[-1].decoded(batch.arrays())
             for convert in converters:
                 batch = convert(batch)
             transform = partial(self._transformed, planned) if self.delivery.transform else None

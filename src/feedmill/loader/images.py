@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from feedmill import _native
 from feedmill.columns import fields, nested
 from feedmill.columns.buffers import bytes_of
 from feedmill.columns.images import crops, encoded, header
@@ -17,7 +18,7 @@ from feedmill.columns.nested import Offsets
 from feedmill.errors import FeedmillError, UsageError, quoted, shown, warn
 from feedmill.loader.pieces import Pieces
 from feedmill.runtime import randomness
-from feedmill.tensors import image, slabs
+from feedmill.tensors import image
 from feedmill.tensors.forms import EncodedImages
 from feedmill.tensors.image import Image
 from feedmill.tensors.layout import flattened
@@ -162,7 +163,7 @@ class BatchDecoder:
         slots = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
         draws = self._first_draws(column, slots, np.arange(count) - firsts[slots])
         shape = count, *image.shape_of(how)
-        memory = slabs.allocate_whole(prod(shape) * np.dtype(how.dtype).itemsize)
+        memory = _native.whole_slab(prod(shape) * np.dtype(how.dtype).itemsize)
         tensor = np.frombuffer(memory, how.dtype).reshape(shape)
         self.nbytes += tensor.nbytes
         offsets, content = bytes_of(images)

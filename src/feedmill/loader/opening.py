@@ -114,6 +114,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
         check_lanes(lanes, ranks.pop())
 
     packer = BlockPacker(schema, layout, apart=len(plans) > 1)
+    is_as_piped = not (tokens or decoded or isinstance(source, Mix))
     pieces: dict[str | None, Pieces] = {}
     for name, pipeline in pipelines.items():
         is_small = name is not None and total(pipeline.piece_bytes) * len(plans) <= _MOST_BYTES_KEPT
@@ -125,7 +126,7 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
                 continue
             if pipeline.has_filters and pipeline.known_rows() is None:
                 warn(_COUNTING.format("the filter"))
-            pieces[name] = RowPieces(pipeline, packer, *how)
+            pieces[name] = RowPieces(pipeline, packer, *how, is_as_piped)
     for name, plan in plans.items():
         pieces[name].names = plan.source.digest_of_names()
         pieces[name].growth = Growth.of(plan, pipelines[name])

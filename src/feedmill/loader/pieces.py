@@ -16,6 +16,7 @@ from feedmill import _native
 from feedmill.columns import meaning, sizes
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
+from feedmill.formats.contract import PackingRead
 from feedmill.loader.dealing import Counts, Part
 from feedmill.loader.eras import Writes
 from feedmill.loader.growth import Growth
@@ -26,7 +27,7 @@ from feedmill.runtime.caching import once
 from feedmill.sources.by_shard import ByShard, Starts, place_of, starts_of, total
 from feedmill.sources.file_pieces import rows_of
 from feedmill.tensors import blocks
-from feedmill.tensors.blocks import BlockPacker, Picks, Run
+from feedmill.tensors.blocks import BlockPacker, Gathered, Picks, RowBlock, Run
 
 Decoding = Callable[[], list[Run]]
 """Waits for rows that the pool is decoding."""
@@ -69,6 +70,16 @@ def _without(counts: Sequence[int], later: Sequence[range]) -> Sequence[int]:
     for pieces in later:
         counts[pieces.start : pieces.stop] = [0] * len(pieces)
     return counts
+
+
+def _origins(pipeline: Pipeline) -> list[str | None]:
+    """Each column's name in the source, if the steps only pick and rename."""
+    names: list[str | None] = pipeline.schema.names
+    for step in reversed(pipeline.steps):
+        names = [
+            name and step.origin(name) if step.changes == "columns" else None for name in names
+        ]
+    return names
 
 
 class Pieces(ABC):
@@ -235,9 +246,12 @@ class RowPieces(Pieces):
         prepare: Prepare,
         meanings: Meanings,
         cache: bool,
+        is_as_piped: bool,
     ) -> None:
+        """`is_as_piped` says that `prepare` changes nothing."""
         super().__init__(pipeline, pipeline.counts(), prepare, meanings, cache)
         self.packer = packer
+        self._packing = packer.packing(_origins(pipeline)) if is_as_piped else None
         self.together = pipeline.ranks or 1
 
     @property
@@ -272,9 +286,27 @@ class RowPieces(Pieces):
         numbers = np.repeat(np.arange(len(rows), dtype=np.int64) << 32, list(map(len, rows)))
         numbers += np.concatenate(rows)
         source = _native.Rows([each for (each, _), _, _ in windows])
-        return lambda starts, _: (
-            self.packer.gather([Picks(source, each)], len(each)) for each in numbers[starts]
-        )
+
+        def gather(starts: npt.NDArray[np.int64], _: object) -> Iterator[Gathered]:
+            picks = Picks(source, numbers[starts.ravel()], range(starts.size))
+            return iter(self.packer.gather([picks], [starts.shape[1]] * len(starts)))
+
+        return gather
+
+    def _read(self, piece: int, skip: int, scale: int) -> Generator[Run, None, None]:
+        """Past Arrow, as far as the piece's reader can go."""
+        pieces, rows = self.pipeline.source.pieces, self.counts[piece]
+        if self._packing and isinstance(read := pieces[piece].read, PackingRead):
+            with closing(read.pack(self._packing, range(skip, rows))) as packed:
+                for some in packed:
+                    parallel.check()
+                    while some:
+                        records, widths, count = some.pop(0)
+                        skip += count
+                        yield Run(RowBlock(records, widths, ()), 0, count)
+            if skip == rows:
+                return
+        yield from super()._read(piece, skip, scale)
 
     def _pack(self, batch: pa.RecordBatch) -> list[Run]:
         return self.packer.blocks(self._prepare(batch))

@@ -1,12 +1,11 @@
 """Fills each lane's windows on the pool, a bounded way ahead of the rows that are handed over."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from feedmill.loader.order import Order, Share, Window
 from feedmill.loader.pieces import Decoding, Defer, Filled, LaneDecoder, Pieces
@@ -39,11 +38,23 @@ class _Opening:
 
 
 class Picking(NamedTuple):
-    """Rows of one window, for one batch."""
+    """Rows of one window, and their places in some batches that follow each other."""
 
-    picks: Callable[[], Picks]
-    """For a worker to call, which then waits for the window."""
+    filled: Callable[[], Filled]
+    inside: range
+    slots: range
     window: Window
+
+    def within(self, start: int, stop: int, shift: int) -> "Picking":
+        """Those of the places from `start` up to `stop`, which are then moved by `shift`."""
+        part = slice(bisect_left(self.slots, start), bisect_left(self.slots, stop))
+        slots = self.slots[part]
+        slots = range(slots.start + shift, slots.stop + shift, slots.step)
+        return Picking(self.filled, self.inside[part], slots, self.window)
+
+    def picks(self) -> Picks:
+        """For a worker to call, which then waits for the window."""
+        return Picks(*self.filled(), self.inside, self.slots.start, self.slots.step)
 
 
 class Held(NamedTuple):
@@ -83,8 +94,8 @@ class Lane:
         while rows:
             window, filled = self._window_of(rows[0])
             count = len(range(rows.start, min(rows.stop, window.stop), rows.step))
-            inside = slice(rows.start - window.start, rows[count - 1] + 1 - window.start, rows.step)
-            found.append(Picking(partial(_picks, filled, inside, slots), window))
+            inside = range(rows.start - window.start, rows[count - 1] + 1 - window.start, rows.step)
+            found.append(Picking(filled, inside, slots[:count], window))
             rows, slots = rows[count:], slots[count:]
         self._read_ahead(window, share.rows.start)
         return found
@@ -148,12 +159,3 @@ class Lane:
 
 def _fill(opened: _Opening) -> Any:
     return opened.fill([run for part in opened.started for run in part()])
-
-
-def _picks(filled: Callable[[], Filled], inside: slice, slots: range) -> Picks:
-    source, permutation = filled()
-    if permutation is None:
-        rows = np.arange(inside.start, inside.stop, inside.step, dtype=np.int64)
-    else:
-        rows = permutation[inside].astype(np.int64)
-    return Picks(source, rows, slots.start, slots.step)

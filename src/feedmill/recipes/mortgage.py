@@ -19,7 +19,7 @@ from feedmill.formats.detect import natural_order
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import flag, whole_number
-from feedmill.tensors.blocks import BlockPacker, Picks
+from feedmill.tensors.blocks import BlockPacker
 from feedmill.tensors.for_torch import as_tensors, torch
 from feedmill.tensors.layout import BatchLayout, lay_out
 from feedmill.tensors.mapped import MappedRows, checked_indices
@@ -42,7 +42,7 @@ def load_tensors_from_parquet(
     packer = BlockPacker(pipeline.schema, layout)
     runs = list(pipeline.stream(packer.pack))
     rows = np.arange(sum(run.rows for run in runs), dtype=np.int64)
-    return _as_tuple(packer.gather([Picks(packer.joined(runs), rows)], len(rows)))
+    return _as_tuple(packer.arrays(packer.joined(runs), rows))
 
 
 class MortgageParquetDataset(torch.utils.data.Dataset[Tensors]):

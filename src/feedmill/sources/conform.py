@@ -1,6 +1,6 @@
 """Brings pieces of any origin to one schema, in batches of a useful size, and counts their rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedmill.columns import casting, fields, names, nested, sizes
 from feedmill.columns.types import widen, with_wide_indices
 from feedmill.errors import FeedmillError, RowError, quoted
-from feedmill.formats.contract import AnyWidth, Piece, scale_of
+from feedmill.formats.contract import AnyWidth, Packed, Packing, PackingRead, Piece, Read, scale_of
 from feedmill.formats.options import ReadOptions
 from feedmill.sources.source import UNCOUNTED
 
@@ -147,7 +147,9 @@ class Conformer:
     sightings: Sightings = field(default_factory=dict)
 
     def piece(self, raw: Piece) -> Piece:
-        read = partial(self._read, raw)
+        read: Read = partial(self._read, raw)
+        if isinstance(raw.read, PackingRead):
+            read = PackingRead(read, partial(self._pack, raw.read))
         tokens = raw.tokens if raw.tokens is not None and self.keeps_tokens else None
         return Piece(raw.name, raw.first_row, raw.rows, raw.nbytes, read, raw.origin, tokens)
 
@@ -210,6 +212,12 @@ class Conformer:
                 f"{raw.name}: {raw.rows:,} rows should start at row {raw.first_row + 1:,}, but "
                 f"{rows:,} were found.\nIt is damaged or has changed: copy or export it again."
             )
+
+    def _pack(
+        self, raw: PackingRead, packing: Packing, rows: range
+    ) -> Generator[Packed, None, None]:
+        if packing.columns.keys() <= {*self.present}:
+            yield from raw.pack(packing, rows)
 
     def _conform(
         self, batch: pa.RecordBatch, schema: pa.Schema, present: set[str]

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from feedmill import _native
 from feedmill.errors import RowError
+from feedmill.formats.contract import Packing
 from feedmill.tensors import forms, numbers
 from feedmill.tensors.layout import BatchLayout, flattened
 from feedmill.tensors.numbers import DType
-from feedmill.tensors.slabs import allocate
 
 _APART_BYTES = 480 << 10
 
@@ -26,7 +26,7 @@ _ARROW_LETTERS = {
 
 
 class RowBlock(NamedTuple):
-    records: pa.Buffer
+    records: _native.Memory | pa.Buffer
     """The layout's groups, a row at a time."""
     widths: list[int]
     """The bytes of a value in each group."""
@@ -46,12 +46,40 @@ class Run(NamedTuple):
 
 
 class Picks(NamedTuple):
-    """Rows to fetch, and their places in the batch: `first`, `first + step`, and so on."""
+    """Rows to fetch, and their places in the batches: `first`, `first + step`, and so on."""
 
     source: _native.Rows
-    rows: npt.NDArray[np.int64]
+    order: npt.NDArray[np.uint32 | np.int64] | None
+    """The rows' numbers. None stands for 0, 1, 2 and so on."""
+    part: range
+    """Of `order`."""
     first: int = 0
     step: int = 1
+
+    def rows(self) -> npt.NDArray[np.int64]:
+        rows = np.arange(self.part.start, self.part.stop, self.part.step, dtype=np.int64)
+        return rows if self.order is None else self.order[rows].astype(np.int64)
+
+
+class Gathered(NamedTuple):
+    """A batch that has yet to get an object for each column. It shares no memory with any other."""
+
+    layout: BatchLayout
+    rows: int
+    matrices: list[_native.Memory]
+    """One for each of the layout's groups."""
+    rest: dict[str, Any]
+    """The columns that are in none."""
+
+    def arrays(self) -> Any:
+        found = dict(self.rest)
+        for group, matrix in zip(self.layout.groups, self.matrices, strict=True):
+            if group.key is None:
+                columns = np.ndarray((len(group.columns), self.rows), group.dtype, matrix)
+                found.update(zip(group.columns, columns, strict=True))
+            else:
+                found[group.key] = np.ndarray((self.rows, len(group.columns)), group.dtype, matrix)
+        return self.layout.arranged(found)
 
 
 class BlockPacker:
@@ -59,11 +87,10 @@ class BlockPacker:
 
     def __init__(self, schema: pa.Schema, layout: BatchLayout, *, apart: bool = False) -> None:
         """`apart` is for blocks that go at different times: they are small, and share no slab."""
-        self.layout = layout
+        self.layout, self._apart = layout, apart
         self.record_bytes = sum(
             len(group.columns) * group.dtype.itemsize for group in layout.groups
         )
-        self._allocate = pa.allocate_buffer if apart else allocate
         self._most_rows = _APART_BYTES // max(1, self.record_bytes) + 1 if apart else None
         self._has_structs = schema.names != layout.schema.names
         self._shapes = [
@@ -90,9 +117,7 @@ class BlockPacker:
             for buffer in forms.split(form, batch.column(name))
         ]
         try:
-            records, widths = _native.pack_rows(
-                self._for_kernel(batch), self._wanted, self._allocate
-            )
+            records, widths = _native.pack_rows(self._for_kernel(batch), self._wanted, self._apart)
         except _native.NumberFault as fault:
             group, (column, row) = self.layout.groups[fault.args[0]], fault.args[1:]
             name = group.columns[column]
@@ -115,21 +140,26 @@ class BlockPacker:
         """The runs' rows, numbered from 0. Nothing is copied."""
         return _native.Rows(self._shapes, self._ragged_count, runs)
 
-    def gather(self, picks: Sequence[Picks], count: int) -> Any:
-        """A batch of numpy arrays that share no memory with the blocks."""
-        layout = self.layout
-        buffers = iter(_native.gather_rows(picks, count))
-        found: dict[str, Any] = {}
-        for group, buffer in zip(layout.groups, buffers, strict=False):
-            values = np.frombuffer(buffer, group.dtype)
-            if group.key is None:
-                rows = values.reshape(len(group.columns), count)
-                found.update(zip(group.columns, rows, strict=True))
-            else:
-                found[group.key] = values.reshape(count, len(group.columns))
-        for name, form in layout.forms.items():
-            found[name] = form.join(buffers, count)
-        return layout.arranged(found)
+    def packing(self, origins: Sequence[str | None]) -> Packing | None:
+        """For a reader that packs by itself, given each column's name there, if it has one."""
+        if self._apart or self._has_structs or self._unusual or self.layout.forms:
+            return None
+        kinds = zip(origins, self.layout.schema.types, strict=True)
+        columns = {name: kind for name, kind in kinds if name is not None}
+        return Packing(columns, self._wanted) if len(columns) == len(origins) else None
+
+    def gather(self, picks: Sequence[Picks], counts: Sequence[int]) -> list[Gathered]:
+        """Batches of so many rows, whose places count on from one to the next."""
+        groups, found = len(self.layout.groups), []
+        for buffers, count in zip(_native.gather_rows(picks, counts), counts, strict=True):
+            ragged = iter(buffers[groups:])
+            rest = {name: form.join(ragged, count) for name, form in self.layout.forms.items()}
+            found.append(Gathered(self.layout, count, buffers[:groups], rest))
+        return found
+
+    def arrays(self, source: _native.Rows, rows: npt.NDArray[np.int64]) -> Any:
+        """One batch of numpy's."""
+        return self.gather([Picks(source, rows, range(len(rows)))], [len(rows)])[0].arrays()
 
     def _index(self, name: str, dtype: DType) -> int:
         schema = self.layout.schema

@@ -9,6 +9,7 @@ import numpy as np
 from feedmill.errors import import_extra
 from feedmill.packing.collate import BESIDE, INPUT_IDS, LABELS
 from feedmill.plan.pipeline import Pipeline
+from feedmill.tensors.blocks import Gathered
 from feedmill.tensors.layout import lay_out
 from feedmill.tensors.mapped import MappedRows, checked_indices
 from feedmill.tensors.ragged import Ragged
@@ -18,7 +19,11 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", "torch")
 
-__all__ = ["RowDataset", "as_tensors", "torch"]
+__all__ = ["RowDataset", "as_tensors", "tensors_of", "torch"]
+
+_DLPACK_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
+# The public function first asks whether it has been given an array.
+_from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)  # type: ignore[attr-defined]
 
 
 def as_tensors(batch: Any) -> Any:
@@ -30,6 +35,23 @@ def as_tensors(batch: Any) -> Any:
     if isinstance(batch, Ragged):
         return Ragged(*map(as_tensors, batch))
     return tuple(map(as_tensors, batch)) if isinstance(batch, tuple) else batch
+
+
+def tensors_of(batch: Gathered) -> Any:
+    """As `as_tensors` of its arrays, but quicker. Each has a storage of just its own values."""
+    if torch.is_inference_mode_enabled():
+        # A batch that is fetched there may yet be kept for training.
+        with torch.inference_mode(False):
+            return tensors_of(batch)
+    found = as_tensors(batch.rest) if batch.rest else {}
+    for group, matrix in zip(batch.layout.groups, batch.matrices, strict=True):
+        columns, dtype, key = group.columns, group.dtype, group.key
+        kind, by_rows = _DLPACK_KINDS[dtype.kind], key is not None
+        made = matrix.tensors(
+            kind, dtype.itemsize, batch.rows, len(columns), by_rows, _from_capsule
+        )
+        found.update(zip([key] if by_rows else columns, made, strict=True))
+    return batch.layout.arranged(found)
 
 
 class RowDataset(torch.utils.data.Dataset[dict[str, Any]]):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.plan.pipeline import Pipeline
 from feedmill.storage import temporary
-from feedmill.tensors.blocks import BlockPacker, Picks, RowBlock, Run
+from feedmill.tensors.blocks import BlockPacker, RowBlock, Run
 from feedmill.tensors.layout import BatchLayout
 
 _ALIGNMENT = 64
@@ -41,7 +41,7 @@ class MappedRows:
         return {name: value for name, value in vars(self).items() if name != "_rows"}
 
     def gather(self, rows: np.ndarray[Any, np.dtype[np.int64]]) -> Any:
-        return self._packer.gather([Picks(self._rows, rows)], len(rows))
+        return self._packer.arrays(self._rows, rows)
 
     @cached_property
     def _rows(self) -> _native.Rows:

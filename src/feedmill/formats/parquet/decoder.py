@@ -3,8 +3,8 @@
 It gives what pyarrow gives, or gives up. pyarrow then reads the rows, or says what is wrong.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill import _native
+from feedmill.formats.contract import Packed, Packing
 from feedmill.formats.deflate import FAST_ERROR, fast_zlib
 
 Expand = Callable[[memoryview, int], bytes | pa.Buffer | None]
@@ -21,6 +22,7 @@ MOST_BATCH_BYTES = 64 << 20
 """How far a batch may pass what the rows before it foretold."""
 
 _GZIP = 31
+_BYTES_PACKED_AT_ONCE, _ROWS_PACKED_AT_ONCE = 16 << 20, 1 << 18
 
 
 class GaveUp(Exception):
@@ -96,6 +98,8 @@ _INT64 = (pa.int64(), pa.uint64(), pa.time64("us"), pa.time64("ns"))
 _TEXTS = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 SIZES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 0}
 _NUMBERS = {"INT32": 1, "INT64": 2, "FLOAT": 4, "DOUBLE": 5, "BYTE_ARRAY": 6}
+_PLAIN = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64"
+_LETTERS = dict(zip(map(pa.type_for_alias, _PLAIN.split()), "cCsSiIlLfg", strict=True))
 
 
 def column(field: pa.Field, leaf: pq.ColumnSchema) -> ParquetColumn | None:
@@ -143,6 +147,15 @@ class ColumnSet:
         kinds = enumerate(self.schema.types)
         self.fixed_lists = [i for i, kind in kinds if pa.types.is_fixed_size_list(kind)]
 
+    @cached_property
+    def for_packing(self) -> tuple[str, list[tuple[str, list[int]]], int]:
+        """What each decodes to, those whose own type holds less, and the rows of one call."""
+        kinds = enumerate(zip(self.schema.types, self.decoded.types, strict=True))
+        declared = [(_LETTERS[own], [at]) for at, (own, decoded) in kinds if own != decoded]
+        letters = "".join(_LETTERS[kind] for kind in self.decoded.types)
+        fitting = _BYTES_PACKED_AT_ONCE // sum(each.size for each in self.shapes)
+        return letters, declared, min(fitting + 1, _ROWS_PACKED_AT_ONCE)
+
 
 class RowGroupDecoder:
     """Some columns of one row group. Any column of a batch keeps all of its memory alive."""
@@ -163,3 +176,13 @@ class RowGroupDecoder:
             return batch.cast(columns.schema) if columns.needs_cast else batch
         except pa.ArrowInvalid:
             raise GaveUp from None
+
+    def packed(self, packing: Packing, rows: range) -> Iterator[Packed]:
+        """In place of `read`, as `PackingRead.pack`."""
+        kinds, declared, most = self._columns.for_packing
+        skip, left = rows.start, len(rows)
+        while count := min(left, most):
+            blocks = self._kernel.pack(skip, count, kinds, packing.groups, declared)
+            is_short = sum(block[2] for block in blocks) < count
+            yield blocks
+            skip, left = 0, 0 if is_short else left - count

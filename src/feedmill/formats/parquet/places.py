@@ -1,9 +1,11 @@
 """Where in a Parquet file each column's bytes are, and which of them the native decoder takes."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import repeat
+from operator import add
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -11,9 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill import _native
-from feedmill.formats.contract import AnyWidth
+from feedmill.formats.contract import AnyWidth, Packing
 from feedmill.formats.parquet import decoder
 from feedmill.formats.parquet.decoder import ColumnChunk, ColumnSet, Expand, ParquetColumn
+
+T = TypeVar("T")
 
 # Arrow reads this far past each chunk in files of an old parquet-mr, which gave sizes too small.
 _PADDING = 100
@@ -45,9 +49,21 @@ def _lies_within(start: int, size: int, levels: int, file_size: int) -> bool:
     return 0 <= start < start + size <= file_size and levels > 0
 
 
-_SIZE, _LEVELS, _WIDTH, _TEXT_BYTES, _TYPE = map(
-    ChunkPlace._fields.index, ["size", "levels", "width", "text_bytes", "type"]
+_SIZE, _LEVELS, _CODEC, _WIDTH, _TEXT_BYTES, _TYPE = map(
+    ChunkPlace._fields.index, ["size", "levels", "codec", "width", "text_bytes", "type"]
 )
+# All that `usual` looks at in a chunk, besides where it is.
+_DESCRIPTION = np.r_[_CODEC : _WIDTH + 1, _TYPE : len(ChunkPlace._fields)]
+
+
+class Numbers(NamedTuple):
+    """A row group's columns of one number a row, and where their chunks are."""
+
+    columns: ColumnSet
+    codecs: list[int | Expand]
+    rows: int
+    starts: list[int]
+    stops: list[int]
 
 
 class _Described(NamedTuple):
@@ -57,6 +73,7 @@ class _Described(NamedTuple):
     schema: pa.Schema
     columns: dict[tuple[str, int | None], ParquetColumn | None]
     sets: dict[tuple[int, ...], ColumnSet]
+    packings: dict[object, Any]
 
 
 _recent: deque[_Described] = deque(maxlen=4)
@@ -68,7 +85,7 @@ def _described(stored: pq.ParquetSchema, schema: pa.Schema) -> _Described:
     for each in _recent.copy():
         if each.tree == tree and each.schema.equals(schema, check_metadata=True):
             return each
-    _recent.appendleft(made := _Described(tree, schema, {}, {}))
+    _recent.appendleft(made := _Described(tree, schema, {}, {}, {}))
     return made
 
 
@@ -79,6 +96,16 @@ class _Decodable(NamedTuple):
     widths: dict[str, int]
     columns: list[ParquetColumn]
     leaves: npt.NDArray[np.intp]
+
+
+def _remembered(known: dict[Any, Any], key: object, make: Callable[..., T], *given: object) -> T:
+    try:
+        found: T = known[key]
+    except KeyError:
+        if len(known) >= _MOST_SETS:
+            known.clear()
+        found = known[key] = make(*given)
+    return found
 
 
 class Places:
@@ -93,7 +120,7 @@ class Places:
         self._chunks = np.frombuffer(found, np.int64).reshape(shape)
         self.schema, self.stored = file.schema_arrow, pq.ParquetSchema(metadata)
         self._may_hide_compression = _is_old_arrow(metadata)
-        *_, self._columns, self._sets = _described(self.stored, self.schema)
+        *_, self._columns, self._sets, self._packings = _described(self.stored, self.schema)
         self._last_decodable: _Decodable | None = None
         self._leaves: dict[str, list[int]] = {}
         self._paths: list[list[str]] = file.column_paths
@@ -136,6 +163,12 @@ class Places:
         self, group: int, names: Sequence[str], file: pa.NativeFile
     ) -> list[tuple[ParquetColumn, ColumnChunk]]:
         """The columns that can be decoded natively. From a store, `file` should hold them."""
+        found = self._usual(group, names, descriptor := _descriptor(file), file.size())
+        return found if descriptor >= 0 else [(each, _fetched(c, file)) for each, c in found]
+
+    def _usual(
+        self, group: int, names: Sequence[str], descriptor: int, file_size: int
+    ) -> list[tuple[ParquetColumn, ColumnChunk]]:
         narrow = names.narrow if isinstance(names, AnyWidth) else None
         widths = self._widths(group, narrow) if narrow else {}
         last = self._last_decodable
@@ -143,8 +176,7 @@ class Places:
             known = {n: each for n in names if (each := self._column(n, widths.get(n)))}
             leaves = np.array([self._leaves[name][0] for name in known], np.intp)
             last = self._last_decodable = _Decodable([*names], widths, [*known.values()], leaves)
-        found, file_size, hides = [], file.size(), self._may_hide_compression
-        descriptor = file.fileno() if isinstance(file, pa.OSFile) else None
+        found, hides = [], self._may_hide_compression
         for column, place in zip(
             last.columns, self._chunks[group, last.leaves].tolist(), strict=True
         ):
@@ -156,33 +188,59 @@ class Places:
                 continue
             if not _lies_within(start, size, levels, file_size):
                 continue
-            if descriptor is None:
-                found.append((column, self.chunk(ChunkPlace._make(place), codec, file)))
-            else:
-                found.append(
-                    (column, ColumnChunk(descriptor, start, start + size, levels, codec, hides))
-                )
+            found.append(
+                (column, ColumnChunk(descriptor, start, start + size, levels, codec, hides))
+            )
         return found
+
+    def numbers(self, group: int, packing: Packing, file_size: int) -> Numbers | None:
+        """As `usual`, before anything is fetched: all of the columns, or None.
+
+        Row groups are mostly described alike, so Python seldom has to look at each column.
+        """
+        if (leaves := _remembered(self._packings, packing, self._leaves_of, packing)) is None:
+            return None
+        chunks = self._chunks[group].take(leaves, 0)
+        starts, sizes, levels = chunks[:, :_CODEC].T.tolist()
+        stops, rows = list(map(add, starts, sizes)), {*levels}
+        if min(starts) < 0 or min(*sizes, *rows) <= 0 or max(stops) > file_size or len(rows) > 1:
+            return None
+        alike = packing, chunks.take(_DESCRIPTION, 1).tobytes()
+        found = _remembered(self._packings, alike, self._all_usual, group, packing, file_size)
+        return found and Numbers(*found, rows.pop(), starts, stops)
+
+    def chunks(self, numbers: Numbers, file: pa.NativeFile) -> list[Any]:
+        """Each is as a ColumnChunk."""
+        _, codecs, rows, starts, stops = numbers
+        descriptor, hides = _descriptor(file), self._may_hide_compression
+        each = zip(repeat(descriptor), starts, stops, repeat(rows), codecs, repeat(hides))
+        return list(each) if descriptor >= 0 else [_fetched(ColumnChunk(*c), file) for c in each]
+
+    def _leaves_of(self, packing: Packing) -> npt.NDArray[np.intp] | None:
+        columns = [self._column(name, None) for name in packing.columns]
+        if [each and each.field.type for each in columns] != [*packing.columns.values()]:
+            return None
+        return np.array([self._leaves[name][0] for name in packing.columns])
+
+    def _all_usual(
+        self, group: int, packing: Packing, file_size: int
+    ) -> tuple[ColumnSet, list[int | Expand]] | None:
+        names = AnyWidth(packing.columns, frozenset(packing.columns))
+        found = self._usual(group, names, -1, file_size)
+        if len(found) < len(packing.columns):
+            return None
+        return self.set_of([each for each, _ in found]), [each.codec for _, each in found]
 
     def set_of(self, columns: Sequence[ParquetColumn]) -> ColumnSet:
         # The set keeps its columns alive, so no others can get their ids.
-        if (found := self._sets.get(key := tuple(map(id, columns)))) is None:
-            if len(self._sets) >= _MOST_SETS:
-                self._sets.clear()
-            found = self._sets[key] = ColumnSet(columns)
-        return found
+        return _remembered(self._sets, tuple(map(id, columns)), ColumnSet, columns)
 
     def place(self, group: int, leaf: int) -> ChunkPlace:
         return ChunkPlace._make(self._chunks[group, leaf].tolist())
 
     def chunk(self, place: ChunkPlace, codec: int | Expand, file: pa.NativeFile) -> ColumnChunk:
-        if isinstance(file, pa.OSFile):
-            source, start = file.fileno(), place.start
-        else:
-            file.seek(place.start)
-            source, start = file.read_buffer(place.size), 0
-        stop = start + place.size
-        return ColumnChunk(source, start, stop, place.levels, codec, self._may_hide_compression)
+        span, hides = (place.start, place.start + place.size), self._may_hide_compression
+        return _fetched(ColumnChunk(_descriptor(file), *span, place.levels, codec, hides), file)
 
     def _widths(self, group: int, names: frozenset[str]) -> dict[str, int]:
         """One for all, or the Loader would have to widen them again to lay them side by side."""
@@ -210,6 +268,19 @@ class Places:
     @cached_property
     def _signed(self) -> set[str]:
         return {field.name for field in self.schema if pa.types.is_signed_integer(field.type)}
+
+
+def _descriptor(file: pa.NativeFile) -> int:
+    return int(file.fileno()) if isinstance(file, pa.OSFile) else -1
+
+
+def _fetched(chunk: ColumnChunk, file: pa.NativeFile) -> ColumnChunk:
+    """With its bytes, if the file has no descriptor."""
+    if chunk.source != -1:
+        return chunk
+    file.seek(chunk.start)
+    size = chunk.stop - chunk.start
+    return chunk._replace(source=file.read_buffer(size), start=0, stop=size)
 
 
 def serialized(metadata: pq.FileMetaData) -> bytes:

@@ -1,6 +1,6 @@
 """Reads Parquet files a row group at a time, and a row group a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,10 +16,20 @@ from feedmill.columns.bounds import Bounds
 from feedmill.columns.fields import Path
 from feedmill.errors import FeedmillError
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import BlockSizes, Piece, Scan, Statistics, Stored
+from feedmill.formats.contract import (
+    BlockSizes,
+    Packed,
+    Packing,
+    PackingRead,
+    Piece,
+    Scan,
+    Statistics,
+    Stored,
+)
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions
 from feedmill.formats.parquet import int96
+from feedmill.formats.parquet.decoder import RowGroupDecoder
 from feedmill.formats.parquet.footers import Footer
 from feedmill.formats.parquet.places import Places
 from feedmill.formats.parquet.row_group import RowGroup
@@ -31,6 +41,7 @@ _FILES_A_JOB = 64
 # Of so many files, most footers would be pushed out before their rows are read.
 _MOST_FOOTERS_KEPT = 1000
 _LARGE_ROW_GROUP = 64 << 20
+_FEW_WORKERS = 4
 _STREAM_BUFFER = 64 << 10
 _STORE_BUFFER = 4 << 20
 _DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
@@ -76,10 +87,7 @@ class _File:
         places = self._places(metadata)
         block = self.blocks[group] if self.blocks else None
         wants_all = bool(block) and len(places.leaves(columns)) == metadata.num_columns
-        # Pages have checksums of their own, so on a disk a second sum is not worth its cost. An
-        # older manifest's checksum covers the footer too.
-        held = block if block and wants_all and block.length <= _LARGE_ROW_GROUP else None
-        held = None if held and held.file.has_spans and file.storage.is_local else held
+        held = self._held(group) if wants_all else None
 
         def check(is_suspect: bool) -> None:
             """pyarrow knows more encodings than we write, so it may believe a damaged header."""
@@ -104,6 +112,31 @@ class _File:
             except _DAMAGE as error:
                 self._blame(error)
 
+    def pack(
+        self, group: int, nbytes: int, packing: Packing, rows: range
+    ) -> Generator[Packed, None, None]:
+        # Many cores do better with the columns of a large one side by side.
+        if nbytes > _LARGE_ROW_GROUP and parallel.workers() > _FEW_WORKERS:
+            return
+        file, places = self.input.file, self._places(metadata := self.metadata())
+        found = places.numbers(group, packing, file.size)
+        if not found or found.rows != rows.stop:
+            return
+        wants_all = self.blocks and len(packing.columns) == metadata.num_columns
+        held = self._held(group) if wants_all else None
+        spans = [] if file.storage.is_local or held else places.spans(group, [*packing.columns])
+        if sum(map(len, spans)) > _LARGE_ROW_GROUP:
+            return
+        with held.open() if held else file.open_ranges(spans) as raw:
+            try:
+                decoder = RowGroupDecoder(found.rows, found.columns, places.chunks(found, raw))
+                yield from decoder.packed(packing, rows)
+            except _DAMAGE as error:
+                self._blame(error)
+
+    def reading(self, group: int, nbytes: int) -> PackingRead:
+        return PackingRead(partial(self.read, group, nbytes), partial(self.pack, group, nbytes))
+
     def statistics(self, paths: Sequence[Path]) -> dict[Path, Bounds]:
         return bounds_in(metadata := self.metadata(), self._places(metadata), paths)
 
@@ -112,6 +145,16 @@ class _File:
         with replace(self, int96_unit=unit).open(self.metadata(), buffer) as file:
             groups = range(file.num_row_groups)
             yield from file.iter_batches(sizes.MOST_BATCH_ROWS, groups, [leaf], False)
+
+    def _held(self, group: int) -> StoredBlock | None:
+        """One of our own blocks, if a read of all its columns is to check it whole.
+
+        Pages have checksums of their own, so on a disk a second sum is not worth its cost. An older
+        manifest's checksum covers the footer too.
+        """
+        block = self.blocks[group]
+        is_needless = block.file.has_spans and self.input.file.storage.is_local
+        return None if is_needless or block.length > _LARGE_ROW_GROUP else block
 
     def _tail(self) -> pa.NativeFile:
         if not self.blocks or not (checked := self.blocks[0].file).has_spans:
@@ -184,7 +227,7 @@ def open_shard(shard: Input, stored: Stored) -> list[Piece]:
     file, pieces = _own(shard, stored), []
     for group, block in enumerate(file.blocks):
         nbytes = int(piece_bytes(stored, block.sizes))
-        pieces.append(block.piece(nbytes, partial(file.read, group, nbytes)))
+        pieces.append(block.piece(nbytes, file.reading(group, nbytes)))
     return pieces
 
 
@@ -270,7 +313,7 @@ class _RowGroups(Sequence[Piece]):
         if isinstance(chosen := range(len(self.groups))[index], range):
             return [self[number] for number in chosen]
         first_row, rows, nbytes = self.groups[chosen]
-        read = partial(self.file.read, chosen, nbytes)
+        read = self.file.reading(chosen, nbytes)
         return Piece(self.file.input.name, first_row, rows, nbytes, read)
 
 
