@@ -2,12 +2,13 @@
 
 They are OmniBal's ISF and best-fit decreasing, both rewritten in plain Python.
 
-python -m benchmarks.pack [--lengths FOLDER] [quality] [speed] [shards]
+python -m benchmarks.pack [--lengths FOLDER] [--step TOKENS] [sweep] [quality] [speed] [shards]
 """
 
 import argparse
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,11 +19,18 @@ import pyarrow.parquet as pq
 
 import feedmill as fm
 from benchmarks import packing_baselines as baselines
+from benchmarks import packing_bound
+from feedmill.packing.plan import arrays_of
 
 LENGTHS = Path(__file__).parents[2] / "shared" / "data" / "lengths"
 INTERNVL = "omnibal_internvl_4sets"
 CAPACITIES = [{"tiles": a, "tokens": b} for a, b in [(9, 4096), (10, 4096), (18, 8192)]]
 RANKS = 32
+SEEDS = range(3)
+# Where filling a pack at a time does the worst, and where the linear program takes the longest.
+HARD = [{"tiles": a, "tokens": b} for a, b in [(20, 8192), (15, 4400), (20, 5732)]]
+# The knots of each search for a better bound, and the gap over which it is worth its time.
+SEARCHES = [(80, 0.0002), (220, 0.001)]
 
 
 def read_sizes(folder, name):
@@ -49,6 +57,47 @@ def with_isf(sizes, capacity):
 
 def balance(loads):
     return " / ".join(f"{baselines.dist_ratio(each, RANKS):.4f}" for each in loads)
+
+
+def checked_count(plan, sizes, capacity):
+    """The number of packs, which must hold each sample once and fit."""
+    members, starts = arrays_of(plan)
+    for name, row in sizes.items():
+        assert (np.bincount(members, minlength=len(row)) == 1).all()
+        assert np.add.reduceat(row[members].astype(np.int64), starts[:-1]).max() <= capacity[name]
+    return len(plan)
+
+
+def sweep(folder, step):
+    """Packs over the best bound, for 8 to 24 tiles and 4,096 to 8,192 tokens."""
+    sizes = read_sizes(folder, INTERNVL)
+    kinds, bounds, gaps = packing_bound.Kinds.of(*sizes.values()), {}, {}
+    for tiles in range(24, 7, -1):
+        bound, row = 0, {}
+        for tokens in [*range(8192, 4096, -step), 4096]:
+            capacity = {"tiles": tiles, "tokens": tokens}
+            plans = [fm.pack(sizes, capacity, seed=seed) for seed in SEEDS]
+            counts = np.array([checked_count(plan, sizes, capacity) for plan in plans])
+            # A bound for a larger capacity holds for this one too.
+            bound = max(bound, bounds.get(tokens, 0), plans[0].stats["lower_bound"])
+            for knots, gap in SEARCHES:
+                if counts.max() > bound * (1 + gap):
+                    found = packing_bound.lower_bound(kinds, (tiles, tokens), plans[0], knots)
+                    bound = max(bound, found)
+            assert bound <= counts.min()
+            bounds[tokens], row[tiles, tokens] = bound, counts / bound - 1
+        print(f"{tiles} tiles: {summary(row)}", flush=True)
+        gaps |= row
+    near = np.mean([each.max() <= 0.001 for each in gaps.values()])
+    print(f"{len(gaps):,} capacities, {len(SEEDS)} seeds: {summary(gaps)}; {near:.1%} within 0.1%")
+
+
+def summary(gaps):
+    worst = max(gaps, key=lambda capacity: gaps[capacity].max())
+    return (
+        f"worst {gaps[worst].max():.3%} over the bound, at {worst[0]} / {worst[1]}; "
+        f"mean {np.mean(list(gaps.values())):.3%}"
+    )
 
 
 def quality(folder):
@@ -90,7 +139,7 @@ def speed(folder):
     sizes = read_sizes(folder, INTERNVL)
     drawn = np.random.default_rng(0).integers(len(sizes["tiles"]), size=1_000_000)
     million = {name: row[drawn] for name, row in sizes.items()}
-    for capacity in CAPACITIES:
+    for capacity in CAPACITIES + HARD:
         print(f"1,000,000 samples at {capacity}: {ours(million, capacity, 3):.2f} s")
     seconds = timed(lambda: with_isf(million, CAPACITIES[0]))[1]
     print(f"  baseline: ISF in plain Python at {CAPACITIES[0]}: {seconds:.1f} s")
@@ -120,11 +169,13 @@ def shards(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (quality, speed, shards)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", type=Path, default=LENGTHS)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--step", type=int, default=577, help="between the sweep's capacities")
+    parser.add_argument("parts", nargs="*", default=["sweep", "quality", "speed", "shards"])
     arguments = parser.parse_args()
+    parts = {part.__name__: part for part in (quality, speed, shards)}
+    parts["sweep"] = partial(sweep, step=arguments.step)
     for name in arguments.parts:
         parts[name](arguments.lengths)
 

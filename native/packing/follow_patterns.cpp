@@ -8,9 +8,10 @@
 namespace feedmill::packing {
 namespace {
 
-// Rounds of swaps: before the first evictions, and after each lot. Even packs that fit get a few,
-// as dealing puts samples with those of the same rank whatever the key.
-constexpr int first_swaps = 20, later_swaps = 8, least_swaps = 4;
+// Rounds of swaps: before the first evictions, and after each lot.
+constexpr int first_swaps = 20, later_swaps = 8;
+// Past this many packs there are half as many rounds, or they would take longer than all the rest.
+constexpr size_t many_packs = 1 << 17;
 constexpr size_t packs_per_first_eviction = 4000;
 // Packs this far apart share a random draw. One for each would take longer than all the rest.
 constexpr size_t draws_count = 1 << 14;
@@ -34,13 +35,14 @@ class PatternFollower {
     pack_loose();
     // The room that a few evictions make is passed round, and may save many more.
     size_t most = 1 + packs_.size() / packs_per_first_eviction;
-    for (int swaps = first_swaps;; swaps = later_swaps, most += 1 + most * 2 / 5) {
-      for (int done = 1; done <= swaps; ++done) {
-        if (!swap_samples() && done >= least_swaps) break;
+    const int hurry = packs_.size() > many_packs ? 2 : 1;
+    for (int swaps = first_swaps / hurry;; swaps = later_swaps / hurry) {
+      while (swaps-- && swap_samples()) {
       }
       const size_t over = evict_from_fullest(most);
       pack_loose();
       if (over <= most) break;
+      most += 1 + most * 2 / 5;
     }
     Packs packs;
     packs.slots.reserve(slots_.size());
@@ -59,7 +61,7 @@ class PatternFollower {
     int64_t load;
   };
 
-  int64_t length(uint32_t kind) const { return kinds_.of(kind)[1]; }
+  int64_t length(uint32_t kind) const { return kinds_.sizes[2 * size_t{kind} + 1]; }
 
   // In each group, the shortest places get the shortest samples.
   void deal(std::vector<PatternCount>& patterns) {
@@ -92,11 +94,20 @@ class PatternFollower {
       sorted.insert(sorted.end(), placed, kind);
       loose_.counts[kind] -= placed;
     }
+    // The places of one kind are dealt at random, or every key would give like packmates.
+    std::vector<uint32_t> dealt;
+    for (uint32_t kind = 0; kind < next.size(); ++kind) {
+      const size_t end = kind + 1 < next.size() ? next[kind + 1] : sorted.size();
+      if (end == next[kind]) continue;
+      for (const uint32_t i : shuffled_numbers(end - next[kind], ++key_)) {
+        dealt.push_back(sorted[next[kind] + i]);
+      }
+    }
     Packs packs;
     packs.slots.reserve(sorted.size());
     for (const uint32_t i : shuffled_numbers(pattern_of.size(), ++key_)) {
       for (const uint32_t kind : patterns[pattern_of[i]].kinds) {
-        packs.slots.push_back(sorted[next[kind]++]);
+        packs.slots.push_back(dealt[next[kind]++]);
       }
       packs.close();
     }
@@ -124,17 +135,19 @@ class PatternFollower {
   bool swap_samples() {
     const int shift = length_shift(capacity_);
     const int64_t capacity = capacity_[1], rooms = (capacity >> shift) + 1;
+    const size_t count = packs_.size();
     std::vector<uint32_t> next(groups_ * rooms), taken(group_of_.size());
     const std::vector<uint32_t> draws = shuffled_numbers(draws_count, ++key_);
-    holes_.resize(packs_.size());
-    for (size_t i = 0; i < packs_.size(); ++i) {
-      Pack& pack = packs_[i];
-      const uint32_t member = uint64_t{draws[i % draws_count]} * pack.members / draws_count;
-      const uint32_t kind = slots_[pack.start + member];
-      pack.load -= length(kind);
-      const int64_t room = std::max<int64_t>(0, capacity - pack.load) >> shift;
-      holes_[i] = {member, group_of_[kind] * rooms + room};
-      ++next[holes_[i].second];
+    const auto drawn = [&](size_t i) -> uint32_t& {
+      const uint64_t draw = draws[i % draws_count];
+      return slots_[packs_[i].start + draw * packs_[i].members / draws_count];
+    };
+    // Meanwhile, an empty slot holds its place in the order.
+    for (size_t i = 0; i < count; ++i) {
+      uint32_t& slot = drawn(i);
+      const uint32_t kind = slot;
+      const int64_t room = capacity - (packs_[i].load -= length(kind));
+      ++next[slot = group_of_[kind] * rooms + (std::max<int64_t>(0, room) >> shift)];
       ++taken[kind];
     }
     std::exclusive_scan(next.begin(), next.end(), next.begin(), uint32_t{0});
@@ -143,10 +156,10 @@ class PatternFollower {
       sorted_.insert(sorted_.end(), taken[kind], kind);
     }
     bool is_any_over = false;
-    for (size_t i = 0; i < packs_.size(); ++i) {
-      const auto [member, place] = holes_[i];
-      const uint32_t kind = slots_[packs_[i].start + member] = sorted_[next[place]++];
-      is_any_over |= (packs_[i].load += length(kind)) > capacity;
+    for (size_t i = 0; i < count; ++i) {
+      uint32_t& slot = drawn(i);
+      slot = sorted_[next[slot]++];
+      is_any_over |= (packs_[i].load += length(slot)) > capacity;
     }
     return is_any_over;
   }
@@ -181,7 +194,6 @@ class PatternFollower {
   std::vector<uint32_t> group_of_;
   std::vector<Pack> packs_;
   std::vector<uint32_t> slots_, sorted_;
-  std::vector<std::pair<uint32_t, uint32_t>> holes_;
 };
 
 }  // namespace

@@ -96,7 +96,7 @@ def test_a_long_plan_is_scheduled_in_parts_that_lose_nothing():
 
 
 def test_the_plan_is_the_same_on_every_machine():
-    """A change here changes stored data and saved states: raise packing.plan.VERSION."""
+    """A change here changes stored data and saved states: add to packing.plan.VERSIONS."""
     tokens = np.arange(5000) ** 2 * 7919 % 2003 + 1
     two = fm.pack({"t": tokens, "v": tokens % 6}, {"t": 4096, "v": 9}, ranks=8, seed=3)
     one = fm.pack({"t": tokens}, {"t": 2048}, ranks=4)

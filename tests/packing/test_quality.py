@@ -16,7 +16,13 @@ def lengths(shared_data, name):
 
 @pytest.mark.parametrize(
     ("tiles", "tokens", "bound", "margin"),
-    [(9, 4096, 39_690, 0.001), (10, 4096, 28_055, 0.005), (18, 8192, 15_521, 0.002)],
+    [
+        (9, 4096, 39_690, 0.001),
+        (10, 4096, 28_055, 0.005),
+        (18, 8192, 15_521, 0.002),
+        (20, 8192, 13_969, 0.001),
+        (24, 4778, 16_804, 0.015),
+    ],
 )
 def test_internvl_packs_near_the_bound_into_even_steps(shared_data, tiles, tokens, bound, margin):
     sizes = lengths(shared_data, "omnibal_internvl_4sets")

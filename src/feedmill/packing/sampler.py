@@ -117,7 +117,7 @@ class PackSampler:
         return {**versions, **place, "world_size": self._world_size, "data": self._digest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass goes on from the state's step, with its seed and its version of the packer."""
+        """The next pass goes on from the state's step, with its seed and its packer."""
         self._follow_ranks()
         try:
             self._check(state)
