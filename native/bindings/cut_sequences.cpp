@@ -2,11 +2,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <deque>
 
 #include "base/numbers.h"
-#include "bindings/bindings.h"
+#include "bindings/lent_memory.h"
 #include "rows/token_lists.h"
 
 namespace feedmill {
@@ -120,64 +119,52 @@ struct CheckedSpans {
 };
 
 // Many batches at once, since each call hands the GIL to another thread and back, and leaves the
-// interpreter out of the CPU's cache. They share their memory `together` at a time.
-nb::tuple cut(const CheckedSpans& source, nb::handle starts_object, nb::handle counts_object,
-              int64_t rows, int64_t length, int64_t pad_id, const std::vector<int64_t>& extra_sizes,
-              int64_t together) {
+// interpreter out of the CPU's cache.
+std::vector<Sequences> cut(const CheckedSpans& source, nb::handle starts_object,
+                           nb::handle counts_object, int64_t rows, int64_t length, int64_t pad_id,
+                           const std::vector<int64_t>& extra_sizes) {
   const Buffer starts_buffer(starts_object), counts_buffer(counts_object);
   const int64_t *starts = starts_buffer.data<int64_t>(), *counts = counts_buffer.data<int64_t>();
   require(counts_buffer.size() == starts_buffer.size() && rows > 0 && length > 0);
-  require(together > 0);
   require(rows <= INT32_MAX / length &&
           (source.spans.empty() || source.extra_sizes == extra_sizes));
-  const int64_t batches = starts_buffer.size() / sizeof(int64_t) / rows, tokens = rows * length;
+  const int64_t batches = starts_buffer.size() / sizeof(int64_t) / rows;
   for (int64_t row = 0; row < batches * rows; ++row) {
     require(0 <= counts[row] && counts[row] <= length);
     require(!counts[row] || (starts[row] >= 0 && starts[row] <= source.size - counts[row]));
   }
+  const WithoutGil unlocked;
+  std::vector<Sequences> made;
+  for (int64_t row = 0; row < batches * rows; row += rows) {
+    made.push_back(
+        cut_sequences(source.spans, starts + row, counts + row, rows, length, pad_id, extra_sizes));
+  }
+  return made;
+}
 
-  nb::list memory;
-  std::vector<SequenceBatch> outs;
-  for (int64_t first = 0; first < batches; first += together) {
-    const int64_t count = std::min(together, batches - first);
-    nb::list buffers;
-    const auto add = [&](int64_t token_bytes) {
-      const nb::object buffer = allocate(count * tokens * token_bytes);
-      buffers.append(buffer);
-      return Buffer(buffer, true).data();
-    };
-    auto* ids = reinterpret_cast<int64_t*>(add(3 * sizeof(int64_t)));
-    std::vector<uint8_t*> extras;
-    for (const int64_t size : extra_sizes) extras.push_back(add(size));
-    for (int64_t batch = 0; batch < count; ++batch, ids += 3 * tokens) {
-      outs.push_back(
-          {rows, length, pad_id, ids, ids + tokens, ids + 2 * tokens, extras, extra_sizes});
-      for (size_t i = 0; i < extras.size(); ++i) extras[i] += tokens * extra_sizes[i];
-    }
-    memory.append(buffers);
-  }
-  std::vector<int32_t> bounds, longest;
-  std::vector<int64_t> ends{0};
-  {
-    const WithoutGil unlocked;
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      const std::vector<int32_t> own =
-          cut_sequences(source.spans, starts + batch * rows, counts + batch * rows, outs[batch]);
-      int32_t& most = longest.emplace_back(0);
-      for (size_t i = 1; i < own.size(); ++i) most = std::max(most, own[i] - own[i - 1]);
-      // For the queries, and for the keys.
-      for (int copy = 0; copy < 2; ++copy) {
-        bounds.insert(bounds.end(), own.begin(), own.end());
-        ends.push_back(bounds.size());
-      }
-    }
-  }
-  const nb::bytearray offsets(bounds.data(), bounds.size() * sizeof(int32_t));
-  return nb::make_tuple(memory, offsets, ends, longest);
+nb::tuple as_tensors(const Sequences& batch, nb::callable from_capsule) {
+  constexpr uint8_t integers = 0;
+  const auto matrix = [&](size_t number) -> nb::object {
+    const size_t size = batch.matrices.size / 3;
+    const Memory own = batch.matrices.part(number * size, (number + 1) * size);
+    return tensors(own, integers, sizeof(int64_t), batch.rows, batch.length, true, from_capsule)[0];
+  };
+  const int64_t count = batch.bounds.size / (2 * sizeof(int32_t));
+  const nb::list bounds =
+      tensors(batch.bounds, integers, sizeof(int32_t), count, 2, false, from_capsule);
+  return nb::make_tuple(matrix(0), matrix(1), matrix(2), bounds[0], bounds[1], batch.longest);
 }
 
 const Binding binding([](nb::module_& module) {
   using Stretches = const std::vector<std::tuple<nb::object, int64_t, int64_t>>&;
+  nb::class_<Sequences>(module, "Sequences")
+      .def_ro("rows", &Sequences::rows)
+      .def_ro("length", &Sequences::length)
+      .def_ro("matrices", &Sequences::matrices, nb::rv_policy::copy)
+      .def_ro("extras", &Sequences::extras, nb::rv_policy::copy)
+      .def_ro("bounds", &Sequences::bounds, nb::rv_policy::copy)
+      .def_ro("longest", &Sequences::longest)
+      .def("tensors", as_tensors);
   module.def("are_in_line", are_in_line);
   nb::class_<CheckedBlock>(module, "TokenBlock")
       .def(nb::init<nb::handle, nb::handle, nb::handle, const std::vector<nb::object>&,

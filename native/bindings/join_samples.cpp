@@ -1,7 +1,5 @@
 #include <nanobind/stl/tuple.h>
 
-#include <algorithm>
-
 #include "bindings/bindings.h"
 #include "rows/sequences.h"
 
@@ -28,7 +26,7 @@ struct HeldIntegers {
   int64_t count;
 };
 
-nb::tuple join(const IntegersTuple& given_ids, const IntegersTuple& given_labels,
+Sequences join(const IntegersTuple& given_ids, const IntegersTuple& given_labels,
                const IntegersTuple& given_lengths) {
   const HeldIntegers ids(given_ids), labels(given_labels), samples(given_lengths);
   const int64_t tokens = ids.count;
@@ -36,23 +34,13 @@ nb::tuple join(const IntegersTuple& given_ids, const IntegersTuple& given_labels
   std::vector<int64_t> lengths(samples.count);
   widen_ids(samples.values, samples.count, lengths.data());
   std::vector<int32_t> bounds{0};
-  int64_t longest = 0;
   for (const int64_t length : lengths) {
     require(0 <= length && length <= tokens - bounds.back());
     if (length) bounds.push_back(bounds.back() + length);
-    longest = std::max(longest, length);
   }
   require(bounds.back() == tokens);
-
-  const nb::object matrices = allocate(3 * tokens * sizeof(int64_t));
-  int64_t* out = Buffer(matrices, true).data<int64_t>();
-  {
-    const WithoutGil unlocked;
-    join_samples({ids.values, labels.values, {}, {}, {}, {}, {}}, bounds,
-                 {1, tokens, 0, out, out + tokens, out + 2 * tokens, {}, {}});
-  }
-  const nb::bytearray offsets(bounds.data(), bounds.size() * sizeof(int32_t));
-  return nb::make_tuple(matrices, offsets, longest);
+  const WithoutGil unlocked;
+  return join_samples(ids.values, labels.values, bounds);
 }
 
 const Binding binding([](nb::module_& module) { module.def("join_samples", join); });

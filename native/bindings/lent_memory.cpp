@@ -1,9 +1,8 @@
 // Lends Memory to Python as a buffer, and to torch through DLPack.
+#include "bindings/lent_memory.h"
+
 #include <atomic>
 #include <vector>
-
-#include "bindings/bindings.h"
-#include "rows/memory.h"
 
 namespace feedmill {
 namespace {
@@ -41,6 +40,8 @@ void release_unless_taken(PyObject* capsule) {
   tensor->release(tensor);
 }
 
+}  // namespace
+
 nb::list tensors(const Memory& memory, uint8_t kind, int size, int64_t rows, int64_t columns,
                  bool by_rows, nb::callable from_capsule) {
   if (size <= 0 || rows < 0 || columns < 0 || size_t(size * rows * columns) != memory.size) {
@@ -63,6 +64,8 @@ nb::list tensors(const Memory& memory, uint8_t kind, int size, int64_t rows, int
   }
   return made;
 }
+
+namespace {
 
 int lend_buffer(PyObject* self, Py_buffer* view, int flags) {
   if (!nb::inst_ready(self)) {

@@ -12,6 +12,34 @@ namespace {
 
 constexpr int64_t ignored_label = -100;
 
+struct SequenceBatch {
+  int64_t rows, length, pad_id;
+  int64_t *ids, *positions, *labels;
+  std::vector<uint8_t*> extras;
+  std::vector<int64_t> extra_sizes;
+};
+
+// `fill` gives the bounds.
+template <typename Fill>
+Sequences filled(int64_t rows, int64_t length, int64_t pad_id,
+                 const std::vector<int64_t>& extra_sizes, Fill fill) {
+  const int64_t tokens = rows * length;
+  Sequences made{rows, length, batch_memory(3 * tokens * sizeof(int64_t)), {}, {}};
+  auto* ids = reinterpret_cast<int64_t*>(made.matrices.data.get());
+  SequenceBatch out{rows, length, pad_id, ids, ids + tokens, ids + 2 * tokens, {}, extra_sizes};
+  for (const int64_t size : extra_sizes) {
+    out.extras.push_back(made.extras.emplace_back(batch_memory(tokens * size)).data.get());
+  }
+  const std::vector<int32_t> bounds = fill(out);
+  made.bounds = batch_memory(2 * bounds.size() * sizeof(int32_t));
+  auto* queries = reinterpret_cast<int32_t*>(made.bounds.data.get());
+  std::copy(bounds.begin(), bounds.end(), std::copy(bounds.begin(), bounds.end(), queries));
+  for (size_t i = 1; i < bounds.size(); ++i) {
+    made.longest = std::max(made.longest, bounds[i] - bounds[i - 1]);
+  }
+  return made;
+}
+
 // Calls `visit` with each stretch from `start` to `stop` that the offsets mark off, unless empty.
 template <typename Visit>
 void for_each_stretch(const int64_t* first, const int64_t* last, int64_t start, int64_t stop,
@@ -184,20 +212,25 @@ const TokenWindow::Segment* TokenWindow::holding(int64_t token) const {
                           [](int64_t wanted, const Segment& each) { return wanted < each.end; });
 }
 
-std::vector<int32_t> cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
-                                   const int64_t* counts, const SequenceBatch& out) {
+Sequences cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
+                        const int64_t* counts, int64_t rows, int64_t length, int64_t pad_id,
+                        const std::vector<int64_t>& extra_sizes) {
+  return filled(rows, length, pad_id, extra_sizes, [&](const SequenceBatch& out) {
 #if defined(FEEDMILL_X86)
-  if (cpu_has(Instructions::avx2)) return cut_avx2(spans, starts, counts, out);
+    if (cpu_has(Instructions::avx2)) return cut_avx2(spans, starts, counts, out);
 #endif
-  return cut(spans, starts, counts, out);
+    return cut(spans, starts, counts, out);
+  });
 }
 
-void join_samples(const TokenBlock& block, const std::vector<int32_t>& bounds,
-                  const SequenceBatch& out) {
+Sequences join_samples(Integers ids, Integers labels, const std::vector<int32_t>& bounds) {
+  const TokenBlock block{ids, labels, {}, {}, {}, {}, {}};
+  return filled(1, bounds.back(), 0, {}, [&](const SequenceBatch& out) {
 #if defined(FEEDMILL_X86)
-  if (cpu_has(Instructions::avx2)) return join_avx2(block, bounds, out);
+    if (cpu_has(Instructions::avx2)) return join_avx2(block, bounds, out), bounds;
 #endif
-  join(block, bounds, out);
+    return join(block, bounds, out), bounds;
+  });
 }
 
 }  // namespace feedmill

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "rows/memory.h"
+
 namespace feedmill {
 
 struct Integers {
@@ -62,20 +64,24 @@ struct TokenSpan {
   int64_t start, stop, end;
 };
 
-struct SequenceBatch {
-  int64_t rows, length, pad_id;
-  int64_t *ids, *positions, *labels;
-  std::vector<uint8_t*> extras;
-  std::vector<int64_t> extra_sizes;  // a token's bytes in each
+// A batch. It shares its memory with no other.
+struct Sequences {
+  int64_t rows, length;
+  Memory matrices;  // the ids, the positions and the labels
+  std::vector<Memory> extras;
+  // Where each document starts in the flattened batch, and where the last ends. They are there
+  // twice: for the queries, and for the keys.
+  Memory bounds;
+  int32_t longest = 0;
 };
 
 // Row i gets counts[i] tokens from starts[i] of the spans, and then padding, which is a document of
-// its own. Returns where each document starts in the flattened batch, and where the last ends.
-std::vector<int32_t> cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
-                                   const int64_t* counts, const SequenceBatch& out);
+// its own. `extra_sizes` are a token's bytes in each of the extras.
+Sequences cut_sequences(const std::vector<TokenSpan>& spans, const int64_t* starts,
+                        const int64_t* counts, int64_t rows, int64_t length, int64_t pad_id,
+                        const std::vector<int64_t>& extra_sizes);
 
-// All of a block's tokens as one row, in which the samples have these bounds. None is empty.
-void join_samples(const TokenBlock& block, const std::vector<int32_t>& bounds,
-                  const SequenceBatch& out);
+// As one row, in which the samples have these bounds. None is empty.
+Sequences join_samples(Integers ids, Integers labels, const std::vector<int32_t>& bounds);
 
 }  // namespace feedmill

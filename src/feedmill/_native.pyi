@@ -259,6 +259,17 @@ class TokenWindow:
         self, runs: Sequence[Any], extra_sizes: Sequence[int], key: int | None, follows: bool, /
     ) -> None: ...
 
+class Sequences:
+    rows: int
+    length: int
+    matrices: Memory
+    """The ids, the positions and the labels."""
+    extras: list[Memory]
+    bounds: Memory
+    """The documents', twice."""
+    longest: int
+    def tensors(self, from_capsule: Any, /) -> tuple[Any, Any, Any, Any, Any, int]: ...
+
 class TokenSpans:
     def __init__(self, spans: Sequence[tuple[TokenWindow, int, int]], /) -> None: ...
     def cut(
@@ -269,20 +280,13 @@ class TokenSpans:
         length: int,
         pad_id: int,
         extra_sizes: Sequence[int],
-        together: int,
         /,
-    ) -> tuple[list[list[pa.Buffer]], bytearray, list[int], list[int]]:
-        """For each `together` batches, their ids, positions and labels, and then each extra.
-
-        Then every batch's offsets, twice; where each of those ends; and its longest document.
-        """
+    ) -> list[Sequences]: ...
 
 _Integers = tuple[Any, int, bool]
 
-def join_samples(
-    ids: _Integers, labels: _Integers, lengths: _Integers, /
-) -> tuple[pa.Buffer, bytearray, int]:
-    """Each has its items' size, and whether they have a sign. As `cut`, for one row."""
+def join_samples(ids: _Integers, labels: _Integers, lengths: _Integers, /) -> Sequences:
+    """As one row. Each comes with its items' size, and whether they have a sign."""
 
 def draw_sources(
     splits: Sequence[tuple[int, int, float]],

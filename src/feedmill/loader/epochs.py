@@ -135,7 +135,9 @@ class _Planner:
     def origins(self, rows: _Rows) -> Iterator[Origin]:
         for picking in _within(*rows):
             picked, window = picking.picks().rows(), picking.window
-            now, then = (window.row_numbers(picked, p.starts) for p in (self._pieces, self._dealt))
+            now = then = window.row_numbers(picked, self._pieces.starts)
+            if self._dealt is not self._pieces:
+                then = window.row_numbers(picked, self._dealt.starts)
             slots = picking.slots.start + picking.slots.step * np.arange(len(picked))
             yield Origin(None, window.epoch, slots, now, then)
 

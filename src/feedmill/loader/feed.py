@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from feedmill.errors import listed
+from feedmill.loader import streams
 from feedmill.loader.images import BatchDecoder, DecodedPass, Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.settings import Delivery, Ordering
@@ -124,7 +125,8 @@ class Feed:
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         images, decoded = self.sources.images, DecodedPass(self.sources.pieces)
-        is_plain = not (images or self.sources.tokens or how.transform or check or transfer)
+        collates = self.sources.tokens and not self.sources.tokens.options.is_stream
+        is_plain = not (images or collates or how.transform or check or transfer)
         job_bytes = PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
         fitting = batches_a_job(job_bytes, how.batch_size * self.planner.row_bytes)
         workers = how.workers or ranks.default_workers()
@@ -151,13 +153,15 @@ class Feed:
     def _converters(self) -> list[Callable[[Any], Any]]:
         """From what the planner gives, or with images, from what their decoder gives."""
         tokens, images = self.sources.tokens, self.sources.images
-        if not (tokens or images) and self.delivery.framework == "torch":
-            from feedmill.tensors.for_torch import tensors_of
-
-            return [tensors_of]
         is_stream = tokens and tokens.options.is_stream
-        converters: list[Callable[[Any], Any]] = [] if images or is_stream else [Gathered.arrays]
-        if tokens and not is_stream:
+        if (is_stream or not (tokens or images)) and self.delivery.framework == "torch":
+            from feedmill.tensors.for_torch import tensors_of, tensors_of_sequences
+
+            return [tensors_of_sequences if is_stream else tensors_of]
+        if is_stream:
+            return [streams.arrays_of]
+        converters: list[Callable[[Any], Any]] = [] if images else [Gathered.arrays]
+        if tokens:
             converters.append(tokens.collate)
         if self.delivery.framework == "torch":
             from feedmill.tensors.for_torch import as_tensors
@@ -174,6 +178,8 @@ class Feed:
     ) -> tuple[list[Any], list[BatchDecoder]]:
         batches, decoders = [], []
         gathered = self.planner.gathered([planned.rows for planned in job])
+        if not (converters or self.sources.images):
+            return list(gathered), []
         for planned, batch in zip(job, gathered, strict=True):
             if (sources := self.sources).images:
                 seed, origins = self.planner.ordering.seed, list(self.planner.origins(planned.rows))

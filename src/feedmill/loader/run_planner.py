@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, count, groupby, repeat
 from math import gcd
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -116,29 +116,36 @@ class RunPlanner:
                     del lanes[key]
             held = list(map(holding, stretch.spans))
             fetched = _Fetched(stretch, held, parallel.later(partial(self._joined, held)))
-            for at, step in enumerate(range(stretch.first, stretch.first + len(stretch.starts))):
-                if step in steps:
-                    place = self.start.row + step * self._seat.step_rows
-                    yield Planned(self.start.step + step, place, (fetched, at))
+            own = range(0, len(stretch.starts), steps.step)
+            size, step = self._seat.step_rows, self.start.step + stretch.first
+            numbers = count(step, own.step)
+            places = count(self.start.row + stretch.first * size, own.step * size)
+            yield from map(Planned, numbers, places, zip(repeat(fetched), own))
 
     def gathered(self, rows: list[tuple[_Fetched, int]]) -> Iterator[Any]:
-        for fetched, some in groupby(rows, itemgetter(0)):
-            stretch, steps = fetched.stretch, [at for _, at in some]
-            batches = fetched.joined()(stretch.starts[steps], stretch.lengths[steps])
-            for at, batch in zip(steps, batches, strict=True):
-                yield (
-                    batch | {self._into: self._numbers[stretch.sources[at]]}
-                    if self._into
-                    else batch
-                )
+        stretches = groupby(rows, itemgetter(0))
+        return chain.from_iterable(
+            self._batches(fetched, np.array([at for _, at in some])) for fetched, some in stretches
+        )
+
+    def _batches(self, fetched: _Fetched, steps: Offsets) -> Iterator[Any]:
+        stretch = fetched.stretch
+        batches = fetched.joined()(stretch.starts[steps], stretch.lengths[steps])
+        if not (into := self._into):
+            return batches
+        return (
+            (sequences, others | {into: self._numbers[stretch.sources[at]]})
+            for at, (sequences, others) in zip(steps, batches, strict=True)
+        )
 
     def origins(self, rows: tuple[_Fetched, int]) -> Iterator[Origin]:
         for source, held, slots, picked in _by_window(*rows):
             if (order := held.filled()[1]) is not None:
                 picked = order[picked].astype(np.int64)
             reading, window = self._readings[source], held.window
-            both = reading.pieces, reading.of_pass(window.epoch)[0]
-            now, then = (window.row_numbers(picked, each.starts) for each in both)
+            now = then = window.row_numbers(picked, reading.pieces.starts)
+            if (dealt := reading.of_pass(window.epoch)[0]) is not reading.pieces:
+                then = window.row_numbers(picked, dealt.starts)
             yield Origin(self.ordering.members[source].name, window.epoch, slots, now, then)
 
     def files(self, rows: tuple[_Fetched, int]) -> Iterator[str]:
@@ -156,14 +163,14 @@ class RunPlanner:
 
     def _runs_of(self, steps: range) -> Iterator[range]:
         """Each is in one phase. They start short, so that the first batch waits for no other."""
-        seat, count, most_of = self._seat, 1, cache(self._most_steps)
+        seat, wanted, most_of = self._seat, 1, cache(self._most_steps)
         while steps:
             phase = bisect_right(self._starts, self.start.row + steps[0] * seat.step_rows) - 1
-            some = steps[: min(count, max(1, most_of(phase) // steps.step))]
+            some = steps[: min(wanted, max(1, most_of(phase) // steps.step))]
             for place in self._starts[phase + 1 : phase + 2]:
                 some = some[: bisect_left(some, (place - self.start.row) // seat.step_rows)]
             yield range(some[0], some[-1] + 1)
-            steps, count = steps[len(some) :], 2 * len(some)
+            steps, wanted = steps[len(some) :], 2 * len(some)
 
     def _most_steps(self, phase: int) -> int:
         seat, (_, shares, length, *_) = self._seat, self._phases[phase]

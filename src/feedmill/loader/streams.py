@@ -3,11 +3,10 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import pairwise
+from itertools import repeat
 from math import prod
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from feedmill import _native
@@ -27,8 +26,13 @@ from feedmill.tensors.numbers import Array
 
 # A document's offsets in its block and its window.
 _ROW_BYTES = 32
-# Batches share 4 MB, which lasts as long as any of them.
-_TOKENS_TOGETHER = 170_000
+
+Cut = tuple[_native.Sequences, dict[str, Array]]
+"""A batch that has yet to get an object for each of a model's arguments, and its other columns."""
+
+
+def arrays_of(batch: Cut) -> dict[str, Any]:
+    return collate.arrays_of(batch[0]) | batch[1]
 
 
 class TokenPacker:
@@ -50,28 +54,17 @@ class TokenPacker:
         block = _native.TokenBlock(*lists, extras, self.extra_sizes)
         return Run(block, 0, len(block))
 
-    def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> Iterator[Any]:
-        shape = rows, length = starts.shape[1], self._length
-        together = max(1, _TOKENS_TOGETHER // (rows * length))
-        memory, offsets, ends, longest = spans.cut(
-            starts, lengths, rows, length, self._pad_id, self.extra_sizes, together
-        )
-        matrices: list[Array] = []
-        others: dict[str, list[Array]] = {name: [] for name in self._items}
-        for ids, *extras in memory:
-            own = np.frombuffer(ids, np.int64).reshape(-1, *shape)
-            matrices.extend(own)
-            for (name, form), buffer in zip(self._items.items(), extras, strict=True):
-                values = form.join(iter([buffer]), own.size // 3)
-                others[name].extend(values.reshape(-1, *shape, *values.shape[1:]))
-        every = np.frombuffer(offsets, np.int32)
-        bounds = [every[start:stop] for start, stop in pairwise(ends)]
-        columns = matrices[::3], matrices[1::3], matrices[2::3], bounds[::2], bounds[1::2], longest
-        batches = list(map(collate.as_arguments, *columns))
-        for name, each in others.items():
-            for batch, values in zip(batches, each, strict=True):
-                batch[name] = values
-        return iter(batches)
+    def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> Iterator[Cut]:
+        rows, length = starts.shape[1], self._length
+        made = spans.cut(starts, lengths, rows, length, self._pad_id, self.extra_sizes)
+        return zip(made, map(self._extras, made) if self._items else repeat({}), strict=False)
+
+    def _extras(self, batch: _native.Sequences) -> dict[str, Array]:
+        found, shape = {}, (batch.rows, batch.length)
+        for (name, form), memory in zip(self._items.items(), batch.extras, strict=True):
+            values = form.join(iter([memory]), prod(shape))
+            found[name] = values.reshape(*shape, *values.shape[1:])
+        return found
 
 
 class TokenPieces(Pieces):

@@ -119,20 +119,25 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
     ids = tokens[INPUT_IDS]
     check_size(len(ids))
     arrays = ids, tokens.get(LABELS, ids), lengths
-    memory, offsets, longest = _native.join_samples(
+    joined = _native.join_samples(
         *[(each, each.itemsize, each.dtype.kind == "i") for each in arrays]
     )
-    own, positions, labels = np.frombuffer(memory, np.int64).reshape(3, 1, len(ids))
-    bounds = np.frombuffer(offsets, np.int32)
-    return as_arguments(own, positions, labels, bounds, bounds.copy(), longest) | {
+    return arrays_of(joined) | {
         name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)
     }
 
 
+def arrays_of(batch: _native.Sequences) -> dict[str, Any]:
+    """Without its extras."""
+    ids, positions, labels = np.ndarray((3, batch.rows, batch.length), np.int64, batch.matrices)
+    queries, keys = np.frombuffer(batch.bounds, np.int32).reshape(2, -1)
+    return as_arguments(ids, positions, labels, queries, keys, batch.longest)
+
+
 def as_arguments(
-    ids: Array, positions: Array, labels: Array, queries: Array, keys: Array, longest: int
+    ids: Any, positions: Any, labels: Any, queries: Any, keys: Any, longest: int
 ) -> dict[str, Any]:
-    """The `queries` and `keys` have the same bounds, each in memory of its own."""
+    """From arrays or tensors. The `queries` and `keys` are the same bounds."""
     return {
         INPUT_IDS: ids,
         POSITION_IDS: positions,

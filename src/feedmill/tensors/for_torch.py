@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from feedmill import _native
 from feedmill.errors import import_extra
-from feedmill.packing.collate import BESIDE, INPUT_IDS, LABELS
+from feedmill.packing.collate import BESIDE, INPUT_IDS, LABELS, as_arguments
 from feedmill.plan.pipeline import Pipeline
 from feedmill.tensors.blocks import Gathered
 from feedmill.tensors.layout import lay_out
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", "torch")
 
-__all__ = ["RowDataset", "as_tensors", "tensors_of", "torch"]
+__all__ = ["RowDataset", "as_tensors", "tensors_of", "tensors_of_sequences", "torch"]
 
 _DLPACK_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
 # The public function first asks whether it has been given an array.
@@ -52,6 +53,16 @@ def tensors_of(batch: Gathered) -> Any:
         )
         found.update(zip([key] if by_rows else columns, made, strict=True))
     return batch.layout.arranged(found)
+
+
+def tensors_of_sequences(batch: tuple[_native.Sequences, dict[str, Any]]) -> dict[str, Any]:
+    """The same for a stream's batch, which comes with its other columns."""
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return tensors_of_sequences(batch)
+    sequences, others = batch
+    found = as_arguments(*sequences.tensors(_from_capsule))
+    return found | as_tensors(others) if others else found
 
 
 class RowDataset(torch.utils.data.Dataset[dict[str, Any]]):
