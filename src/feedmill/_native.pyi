@@ -262,11 +262,11 @@ class TokenWindow:
 class Sequences:
     rows: int
     length: int
-    matrices: Memory
-    """The ids, the positions and the labels."""
+    matrices: Any
+    """The Memory of the ids, the positions and the labels."""
     extras: list[Memory]
-    bounds: Memory
-    """The documents', twice."""
+    bounds: Any
+    """That of the documents' bounds, twice."""
     longest: int
     def tensors(self, from_capsule: Any, /) -> tuple[Any, Any, Any, Any, Any, int]: ...
 

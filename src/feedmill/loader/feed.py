@@ -30,6 +30,8 @@ _JOB_BYTES = 16 << 20
 # A job that only gathers is so quick that it must be longer. Fewer are then made ahead.
 PLAIN_JOB_BYTES = 32 << 20
 _MOST_BATCHES_A_JOB = 256
+# An id of four bytes, once gathered, also becomes three numbers of eight.
+_TOKEN_GROWTH = 7
 
 # On an object store a piece mostly waits, and lends its core meanwhile. This many more may do so.
 _PIECES_WAITING = 28
@@ -125,10 +127,13 @@ class Feed:
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         images, decoded = self.sources.images, DecodedPass(self.sources.pieces)
-        collates = self.sources.tokens and not self.sources.tokens.options.is_stream
+        tokens, row_bytes = self.sources.tokens, self.planner.row_bytes
+        collates = tokens and not (tokens.options.is_stream or tokens.is_bare)
+        if tokens and not tokens.options.is_stream:
+            row_bytes *= _TOKEN_GROWTH
         is_plain = not (images or collates or how.transform or check or transfer)
         job_bytes = PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
-        fitting = batches_a_job(job_bytes, how.batch_size * self.planner.row_bytes)
+        fitting = batches_a_job(job_bytes, how.batch_size * row_bytes)
         workers = how.workers or ranks.default_workers()
         ahead = decoded.batches_ahead if images else (lambda: workers + 1) if is_plain else None
         planned = self.planner.planned(steps)
@@ -153,20 +158,19 @@ class Feed:
     def _converters(self) -> list[Callable[[Any], Any]]:
         """From what the planner gives, or with images, from what their decoder gives."""
         tokens, images = self.sources.tokens, self.sources.images
-        is_stream = tokens and tokens.options.is_stream
-        if (is_stream or not (tokens or images)) and self.delivery.framework == "torch":
-            from feedmill.tensors.for_torch import tensors_of, tensors_of_sequences
-
-            return [tensors_of_sequences if is_stream else tensors_of]
-        if is_stream:
-            return [streams.arrays_of]
+        is_torch = self.delivery.framework == "torch"
+        if is_torch:
+            from feedmill.tensors import for_torch
+        if tokens and (tokens.options.is_stream or tokens.is_bare):
+            finish = for_torch.tensors_of_sequences if is_torch else streams.arrays_of
+            return [tokens.joined, finish] if tokens.is_bare else [finish]
+        if is_torch and not (tokens or images):
+            return [for_torch.tensors_of]
         converters: list[Callable[[Any], Any]] = [] if images else [Gathered.arrays]
         if tokens:
             converters.append(tokens.collate)
-        if self.delivery.framework == "torch":
-            from feedmill.tensors.for_torch import as_tensors
-
-            converters.append(as_tensors)
+        if is_torch:
+            converters.append(for_torch.as_tensors)
         return converters
 
     def _make(

@@ -164,7 +164,7 @@ class BatchDecoder:
         draws = self._first_draws(column, slots, np.arange(count) - firsts[slots])
         shape = count, *image.shape_of(how)
         memory = _native.whole_slab(prod(shape) * np.dtype(how.dtype).itemsize)
-        tensor = np.frombuffer(memory, how.dtype).reshape(shape)
+        tensor: Array = np.frombuffer(memory, how.dtype).reshape(shape)
         self.nbytes += tensor.nbytes
         offsets, content = bytes_of(images)
 

@@ -49,9 +49,9 @@ class TokenPacker:
 
     def pack(self, batch: pa.RecordBatch) -> Run:
         names = batch.schema.names
-        lists = (batch.column(n) if n in names else None for n in (INPUT_IDS, LABELS, SEQ_LENS))
+        labels, lengths = (batch.column(n) if n in names else None for n in (LABELS, SEQ_LENS))
         extras = [forms.split(form, batch[name])[1][0] for name, form in self._lists.items()]
-        block = _native.TokenBlock(*lists, extras, self.extra_sizes)
+        block = _native.TokenBlock(batch[INPUT_IDS], labels, lengths, extras, self.extra_sizes)
         return Run(block, 0, len(block))
 
     def cut(self, spans: _native.TokenSpans, starts: Array, lengths: Array) -> Iterator[Cut]:

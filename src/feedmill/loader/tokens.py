@@ -26,8 +26,11 @@ from feedmill.packing.collate import (
 from feedmill.runtime import warning_counts
 from feedmill.runtime.arguments import flag, one_of, whole_number
 from feedmill.tensors import numbers
+from feedmill.tensors.blocks import Gathered
 from feedmill.tensors.layout import BatchLayout, flattened
 from feedmill.tensors.numbers import Array
+
+_OWN = frozenset([INPUT_IDS, LABELS, SEQ_LENS])
 
 
 @dataclass(frozen=True)
@@ -148,13 +151,15 @@ class TokenBatches:
         # Where the rows need nothing but a check, one native call makes it.
         order = schema.names
         is_plain = all(
-            each.name in {INPUT_IDS, LABELS, SEQ_LENS}.intersection(self._used)
+            each.name in _OWN.intersection(self._used)
             and isinstance(each.type, pa.ListType | pa.LargeListType)
             for each in schema
         ) and (options.is_stream or not options.length)
         self._plain = [order.index(name) for name in self._used] if is_plain else None
         self._lengths = order.index(SEQ_LENS) if SEQ_LENS in order else -1
         self.schema: pa.Schema = self.prepare(nested.empty_batch(schema)).schema
+        self.is_bare = not (options.padded or options.length) and {*self.schema.names} <= _OWN
+        """Whether the rows are packed, and have nothing but what makes a model's arguments."""
 
     def check(self, layout: BatchLayout, pad: Any, into: str | None) -> None:
         keys, options = layout.keys, self.options
@@ -223,11 +228,16 @@ class TokenBatches:
             return (self.collate(batch[0]), *batch[1:])
         tokens = {name: batch[name].values for name in self.fills}
         others = {name: each for name, each in batch.items() if name not in (*tokens, SEQ_LENS)}
-        lengths = batch[SEQ_LENS].values if SEQ_LENS in batch else np.diff(batch[INPUT_IDS].offsets)
+        lengths = _lengths(batch)
         if self.options.length:
             return others | self._sequences(tokens, lengths, batch, self.options.length)
         make = self._padded if self.options.padded else collate.model_arguments
         return others | make(tokens, lengths)
+
+    def joined(self, batch: Gathered) -> tuple[_native.Sequences, dict[str, Array]]:
+        """In place of `collate`, where it `is_bare`. The result is like a stream's batch."""
+        tokens = {name: batch.rest[name].values for name in self.fills}
+        return collate.joined(tokens, _lengths(batch.rest)), {}
 
     def widened(self, name: str, values: Any) -> Any:
         """A key of a padded batch, with one more pad if it has any."""
@@ -324,6 +334,11 @@ class TokenBatches:
                 row = int(wrong.argmax())
                 problem = collate.mismatch(name, int(found[row]), int(tokens[row]))
                 raise RowError(row, f"column {problem}{_how_to_join(name, lists.type)}")
+
+
+def _lengths(batch: dict[str, Any]) -> Any:
+    """Of its samples."""
+    return batch[SEQ_LENS].values if SEQ_LENS in batch else np.diff(batch[INPUT_IDS].offsets)
 
 
 def _check_lengths(batch: pa.RecordBatch, most: int) -> None:

@@ -99,7 +99,7 @@ def collate_packed(
         if count and message not in _warned_of:
             _warned_of.add(message)
             warn(f"In one batch, collate_packed {message.format(count=f'{count:,}')}")
-    tokens = {name: _joined(name, [part[name] for part in parts]) for name in parts[0]}
+    tokens = {name: _concatenated(name, [part[name] for part in parts]) for name in parts[0]}
     lengths = tokens.pop(SEQ_LENS)
     batch = {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
@@ -116,15 +116,16 @@ def model_arguments(tokens: Mapping[str, Array], lengths: Integers) -> dict[str,
 
     `tokens` has a value for each token: `input_ids`, and any `labels` or other columns.
     """
-    ids = tokens[INPUT_IDS]
-    check_size(len(ids))
-    arrays = ids, tokens.get(LABELS, ids), lengths
-    joined = _native.join_samples(
-        *[(each, each.itemsize, each.dtype.kind == "i") for each in arrays]
-    )
-    return arrays_of(joined) | {
+    return arrays_of(joined(tokens, lengths)) | {
         name: values[None] for name, values in tokens.items() if name not in (INPUT_IDS, LABELS)
     }
+
+
+def joined(tokens: Mapping[str, Array], lengths: Integers) -> _native.Sequences:
+    """Just the ids and any labels."""
+    check_size(len(ids := tokens[INPUT_IDS]))
+    arrays = ids, tokens.get(LABELS, ids), lengths
+    return _native.join_samples(*[(each, each.itemsize, each.dtype.kind == "i") for each in arrays])
 
 
 def arrays_of(batch: _native.Sequences) -> dict[str, Any]:
@@ -275,7 +276,7 @@ def _sample(
     return kept | {SEQ_LENS: lengths}
 
 
-def _joined(name: str, parts: list[Array]) -> Array:
+def _concatenated(name: str, parts: list[Array]) -> Array:
     # numpy takes an empty list for floats.
     parts = [part for part in parts if len(part)] or parts[:1]
     if len({part.shape[1:] for part in parts}) > 1:
