@@ -31,6 +31,8 @@ EXPRESSIONS = [
         "loop._iterator",
         "m.role.title()",
     ),
+    *("m['role']", "m['items']", "m['missing']['more']", "m['pop']('role')", "m['__class__']"),
+    *("ns['n']", "ns['_own']", "messages[0]['role'][1:]", "{'a': m}['a'][m.role]", "m['_own']"),
 ]
 
 

@@ -94,8 +94,16 @@ def _converter(kind: pa.DataType) -> Callable[[Any], Any] | None:
     if not pa.types.is_struct(kind):
         return None
     fields = {field.name: _converter(field.type) for field in kind}
+    if not any(fields.values()):
+        return _without_nulls
     return lambda struct: {
         key: convert(value) if (convert := fields[key]) else value
         for key, value in struct.items()
         if value is not None
     }
+
+
+def _without_nulls(struct: dict[str, Any]) -> dict[str, Any]:
+    if None not in struct.values():
+        return struct
+    return {key: value for key, value in struct.items() if value is not None}

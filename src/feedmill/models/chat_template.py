@@ -13,6 +13,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from jinja2 import TemplateError
+from jinja2.runtime import Context
 
 from feedmill.models import turn_tracking
 from feedmill.models.messages import ASSISTANT, Message, Tools, other_forms
@@ -124,10 +125,18 @@ class ChatTemplate:
         tracker: TurnTracker | None = None,
     ) -> TurnTracker:
         tracker = tracker or TurnTracker()
-        variables = {"messages": chat, "tools": tools or None, "add_generation_prompt": prompt}
-        context = self._template.new_context({**variables, turn_tracking.VARIABLE: tracker})
+        template = self._template
+        variables = {
+            **template.globals,
+            "messages": chat,
+            "tools": tools or None,
+            "add_generation_prompt": prompt,
+            turn_tracking.VARIABLE: tracker,
+        }
+        # As `new_context`, less its copies, which only a template that imports another needs.
+        context = Context(template.environment, variables, None, template.blocks)
         # The list grows as the template writes, so the hooks can tell how far it has come.
-        tracker.output.extend(self._template.root_render_func(context))
+        tracker.output.extend(template.root_render_func(context))
         return tracker
 
 

@@ -44,6 +44,15 @@ class _Compiler(CodeGenerator):
         self.write(") is LoopContext" if is_loops else f") is dict and {key} in _of")
         self.write(f" else environment.getattr(_of, {key}))")
 
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if not (isinstance(node.arg, nodes.Const) and type(node.arg.value) is str):
+            super().visit_Getitem(node, frame)
+            return
+        key = repr(node.arg.value)
+        self.write(f"(_of[{key}] if type(_of := ")
+        self.visit(node.node, frame)
+        self.write(f") is dict and {key} in _of else environment.getitem(_of, {key}))")
+
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Compiler

@@ -5,7 +5,8 @@ They are filters, since Jinja calls those directly, and anything else through th
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, nodes
@@ -28,6 +29,10 @@ class Part(NamedTuple):
     """That of the loop, which may be the template's own copy. None outside any such loop."""
 
 
+# A NamedTuple's own constructor is Python, and takes twice as long.
+_part = partial(tuple.__new__, Part)
+
+
 class TurnTracker:
     """Follows one rendering. Without a `mark`, it never changes the text."""
 
@@ -36,18 +41,21 @@ class TurnTracker:
         self._mark, self._marks_spaces = mark, marks_spaces
         self._loops: list[Any] = [None]
         """The message that each open loop is on."""
-        self._changes: list[tuple[int, Any]] = [(0, None)]
+        self._changes: list[tuple[int, Any]] = []
         self._generated: list[tuple[int, int, Any]] = []
 
     def in_loops(self) -> list[Part]:
         """What was written while a loop was on a message."""
-        offsets, parts = self._offsets(), list[Part]()
-        for (first, message), (end, _) in pairwise([*self._changes, (len(self.output), None)]):
-            start, stop = offsets[first], offsets[end]
+        offsets = self._offsets()
+        parts: list[Part] = []
+        start, message = 0, None
+        for end, following in (*self._changes, (-1, None)):
+            stop = offsets[end]
             if message is not None and start < stop:
                 if parts and parts[-1].message is message and parts[-1].stop == start:
                     start = parts.pop().start
-                parts.append(Part(start, stop, message))
+                parts.append(_part((start, stop, message)))
+            start, message = stop, following
         return parts
 
     def generated(self) -> list[Part]:

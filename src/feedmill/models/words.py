@@ -55,7 +55,7 @@ class WordTokenizer:
         self._tokenizer = tokenizer
         self.before, self.after = before, after
         """The special tokens that go around a text."""
-        self._boundaries = _word_boundaries(tokenizer)
+        self._boundaries = _word_boundaries(tokenizer).tobytes()
         self._separating = _with_separator(tokenizer)
         self._cache = _native.WordCache(_MOST_CACHED)
 

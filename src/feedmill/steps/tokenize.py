@@ -174,8 +174,10 @@ class Tokenize(Step):
         encode = self._encode_chats if self._chats else self._encode_texts
         is_valid, (offsets, ids), is_learnt = encode(batch)
         values = [ids, ids if is_learnt is None else np.where(is_learnt, ids, np.int32(IGNORED))]
-        bounds = pa.array(offsets[nested.offsets_of(is_valid)], pa.int32())
-        mask = None if is_valid.all() else pa.array(~is_valid)
+        mask = None if len(offsets) > len(batch) else pa.array(~is_valid)
+        bounds = pa.array(
+            offsets if mask is None else offsets[nested.offsets_of(is_valid)], pa.int32()
+        )
         return {
             name: pa.ListArray.from_arrays(bounds, each, _IDS, mask=mask)
             for name, each in zip(self._made, values, strict=False)
