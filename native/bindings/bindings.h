@@ -90,7 +90,13 @@ class Buffer {
 // A new pyarrow.Buffer. Arrow's allocator reuses large blocks, where malloc would map new pages.
 inline nb::object allocate(int64_t size) {
   try {
-    return nb::module_::import_("pyarrow").attr("allocate_buffer")(size);
+    // Guarded by the GIL. A static's own guard could deadlock, as an import may release the GIL.
+    static PyObject* function = nullptr;
+    if (!function) {
+      function =
+          nb::object(nb::module_::import_("pyarrow").attr("allocate_buffer")).release().ptr();
+    }
+    return nb::handle(function)(size);
   } catch (...) {
     // Arrow releases the GIL. If the thread is ended meanwhile, our callers must not destroy their
     // Python objects without it.

@@ -4,12 +4,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <optional>
 #include <utility>
 
 #include "bindings/bindings.h"
+#include "bindings/exported_batch.h"
 #include "parquet/column.h"
 #include "parquet/footer.h"
 #include "parquet/sizes.h"
@@ -24,45 +24,6 @@ using ShapeTuple = std::tuple<int, int, bool, bool, bool>;
 // A file descriptor or the bytes; start, stop, levels; a Codec's number, or a function that
 // decompresses; may_hide_compression.
 using ChunkTuple = std::tuple<nb::object, int64_t, int64_t, int64_t, nb::object, bool>;
-
-// One batch in Arrow's C data interface, which spares a Python object for each column and buffer.
-struct ExportedBatch {
-  struct Node {
-    ArrowArray array{};
-    std::array<const void*, 3> buffers{};
-    std::vector<ArrowArray*> children;
-    std::vector<uint8_t> validity;
-  };
-
-  ArrowArray* add(const ValidityBuilder& validity, std::initializer_list<const void*> buffers,
-                  std::vector<ArrowArray*> children = {}) {
-    Node& node = nodes.emplace_back();
-    if (validity.nulls) {
-      node.validity.assign(validity.bits(), validity.bits() + (validity.size + 7) / 8);
-      node.buffers[0] = node.validity.data();
-    }
-    std::copy(buffers.begin(), buffers.end(), node.buffers.begin() + 1);
-    node.children = std::move(children);
-    node.array.length = validity.size;
-    node.array.null_count = validity.nulls;
-    node.array.n_buffers = 1 + buffers.size();
-    node.array.buffers = node.buffers.data();
-    node.array.n_children = node.children.size();
-    node.array.children = node.children.data();
-    node.array.release = [](ArrowArray* array) { array->release = nullptr; };
-    return &node.array;
-  }
-
-  static void release(ArrowArray* root) {
-    root->release = nullptr;
-    if (!Py_IsInitialized()) return;
-    const WithGil locked;
-    delete static_cast<ExportedBatch*>(root->private_data);
-  }
-
-  std::deque<Node> nodes;
-  std::vector<nb::object> memory;
-};
 
 constexpr size_t kLeastFromArrow = 64 << 10;
 
@@ -139,7 +100,8 @@ class ParquetDecoder {
  public:
   ParquetDecoder(const ParquetDecoder&) = delete;
   ParquetDecoder(int64_t rows, const std::vector<ShapeTuple>& shapes,
-                 const std::vector<ChunkTuple>& chunks, nb::object crc32, int64_t most_growth) {
+                 const std::vector<ChunkTuple>& chunks, nb::object crc32, int64_t most_growth)
+      : rows_left_(rows) {
     for (size_t i = 0; i < shapes.size(); ++i) {
       const auto [stored_size, size, has_null_values, is_list, has_null_lists] = shapes[i];
       const int64_t levels = std::get<3>(chunks.at(i));
@@ -175,23 +137,19 @@ class ParquetDecoder {
   // None if the caller must fall back to Arrow's reader.
   nb::object read(int64_t rows, nb::callable import) {
     allocate_buffers(rows);
-    ArrowArray root;
+    std::vector<ArrowArray*> arrays;
     try {
       const WithoutGil unlocked;
-      std::vector<ArrowArray*> arrays;
       for (ParquetColumn& column : columns_) arrays.push_back(decode(column, rows));
-      ValidityBuilder every;
-      every.size = rows;
-      root = *batch_->add(every, {}, std::move(arrays));
+      for (SizeEstimate& estimate : estimates_) {
+        if (!estimate.is_exact) estimate.row_bytes = 1.1 * estimate.buffer->size / rows;
+      }
+      // Freeing them takes a while, which the destructor would spend with the GIL.
+      if ((rows_left_ -= rows) == 0) estimates_.clear(), columns_.clear();
     } catch (const NeedsFallback&) {
       return nb::none();
     }
-    for (SizeEstimate& estimate : estimates_) {
-      if (!estimate.is_exact) estimate.row_bytes = 1.1 * estimate.buffer->size / rows;
-    }
-    root.private_data = batch_.release();
-    root.release = ExportedBatch::release;
-    return import(reinterpret_cast<uintptr_t>(&root));
+    return ExportedBatch::imported(std::move(batch_), rows, std::move(arrays), import);
   }
 
   // In place of `read`, as ParquetRecords::pack. Gives each block's records, widths and rows.
@@ -217,17 +175,21 @@ class ParquetDecoder {
     GrowingBuffer* buffer;
     double row_bytes;
     bool is_exact;
-
-    bool is_apart() const { return !is_exact && buffer->capacity >= 256 << 10; }
   };
 
-  // One allocation serves the buffers. A large one that may outgrow the estimate from the last
+  // One allocation serves the buffers. A large share that may outgrow the estimate from the last
   // batch has its own, which is then freed: a Loader may hold the batch for a whole window.
   void allocate_buffers(int64_t rows) {
     int64_t total = growth_ = 0;
     for (const SizeEstimate& estimate : estimates_) {
-      estimate.buffer->capacity = (int64_t(estimate.row_bytes * rows) / 64 + 2) * 64;
-      if (!estimate.is_apart()) total += estimate.buffer->capacity;
+      total += estimate.buffer->capacity = (int64_t(estimate.row_bytes * rows) / 64 + 2) * 64;
+    }
+    const int64_t large = std::max<int64_t>(256 << 10, total / 16);
+    const auto is_apart = [&](const SizeEstimate& each) {
+      return !each.is_exact && each.buffer->capacity >= large;
+    };
+    for (const SizeEstimate& estimate : estimates_) {
+      if (is_apart(estimate)) total -= estimate.buffer->capacity;
     }
     batch_ = std::make_unique<ExportedBatch>();
     batch_->memory.resize(estimates_.size());
@@ -235,7 +197,7 @@ class ParquetDecoder {
     for (size_t i = 0; i < estimates_.size(); ++i) {
       GrowingBuffer& buffer = *estimates_[i].buffer;
       buffer.size = 0;
-      if (estimates_[i].is_apart()) {
+      if (is_apart(estimates_[i])) {
         buffer.data = Buffer(batch_->memory[i] = allocate(buffer.capacity), true).data();
       } else {
         buffer.data = std::exchange(data, data + buffer.capacity);
@@ -246,10 +208,19 @@ class ParquetDecoder {
   ArrowArray* decode(ParquetColumn& column, int64_t rows) {
     column.read(rows);
     const void *data = column.values.data.data, *offsets = column.values.offsets.data;
-    ArrowArray* values = column.shape.size ? batch_->add(column.value_validity, {data})
-                                           : batch_->add(column.value_validity, {offsets, data});
+    const ValidityBuilder &own = column.value_validity, &lists = column.list_validity;
+    ArrowArray* values = column.shape.size
+                             ? batch_->add(own.size, own.nulls, {bits_of(own), data})
+                             : batch_->add(own.size, own.nulls, {bits_of(own), offsets, data});
     if (!column.shape.is_list) return values;
-    return batch_->add(column.list_validity, {column.list_offsets.data}, {values});
+    return batch_->add(lists.size, lists.nulls, {bits_of(lists), column.list_offsets.data},
+                       {values});
+  }
+
+  const void* bits_of(const ValidityBuilder& validity) {
+    const size_t size = (validity.size + 7) / 8;
+    return validity.nulls ? std::memcpy(batch_->small_buffer(size), validity.bits(), size)
+                          : nullptr;
   }
 
   ScratchSlabs slabs_;
@@ -257,6 +228,7 @@ class ParquetDecoder {
   std::deque<ParquetColumn> columns_;
   std::vector<SizeEstimate> estimates_;
   std::unique_ptr<ExportedBatch> batch_;
+  int64_t rows_left_;
   int64_t growth_ = 0;  // bytes by which this batch's buffers have outgrown their estimates
 };
 

@@ -171,7 +171,11 @@ class EntryWriter {
     }
     if (column_.type == ValueType::int64) {
       const int64_t* values = column_.as<int64_t>();
-      return with([=](uint8_t* out, int64_t row, int size) { put_varint(out, values[row], size); });
+      uint64_t groups[kTile];  // found in a loop of their own, which vectorises
+      for (int64_t i = 0; i < count; ++i) groups[i] = varint_groups(values[first + i]);
+      return with([=, &groups](uint8_t* out, int64_t row, int size) {
+        put_varint(out, values[row], groups[row - first], size);
+      });
     }
     const uint8_t* texts = column_.as<uint8_t>();
     column_.byte_offsets.visit([&](const auto* at) {
@@ -372,6 +376,7 @@ struct ExampleEncoder::Impl {
   FEEDMILL_AVX2 void measure_avx2() { measure(); }
   FEEDMILL_AVX512 void measure_avx512() { measure(); }
   FEEDMILL_AVX2 void write_avx2(uint8_t* out) const { write(out); }
+  FEEDMILL_AVX512 void write_avx512(uint8_t* out) const { write(out); }
 #endif
 };
 
@@ -399,6 +404,7 @@ int64_t ExampleEncoder::capacity() const { return impl_->offsets[impl_->rows] + 
 
 void ExampleEncoder::write(uint8_t* out) const {
 #if defined(FEEDMILL_X86)
+  if (cpu_has(Instructions::avx512)) return impl_->write_avx512(out);
   if (cpu_has(Instructions::avx2)) return impl_->write_avx2(out);
 #endif
   impl_->write(out);

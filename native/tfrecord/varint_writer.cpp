@@ -36,7 +36,7 @@ template <typename T>
 inline uint8_t* put_run(uint8_t* out, const T* values, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const int64_t value = values[i];
-    out = put_varint(out, value, varint_size(value));
+    out = put_varint(out, value, varint_groups(value), varint_size(value));
   }
   return out;
 }
@@ -105,9 +105,28 @@ FEEDMILL_AVX2 uint8_t* put_run_avx2(uint8_t* out, const T* values, int64_t count
   return put_run(out, values, count);
 }
 
-template <typename T>
-FEEDMILL_AVX512 int64_t size_of_run_avx512(const T* values, int64_t count) {
+FEEDMILL_AVX512 int64_t size_of_run_avx512(const int64_t* values, int64_t count) {
   return size_of_run(values, count);
+}
+
+FEEDMILL_AVX512 int64_t size_of_run_avx512(const int32_t* values, int64_t count) {
+  // Sizes by the count of leading zeros. With none, the value is negative.
+  static constexpr uint8_t kSizes[64] = {10, 5, 5, 5, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 3, 3,
+                                         3,  2, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1};
+  const __m512i table = _mm512_loadu_si512(kSizes), zero = _mm512_setzero_si512();
+  __m512i sums = zero;
+  const auto add = [&](__m512i vector, uint64_t loaded) FEEDMILL_AVX512 {
+    const uint64_t first_bytes = loaded & 0x1111111111111111;
+    const __m512i sizes =
+        _mm512_maskz_permutexvar_epi8(first_bytes, _mm512_lzcnt_epi32(vector), table);
+    sums += _mm512_sad_epu8(sizes, zero);
+  };
+  for (; count >= 16; values += 16, count -= 16) add(_mm512_loadu_si512(values), ~0ull);
+  const uint64_t loaded = _bzhi_u64(~0ull, 4 * count);
+  add(_mm512_maskz_loadu_epi8(loaded, values), loaded);
+  int64_t size = 0;
+  for (int i = 0; i < 8; ++i) size += sums[i];
+  return size;
 }
 
 struct PackedVarints {
@@ -157,8 +176,14 @@ FEEDMILL_AVX512 uint8_t* put_run_avx512(uint8_t* out, const T* values, int64_t c
       out = put_run(out, values, std::min(count, kVectors * kLanes));
       continue;
     }
+    // A whole store is quicker, where enough values follow to overwrite its excess.
+    const bool is_covered = count >= kVectors * kLanes + 64 - int64_t{kVarintSlack};
     for (const PackedVarints& part : parts) {
-      _mm512_mask_storeu_epi8(out, _bzhi_u64(~0ull, part.size), part.bytes);
+      if (is_covered) {
+        _mm512_storeu_si512(out, part.bytes);
+      } else {
+        _mm512_mask_storeu_epi8(out, _bzhi_u64(~0ull, part.size), part.bytes);
+      }
       out += part.size;
     }
   }

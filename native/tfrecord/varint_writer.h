@@ -17,8 +17,15 @@ inline uint8_t* put_length(uint8_t* out, uint64_t value) {
   return out;
 }
 
+// A value's first eight groups of 7 bits, one to a byte.
+inline uint64_t varint_groups(uint64_t value) {
+  uint64_t spread = (value & 0xfffffff) | (value & 0xfffffff0000000) << 4;
+  spread = (spread & 0x00003fff00003fff) | (spread & 0x0fffc0000fffc000) << 2;
+  return (spread & 0x007f007f007f007f) | (spread & 0x3f803f803f803f80) << 1;
+}
+
 // For data, whose size no branch predicts. `size` is varint_size(value), or 0 to write nothing.
-inline uint8_t* put_varint(uint8_t* out, uint64_t value, int size) {
+inline uint8_t* put_varint(uint8_t* out, uint64_t value, uint64_t groups, int size) {
   static constexpr uint64_t kContinued[11] = {0,
                                               0,
                                               0x80,
@@ -30,10 +37,7 @@ inline uint8_t* put_varint(uint8_t* out, uint64_t value, int size) {
                                               0x80808080808080,
                                               0x8080808080808080,
                                               0x8080808080808080};
-  uint64_t spread = (value & 0xfffffff) | (value & 0xfffffff0000000) << 4;
-  spread = (spread & 0x00003fff00003fff) | (spread & 0x0fffc0000fffc000) << 2;
-  spread = (spread & 0x007f007f007f007f) | (spread & 0x3f803f803f803f80) << 1;
-  store(out, spread | kContinued[size]);
+  store(out, groups | kContinued[size]);
   // Bit 63 lands on the ninth byte's continuation bit, which is just when a tenth byte follows.
   store<uint16_t>(out + 8, 0x100 | value >> 56);
   return out + size;

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -17,6 +19,19 @@ def test_known_values():
         80785766752259042,
         6159285749650107850,
     ]
+
+
+def test_the_numbers_beside_it_pass_unchanged_and_are_freed():
+    before = pa.total_allocated_bytes()
+    ids = pa.array([str(n) for n in range(1000)])
+    numbers = pa.array([n if n % 3 else None for n in range(1000)], pa.int16())
+    table = pa.table({"a": numbers, "x": ids, "b": numbers.cast(pa.float32())}).slice(5)
+    found = fm.read(table).hash("x").to_arrow()
+    assert found.drop(["x"]).equals(table.drop(["x"]))
+    assert found["x"].to_pylist() == hashed(ids)[5:]
+    del ids, numbers, table, found
+    gc.collect()
+    assert pa.total_allocated_bytes() <= before
 
 
 @pytest.mark.parametrize("buckets", [ALL, 1, 1000, 2**32, 10**18 + 9])

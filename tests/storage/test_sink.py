@@ -2,6 +2,7 @@ import errno
 import fcntl
 import os
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,9 +15,23 @@ DATA = np.random.default_rng(0).bytes((12 << 20) + 5)
 
 def written(path, size):
     with Sink(str(path)) as sink:
-        sink.write([DATA[:7][:size], b"", memoryview(DATA)[7:size]])
+        sink.write([DATA[:7][:size], b""])
+        for start in range(7, size, 5 << 20):
+            sink.write([memoryview(DATA)[start : min(size, start + (5 << 20))]])
         sink.sync()
     return path.read_bytes()
+
+
+@pytest.fixture(params=["block device", "other"])
+def patch_writes(request, monkeypatch):
+    """Gives a function that sends every write, of one buffer or several, through another."""
+    monkeypatch.setattr(os, "major", lambda _: int(request.param == "block device"))
+
+    def patch(write):
+        monkeypatch.setattr(os, "write", write)
+        monkeypatch.setattr(os, "writev", lambda fd, parts: write(fd, b"".join(parts)))
+
+    return patch
 
 
 @pytest.mark.parametrize("size", [0, 1, 4 << 20, (4 << 20) + 1, len(DATA)])
@@ -26,7 +41,16 @@ def test_every_byte_arrives(tmp_path, monkeypatch, size, block_device):
     assert written(tmp_path / "file", size) == DATA[:size]
 
 
-def test_short_writes_and_a_refusal_of_direct_ones_lose_nothing(tmp_path, monkeypatch):
+def test_more_buffers_than_one_call_takes_arrive_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "major", lambda _: 0)
+    monkeypatch.setattr("feedmill.storage.sink._LEAST_KEPT_BYTES", 50)
+    cuts = np.cumsum(np.random.default_rng(0).integers(0, 100, 5000)).tolist()
+    with Sink(str(tmp_path / "file")) as sink:
+        sink.write([DATA[start:stop] for start, stop in pairwise([0, *cuts])])
+    assert (tmp_path / "file").read_bytes() == DATA[: cuts[-1]]
+
+
+def test_short_writes_and_a_refusal_of_direct_ones_lose_nothing(tmp_path, patch_writes):
     real = os.write
 
     def write(fd, data):
@@ -34,12 +58,12 @@ def test_short_writes_and_a_refusal_of_direct_ones_lose_nothing(tmp_path, monkey
             raise OSError(errno.EINVAL, "refused")
         return real(fd, data[:999_999])
 
-    monkeypatch.setattr(os, "write", write)
+    patch_writes(write)
     assert written(tmp_path / "file", len(DATA)) == DATA
 
 
 @pytest.mark.parametrize("failing_block", [0, 2])
-def test_a_failure_behind_the_scenes_reaches_the_writer(tmp_path, monkeypatch, failing_block):
+def test_a_failure_behind_the_scenes_reaches_the_writer(tmp_path, patch_writes, failing_block):
     real, blocks = os.write, iter(range(9))
 
     def write(fd, data):
@@ -47,7 +71,7 @@ def test_a_failure_behind_the_scenes_reaches_the_writer(tmp_path, monkeypatch, f
             raise OSError(errno.ENOSPC, "full")
         return real(fd, data)
 
-    monkeypatch.setattr(os, "write", write)
+    patch_writes(write)
     with pytest.raises(OSError, match="full"):
         written(tmp_path / "file", len(DATA))
 
@@ -73,10 +97,10 @@ def test_an_early_sync_that_fails_reaches_the_writer_who_expects_one(tmp_path, m
         write_shard()
 
 
-def test_blocks_wait_in_order_for_a_slow_disk(tmp_path, monkeypatch):
+def test_blocks_wait_in_order_for_a_slow_disk(tmp_path, monkeypatch, patch_writes):
     real = os.write
     monkeypatch.setattr("feedmill.storage.sink._BLOCK_BYTES", 1 << 20)
-    monkeypatch.setattr(os, "write", lambda fd, data: time.sleep(0.01) or real(fd, data))
+    patch_writes(lambda fd, data: time.sleep(0.01) or real(fd, data))
     assert written(tmp_path / "file", len(DATA)) == DATA
 
 

@@ -12,7 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
+from feedmill import _native
 from feedmill.engines import tasks
+from feedmill.writing import cutting, shard_files
+from feedmill.writing.cutting import cut
 from tests.tables import contents, numbered, repeatable, storable, write_parquet
 
 FORMATS = ["tfrecord", "parquet", "csv", "jsonl", "arrow"]
@@ -104,6 +107,16 @@ def large_source(tmp_path_factory):
     table = numbered(150_000).append_column("x", pa.array(random.random(150_000, np.float32)))
     table = table.append_column("pad", pc.binary_repeat("ab", random.integers(0, 99, len(table))))
     return write_parquet(tmp_path_factory.mktemp("large") / "in.parquet", table, 23_456)
+
+
+def test_checksums_hold_where_a_shard_is_summed_in_several_calls(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(shard_files, "_BYTES_A_WRITE", 5000)
+    monkeypatch.setattr(cutting, "cut", lambda rows, limits, _: cut(rows, limits, 2000))
+    (shard,) = fm.read(source).write(tmp_path / "out", format="tfrecord", workers=1).shards
+    content = (tmp_path / "out" / shard.name).read_bytes()
+    assert len(shard._checksums) > 10
+    assert all(crc == _native.crc32c(content[:end]) for end, crc in shard._checksums)
+    assert shard.checksum == f"crc32c:{_native.crc32c(content):08x}"
 
 
 @pytest.mark.slow

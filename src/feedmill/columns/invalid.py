@@ -4,9 +4,6 @@ Strings that are not UTF-8 are the usual ones. Others are decimals with too many
 past midnight, and dates with a time of day.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import pyarrow as pa
 
 from feedmill.columns import casting, nested
@@ -14,14 +11,18 @@ from feedmill.errors import RowError, how_to_drop, quoted
 from feedmill.storage import reason
 
 
-@contextmanager
-def named(rows: pa.RecordBatch | pa.Table) -> Iterator[None]:
+class named:
     """Turns what such a value makes the block raise into a RowError. It costs nothing before."""
-    try:
-        yield
-    except (UnicodeDecodeError, pa.ArrowException):
-        _refuse_any(rows)
-        raise
+
+    def __init__(self, rows: pa.RecordBatch | pa.Table) -> None:
+        self._rows = rows
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and isinstance(error, UnicodeDecodeError | pa.ArrowException):
+            _refuse_any(self._rows)
 
 
 def refuse(array: pa.Array, column: str) -> None:

@@ -18,8 +18,7 @@ LEVELS = range(10)
 _SUFFIXES = {None: "", "gzip": ".gz", "zlib": ".zlib"}
 
 
-@dataclass(frozen=True)
-class _EncodedBlock:
+class _EncodedBlock(NamedTuple):
     stored: Sequence[Bytes]
     uncompressed: Bytes = b""
 

@@ -29,6 +29,7 @@ R = TypeVar("R")
 
 # The pool reads about this far into the pieces that follow, so longer ones would use one core.
 _LONGEST_FUSED_PIECE = 8 * sizes.PIECE_BYTES
+_FEWEST_FUSED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +98,8 @@ class Pipeline:
         """`finish` of each batch of `pieces` that has rows: `rows` of them, after `skip`.
 
         The steps after the last filter, which may be slow, see no other rows. `found` is filled
-        with the rows that each piece kept. If the steps are quick, batches may be `scale` times the
-        usual size.
+        with the rows that each piece kept. Batches may be `scale` times the usual size, or not, as
+        suits the number of workers.
         """
         return self.stream_chunks(
             lambda chunk: chunk.run(finish),
@@ -132,13 +133,12 @@ class Pipeline:
             return finish(late.apply(chunk)), chunk.warnings
 
         is_quick = not early.steps and all(step.is_quick for step in late.steps)
-        scale = scale if is_quick else 1
         # Only for a task's pieces: others may want the first rows soon, or be of a large dataset.
         is_fused = pieces and is_quick and not skip and self._are_many_and_small(chosen)
         if is_fused and (rows is None or rows == sum(map(self._rows_of, chosen))):
             streams = self._streams(early, chosen, scale)
             return _reported(_fused(lambda each: finished(each[1]), streams))
-        chunks = _within(self._kept(early, chosen, found, scale), skip, rows)
+        chunks = _within(self._kept(early, chosen, found), skip, rows)
         return _reported(parallel.ordered(finished, chunks))
 
     def scan(self, work: Callable[[int, pa.RecordBatch], R]) -> Generator[R, None, None]:
@@ -225,9 +225,9 @@ class Pipeline:
         return [kept.rows for kept in self._kept_by_filter[-1].by_piece]
 
     def _kept(
-        self, early: Route, pieces: range, found: dict[int, Kept] | None = None, scale: int = 1
+        self, early: Route, pieces: range, found: dict[int, Kept] | None = None
     ) -> Iterator[Chunk]:
-        chunks = parallel.flattened(self._streams(early, pieces, scale), _weight, sizes.PIECE_BYTES)
+        chunks = parallel.flattened(self._streams(early, pieces, 1), _weight, sizes.PIECE_BYTES)
         return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
 
     def _streams(
@@ -242,8 +242,10 @@ class Pipeline:
         return map(of_piece, pieces)
 
     def _are_many_and_small(self, pieces: range) -> bool:
-        """Whether all the workers are kept busy if each has a piece to itself."""
-        return len(pieces) >= 2 * parallel.workers() and self._largest_piece <= _LONGEST_FUSED_PIECE
+        """Whether workers stay busy with a piece each. Other tasks have the other pieces."""
+        enough = 2 * parallel.workers()
+        are_many = len(self.source.pieces) >= enough and len(pieces) >= min(enough, _FEWEST_FUSED)
+        return are_many and self._largest_piece <= _LONGEST_FUSED_PIECE
 
     @cached_property
     def _largest_piece(self) -> int:

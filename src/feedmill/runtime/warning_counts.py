@@ -1,7 +1,6 @@
 """Counts of odd rows or values, added up over threads and tasks, and then given as one warning."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 
 from feedmill.errors import warn
@@ -35,15 +34,19 @@ def is_collecting() -> bool:
     return _current.get() is not None
 
 
-@contextmanager
-def collected() -> Iterator[WarningCounts]:
-    """Keeps what this thread adds in the block. Do not yield inside it."""
-    totals: WarningCounts = {}
-    token = _current.set(totals)
-    try:
-        yield totals
-    finally:
-        _current.reset(token)
+class collected:
+    """Keeps what this thread adds in the block. Do not yield inside it.
+
+    Every batch passes through a few, and a generator would cost each several times as much.
+    """
+
+    def __enter__(self) -> WarningCounts:
+        totals: WarningCounts = {}
+        self._token = _current.set(totals)
+        return totals
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
 
 
 def _line(message: str, count: int, of: int) -> str:

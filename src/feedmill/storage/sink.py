@@ -108,8 +108,8 @@ class Sink:
         self._sending.append(self._sender.submit(partial(self._send, self._take(), self._block)))
         self._block = None
         # Buffers that are kept may make a block of any size.
-        is_full = self._queued - self._written > _MOST_BLOCKS * _BLOCK_BYTES
-        if self._sending[0].done or len(self._sending) >= _MOST_BLOCKS or is_full:
+        is_large = self._queued - self._written > _MOST_BLOCKS * _BLOCK_BYTES
+        if self._sending[0].done or len(self._sending) >= (2 if is_large else _MOST_BLOCKS):
             self._block = self._oldest()
 
     def _oldest(self) -> _Block | None:

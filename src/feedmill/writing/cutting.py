@@ -7,6 +7,7 @@ comes out whatever the batches were, and a task can resume at any shard.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,7 @@ from feedmill.formats.contract import Rows
 _NO_LIMIT = 2**62
 
 
-@dataclass(frozen=True)
-class ShardBlock:
+class ShardBlock(NamedTuple):
     parts: Sequence[Rows]
     ends_shard: bool
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from feedmill.storage.contract import NewFile
 from feedmill.writing.cutting import ShardBlock
 
 # A shard has one writer, which hands the GIL over for each call that sums or writes.
-_BYTES_A_WRITE = 12 << 20
+_BYTES_A_WRITE = 24 << 20
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ class Finished:
     """They hold its rows, and perhaps more of its task's."""
 
 
-@dataclass(frozen=True)
-class _Sealed:
+class _Sealed(NamedTuple):
     content: object
     rows: int
     raw_bytes: int

@@ -40,7 +40,7 @@ from feedmill.writing.staging import record_end, record_shard, recover, shard_na
 BY_UPLOAD = "Write to a disk, then upload the files to the bucket's s3:// or gs:// address."
 _BY_ADDRESS = "Write to the bucket by its own address, as s3://bucket/folder or gs://bucket/folder."
 # No shard depends on where batches end, and larger ones spare Python's work for each.
-_BATCH_SCALE = 2
+_BATCH_SCALE = 4
 
 
 @dataclass
@@ -267,7 +267,9 @@ def run_task(
         finder = RangeFinder(ranged, [each.ranges for each in finished[-1:]])
         has_tokens = bool(per_token.counted_columns(pipeline.schema))
         prepare = partial(_prepared, writer, has_tokens, finder)
-        rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows, scale=_BATCH_SCALE)
+        # Which texts get a range does depend on the batches.
+        scale = 1 if ranged else _BATCH_SCALE
+        rows = pipeline.stream(prepare, rest.pieces, rest.skip, rest.rows, scale=scale)
         in_order = writer.in_order(rows, earlier[0] + task.number, earlier[1] + written)
         blocks = cutting.cut(in_order, limits, writer.block_bytes)
         names = shard_names(task.number, len(finished))

@@ -80,6 +80,27 @@ def assert_read_as_by_pyarrow(path):
         assert ours[name].equals(theirs[name]), name
 
 
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_short_ids_of_one_length_or_nearly(tmp_path, native_only, use_dictionary):
+    random, rows = np.random.default_rng(0), 5000
+    columns = {"number": np.arange(rows, dtype=np.int32)}
+    for size in (0, 8, 16, 17):
+        ids = [f"{n:017}"[17 - size :] for n in random.integers(0, 900, rows)]
+        columns[f"even{size}"] = pa.array(ids, mask=nulls(random, rows, 0.05))
+        columns[f"uneven{size}"] = [*ids[:3000], "odd", *ids[3001:]]
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", use_dictionary=use_dictionary)
+    assert_read_as_by_pyarrow(tmp_path / "t.parquet")
+
+
+def test_numbers_do_not_keep_long_texts_in_memory(tmp_path):
+    table = pa.table({"id": range(2000), "text": [f"{n:02000}" for n in range(2000)]})
+    pq.write_table(table, tmp_path / "t.parquet")
+    before = pa.total_allocated_bytes()
+    kept = [batch["id"] for batch in fm.read(tmp_path / "t.parquet").batches()]
+    assert sum(map(len, kept)) == 2000
+    assert pa.total_allocated_bytes() - before < table.nbytes / 4
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_usual_file_is_decoded_natively_as_pyarrow_does(
     tmp_path, monkeypatch, native_only, instructions, seed

@@ -157,6 +157,32 @@ def test_long_lists_hold_integers_of_every_size(parse, instructions, kind):
     assert [parse(record)["x"][1] for record in fm.read(table).examples()] == rows
 
 
+@pytest.mark.parametrize("longest", [16, 40])
+def test_neighbours_of_any_size_leave_each_other_whole(records, parse, instructions, longest):
+    """Rows are written a column at a time, with stores that run past each value."""
+    random, rows = np.random.default_rng(longest), 300
+    makers = {
+        "int64": lambda: int(random.integers(-(2**63), 2**63)) >> int(random.integers(64)),
+        "float": lambda: float(np.float32(random.random())),
+        "bytes": lambda: random.bytes(random.integers(longest + 1)),
+    }
+    types = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.binary()}
+    kinds = {kind[0] * size: kind for size in (81, 80, 23, 7, 6, 1) for kind in makers}
+    expected = [
+        {key: (kind, [makers[kind]()]) for key, kind in kinds.items() if random.random() < share}
+        for share in random.choice([0, 0.1, 0.9, 1], rows)
+    ]
+    columns = {
+        key: pa.array([row[key][1][0] if key in row else None for row in expected], types[kind])
+        for key, kind in kinds.items()
+    }
+    columns["b" * 7] = columns["b" * 7].cast(pa.large_binary())
+    table = pa.table(columns).slice(3)
+    written = records(table)
+    assert [parse(record) for record in written] == expected[3:]
+    assert list(fm.read(table).examples()) == written
+
+
 def test_frames_of_every_length_pass_tensorflows_checksums(records, parse, instructions):
     random = np.random.default_rng(0)
     blobs = [random.bytes(n) for n in [*range(300), *range(2030, 2060), 6143, 6144, 70_001]]
