@@ -30,7 +30,7 @@ SEEDS = range(3)
 # Where filling a pack at a time does the worst, and where the linear program takes the longest.
 HARD = [{"tiles": a, "tokens": b} for a, b in [(20, 8192), (15, 4400), (20, 5732)]]
 # The knots of each search for a better bound, and the gap over which it is worth its time.
-SEARCHES = [(80, 0.0002), (220, 0.001)]
+SEARCHES = [(80, 0.0003), (220, 0.001)]
 
 
 def read_sizes(folder, name):
@@ -71,7 +71,8 @@ def checked_count(plan, sizes, capacity):
 def sweep(folder, step):
     """Packs over the best bound, for 8 to 24 tiles and 4,096 to 8,192 tokens."""
     sizes = read_sizes(folder, INTERNVL)
-    kinds, bounds, gaps = packing_bound.Kinds.of(*sizes.values()), {}, {}
+    kinds = packing_bound.Kinds.of(*sizes.values())
+    bounds, searched, gaps = {}, {}, {}
     for tiles in range(24, 7, -1):
         bound, row = 0, {}
         for tokens in [*range(8192, 4096, -step), 4096]:
@@ -80,8 +81,11 @@ def sweep(folder, step):
             counts = np.array([checked_count(plan, sizes, capacity) for plan in plans])
             # A bound for a larger capacity holds for this one too.
             bound = max(bound, bounds.get(tokens, 0), plans[0].stats["lower_bound"])
+            # If more tiles gave no fewer packs, the search there found all that this one would.
+            is_new = counts.min() > searched.get(tokens, 0)
             for knots, gap in SEARCHES:
-                if counts.max() > bound * (1 + gap):
+                if is_new and counts.max() > bound * (1 + gap):
+                    searched[tokens] = counts.max() * 1.0002
                     found = packing_bound.lower_bound(kinds, (tiles, tokens), plans[0], knots)
                     bound = max(bound, found)
             assert bound <= counts.min()
