@@ -142,7 +142,7 @@ class Sink:
         self._write_all(self._take())
 
     def _write_all(self, parts: Sequence[memoryview | bytearray]) -> None:
-        left = list(map(memoryview, filter(len, parts)))
+        left = [memoryview(part) for part in parts if len(part)]
         while left:
             try:
                 if len(left) == 1:
