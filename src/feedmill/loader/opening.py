@@ -130,9 +130,8 @@ def open_sources(source: Any, wanted: Wanted, lanes: int | None, cache: bool) ->
     for name, plan in plans.items():
         pieces[name].names = plan.source.digest_of_names()
         pieces[name].growth = Growth.of(plan, pipelines[name])
-        # Every source of a mix has a piece open, which would take too much memory.
-        if (tokens or decoded) and len(plans) == 1:
-            pieces[name].read_in_large_batches()
+        if tokens or decoded:
+            pieces[name].read_in_large_batches(len(plans))
     shuffled = {n for n in plans if any(step["step"] == "shuffle" for step in plans[n].records)}
     return Sources(pieces, layout, tokens, wanted.decode, shuffled)
 

@@ -47,6 +47,8 @@ _PIECES_SAMPLED = 4
 _PERMUTATION_BYTES = 4
 # One of our own row groups is then one batch.
 _LARGE_SCALE = 10
+# All its sources together, since each has a piece open.
+_SCALE_OF_A_MIX = 80
 
 
 def skipping(runs: Iterable[Run], skip: int) -> Iterator[Run]:
@@ -118,10 +120,10 @@ class Pieces(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_cache": None if self._cache is None else {}, "_earlier": {}}
 
-    def read_in_large_batches(self) -> None:
+    def read_in_large_batches(self, sources: int) -> None:
         """For long rows, which a window keeps as they were read, so the CPU's cache gains none."""
-        self._scale = _LARGE_SCALE
-        self.reader_bytes += _LARGE_SCALE * sizes.BATCH_BYTES
+        self._scale = max(1, min(_LARGE_SCALE, _SCALE_OF_A_MIX // sources))
+        self.reader_bytes += (self._scale - 1) * sizes.BATCH_BYTES
 
     def as_of(self, writes: Writes) -> Self:
         """As it was after these writes: the later pieces are empty.
