@@ -4,7 +4,7 @@ Everything reads the same files from the page cache and may use every core. The 
 turns, and each one's quickest epoch counts. An epoch includes opening the files.
 
 One baseline only decodes. The other is a loop that also shuffles and converts. Targets, for the
-integers with stack="int64": 0.45 of decoding's speed (aim: 0.7), and 2.5 times the loop's.
+integers: 0.65 of decoding's speed (aim: 0.8), and with stack="int64", 2.5 times the loop's.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from benchmarks import shapes
 from benchmarks.load_data import BATCH, FOLDER, integer_files
 from feedmill.runtime import parallel
 
-TOKENS_BATCH = 256
+TOKENS_BATCH = SMALL_BATCH = 256
 # The numpy loop shuffles this many row groups together. More would mix better, and slow it.
 LOOP_GROUPS = 2
 
@@ -43,11 +43,15 @@ def decode_only(files):
         return sum(threads.map(lambda place: len(read_group(place)), row_groups(files)))
 
 
-def baseline_loop(files, prepare, batch_size):
-    """Threads decode, shuffle and convert a few row groups each, ahead of the consumer."""
+def loop_windows(files):
     groups = row_groups(files)
     np.random.default_rng(0).shuffle(groups)
-    windows = [groups[i : i + LOOP_GROUPS] for i in range(0, len(groups), LOOP_GROUPS)]
+    return [groups[i : i + LOOP_GROUPS] for i in range(0, len(groups), LOOP_GROUPS)]
+
+
+def baseline_loop(files, prepare, batch_size):
+    """Threads decode, shuffle and convert a few row groups each, ahead of the consumer."""
+    windows = loop_windows(files)
 
     def batches(window):
         table = pa.concat_tables(map(read_group, window))
@@ -70,6 +74,25 @@ def as_columns(table):
     return lambda rows: [torch.from_numpy(array.take(rows)) for array in arrays]
 
 
+def split_loop(files):
+    """As that loop, but it shuffles whole columns, and a batch's tensors are views of those."""
+
+    def batches(window):
+        table = pa.concat_tables(map(read_group, window))
+        order = np.random.default_rng(0).permutation(len(table))
+        columns = (torch.from_numpy(each.to_numpy().take(order)) for each in table.columns)
+        return table.column_names, list(columns)
+
+    rows = 0
+    for names, columns in parallel.ordered(batches, loop_windows(files)):
+        # A little at a time, or the collector would go through all of a window's tensors.
+        for start in range(0, len(columns[0]), 8 * SMALL_BATCH):
+            parts = (each[start : start + 8 * SMALL_BATCH].split(SMALL_BATCH) for each in columns)
+            for batch in zip(*parts, strict=True):
+                rows += len(dict(zip(names, batch, strict=True))["label"])
+    return rows
+
+
 def as_ragged(table):
     column = table["input_ids"].combine_chunks()
 
@@ -84,8 +107,8 @@ def epoch(loader):
     return sum(len(label) for _, label in loader)
 
 
-def load(source, **options):
-    return epoch(fm.Loader(source, BATCH, label="label", shuffle=True, **options))
+def load(source, batch_size=BATCH, **options):
+    return epoch(fm.Loader(source, batch_size, label="label", shuffle=True, **options))
 
 
 def integers(rows, most):
@@ -99,6 +122,16 @@ def integers(rows, most):
         "baseline: numpy, a matrix": partial(baseline_loop, files, as_matrix, BATCH),
         "Loader, dicts": partial(load, folder),
         "baseline: numpy, columns": partial(baseline_loop, files, as_columns, BATCH),
+    }
+
+
+def small_batches(rows):
+    folder = integer_files(rows, 1000)
+    files = sorted(folder.glob("*.parquet"))
+    return rows, {
+        "baseline: pyarrow decodes": partial(decode_only, files),
+        "Loader, dicts of 256": partial(load, folder, SMALL_BATCH),
+        "baseline: torch, views": partial(split_loop, files),
     }
 
 
@@ -153,6 +186,7 @@ def tfrecord(rows):
 CASES = {
     "integers": partial(integers, 4_000_000, 1000),
     "wider integers": partial(integers, 4_000_000, 4_000_000),
+    "small batches": partial(small_batches, 4_000_000),
     "tokens": partial(tokens, 250_000),
     "tfrecord": partial(tfrecord, 500_000),
 }

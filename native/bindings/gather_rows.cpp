@@ -169,6 +169,7 @@ nb::list gather_rows(const std::vector<RowSelection>& selections, std::vector<in
       places += rows;
     }
     gather_records(job);
+    if (ragged.empty()) job.places = std::vector<RowPlace>();  // Freed without the GIL.
   }
 
   nb::list batches;

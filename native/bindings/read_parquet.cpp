@@ -160,6 +160,11 @@ class ParquetDecoder {
       const WithoutGil unlocked;
       ParquetRecords records(columns_, kinds, std::move(wanted), std::move(declared));
       blocks = records.pack(skip, rows);
+      // Their many buffers are freed here, without the GIL.
+      if ((rows_packed_ += skip + rows) == columns_.at(0).shape.rows) {
+        estimates_.clear();
+        columns_.clear();
+      }
     }
     nb::list made;
     for (auto& [records, widths, count] : blocks) {
@@ -224,6 +229,7 @@ class ParquetDecoder {
   }
 
   ScratchSlabs slabs_;
+  int64_t rows_packed_ = 0;
   std::deque<OpenChunk> chunks_;
   std::deque<ParquetColumn> columns_;
   std::vector<SizeEstimate> estimates_;

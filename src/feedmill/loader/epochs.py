@@ -160,6 +160,8 @@ class _Planner:
 
 def _within(pickings: list[Picking], start: int, stop: int, first: int = 0) -> list[Picking]:
     """Those for the places from `start` up to `stop`, which then count from `first`."""
+    if start == first == 0 and all(each.slots[-1] < stop for each in pickings):
+        return pickings
     cut = (each.within(start, stop, first - start) for each in pickings)
     return [each for each in cut if each.slots]
 

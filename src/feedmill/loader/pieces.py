@@ -295,7 +295,7 @@ class RowPieces(Pieces):
 
         return gather
 
-    def _read(self, piece: int, skip: int, scale: int) -> Generator[Run, None, None]:
+    def _decoded(self, piece: int, skip: int, scale: int = 1) -> Iterator[Run]:
         """Past Arrow, as far as the piece's reader can go."""
         pieces, rows = self.pipeline.source.pieces, self.counts[piece]
         if self._packing and isinstance(read := pieces[piece].read, PackingRead):
@@ -308,7 +308,7 @@ class RowPieces(Pieces):
                         yield Run(RowBlock(records, widths, ()), 0, count)
             if skip == rows:
                 return
-        yield from super()._read(piece, skip, scale)
+        yield from super()._decoded(piece, skip, scale)
 
     def _pack(self, batch: pa.RecordBatch) -> list[Run]:
         return self.packer.blocks(self._prepare(batch))
