@@ -215,8 +215,8 @@ class Memory:
     ) -> list[Any]:
         """One matrix if it is `by_rows`, and else each column. `kind` is DLPack's code."""
 
-def whole_slab(size: int, /) -> Memory:
-    """For a large batch: on huge pages, and shared with no other."""
+def whole_slab(size: int, /) -> Any:
+    """Memory for a large batch: on huge pages, and shared with no other."""
 
 def pack_rows(
     batch: pa.RecordBatch, groups: Sequence[tuple[str, Sequence[int]]], is_apart: bool, /

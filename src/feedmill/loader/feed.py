@@ -139,7 +139,8 @@ class Feed:
         planned = self.planner.planned(steps)
         sizes = job_sizes(1 if how.transform or images else fitting)
         jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
-        converters, finish = self._converters(), transfer.receive if transfer else None
+        converters = self._converters()
+        finish: Callable[[Any], Any] | None = transfer.receive if transfer else None
         if is_plain:
             # A column's object is made with the GIL on any thread. Made for each batch as it is
             # wanted, it is in the cache, wakes no collector, and never makes the loop wait.

@@ -66,8 +66,8 @@ class Gathered(NamedTuple):
 
     layout: BatchLayout
     rows: int
-    matrices: list[_native.Memory]
-    """One for each of the layout's groups."""
+    matrices: list[Any]
+    """A `_native.Memory` for each of the layout's groups."""
     rest: dict[str, Any]
     """The columns that are in none."""
 
