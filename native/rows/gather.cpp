@@ -88,13 +88,23 @@ struct Tile {
   }
 };
 
+// Widens `count` values. It reads up to a whole number of `tile_rows` of them.
+template <typename Narrow, typename Full>
+inline void write_run(const uint8_t* in, int64_t count, Full* out, bool is_streamed) {
+  alignas(line_bytes) Full full[tile_rows];
+  for (int64_t first = 0; first < count; first += tile_rows) {
+    widen_run<Narrow, tile_rows>(in + first * sizeof(Narrow), full, 0);
+    write_out(reinterpret_cast<uint8_t*>(out + first), reinterpret_cast<uint8_t*>(full),
+              std::min(tile_rows, count - first) * sizeof(Full), is_streamed);
+  }
+}
+
 // Turns a tile's rows into columns while they are narrow. `out` has a column every `stride` values.
 template <typename Narrow, typename Full>
 inline void write_columns(const uint8_t* tile, int64_t rows, int64_t columns, Full* out,
                           int64_t stride, bool is_streamed) {
   constexpr int side = square_side<Narrow>;
   alignas(line_bytes) uint8_t turned[side][tile_rows * sizeof(Narrow)];
-  alignas(line_bytes) Full full[tile_rows];
   for (int64_t first = 0; first < columns; first += side) {
     for (int64_t row = 0; row < tile_rows; row += side) {
       const auto line = [&](int i) {
@@ -103,9 +113,7 @@ inline void write_columns(const uint8_t* tile, int64_t rows, int64_t columns, Fu
       transpose_square<Narrow>(line, turned[0] + row * sizeof(Narrow), sizeof turned[0]);
     }
     for (int64_t c = first; c < std::min(columns, first + side); ++c) {
-      widen_run<Narrow, tile_rows>(turned[c - first], full, 0);
-      write_out(reinterpret_cast<uint8_t*>(out + c * stride), reinterpret_cast<uint8_t*>(full),
-                rows * sizeof(Full), is_streamed);
+      write_run<Narrow>(turned[c - first], rows, out + c * stride, is_streamed);
     }
   }
 }
@@ -130,11 +138,6 @@ inline void gather(const Gathering& job) {
         visit_size(job.matrices[group].size, [&](auto full) {
           using Full = decltype(full);
           Full* out = reinterpret_cast<Full*>(outs[group]);
-          if (job.matrices[group].by_rows || columns == 1) {
-            tile.unpack(group, columns, reinterpret_cast<Full*>(scratch.data()));
-            return write_out(reinterpret_cast<uint8_t*>(out + first * columns), scratch.data(),
-                             tile.rows * columns * sizeof(Full), is_streamed);
-          }
           int width = 1;
           for (int64_t i = 0; i < tile.rows; ++i) {
             width = std::max(width, places[i].block->segments[group].width);
@@ -143,6 +146,10 @@ inline void gather(const Gathering& job) {
             using Narrow = decltype(narrow);
             if constexpr (sizeof(Narrow) <= sizeof(Full)) {
               tile.unpack(group, columns, reinterpret_cast<Narrow*>(scratch.data()));
+              if (job.matrices[group].by_rows || columns == 1) {
+                return write_run<Narrow>(scratch.data(), tile.rows * columns, out + first * columns,
+                                         is_streamed);
+              }
               write_columns<Narrow>(scratch.data(), tile.rows, columns, out + first, rows,
                                     is_streamed);
             }
