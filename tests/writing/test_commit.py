@@ -7,6 +7,7 @@ import os
 import shutil
 import threading
 import warnings
+from contextlib import nullcontext
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ import pytest
 
 import feedmill as fm
 from feedmill.engines import tasks
+from feedmill.steps import shuffle
 from feedmill.storage import lease
 from feedmill.storage.disk import Disk
 from feedmill.storage.sink import Sink
@@ -239,6 +241,29 @@ def test_a_resumed_write_still_warns_of_what_finished_shards_lost(tmp_path):
     mapped = Interrupted().start(dataset, tmp_path / "out.tfrecord", shards=3)
     with pytest.warns(fm.FeedmillWarning, match='precision was lost in "x"'):
         mapped.write(tmp_path / "out.tfrecord", shards=3)
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_shuffle_resumes_only_from_scratch_files_of_its_own_form(
+    source, tmp_path, monkeypatch, is_older
+):
+    monkeypatch.setattr(shuffle, "sizes_for", lambda *_: (1, 2))
+    function = Interrupted()
+    mapped = fm.read(source).map(function, schema=NEW.schema, version=1).shuffle()
+    with pytest.raises(fm.FeedmillError, match="stopped"):
+        mapped.write(tmp_path / "out", workers=1)
+    function.failing = False
+    spills = list(tmp_path.glob("out/_staging/*/*.spill"))
+    if is_older:
+        marker = json.loads((tmp_path / "out/_unfinished").read_text())
+        del marker["scratch"]
+        (tmp_path / "out/_unfinished").write_text(json.dumps(marker))
+    with pytest.warns(fm.FeedmillWarning, match="another version") if is_older else nullcontext():
+        function.seen = []
+        mapped.write(tmp_path / "out", workers=1)
+    assert spills
+    assert (0 in function.seen) == is_older
+    assert fm.read(tmp_path / "out").to_arrow().equals(mapped.to_arrow())
 
 
 def test_a_changed_input_reuses_nothing(source, tmp_path):

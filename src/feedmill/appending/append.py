@@ -102,7 +102,7 @@ def _add(
     write.warn_of_altered_tools(plan)
     write_id = write.find_id(job, plan, options, writer, [old._id, old._writes, inputs.hex()])
     job.check_reach()
-    staging = destination.begin(write_id, old.format, overwrite=False, after=old)
+    staging = destination.begin(write_id, old.format, plan.steps, overwrite=False, after=old)
     prepared, shards, moves, ranges = write.write_rows(
         job, plan, writer, options, staging, write_id, old
     )

@@ -62,6 +62,9 @@ class Step:
     needs_model: ClassVar[bool] = False
     needs_scratch: ClassVar[bool] = False
     """Whether it sets all its rows aside before it gives the first, so that a Loader refuses it."""
+    scratch_version: ClassVar[int] = 1
+    """Raise it when its scratch files, or the pieces made from them, change. An unfinished write
+    with another starts over, since its tasks would hold other rows."""
     joins_rows: ClassVar[bool] = False
     """Whether it makes one row of several, so that a Preprocessor ends before it."""
 

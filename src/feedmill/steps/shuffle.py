@@ -46,6 +46,7 @@ _BYTES_AT_ONCE = 4 << 20
 @dataclass(eq=False)
 class Shuffle(Step):
     name, changes, needs_scratch = "shuffle", "order", True
+    scratch_version = 2
 
     seed: int
     generator: int = field(init=False)

@@ -7,7 +7,7 @@ up, and needs to delete nothing else.
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,6 +20,7 @@ from feedmill.manifest import manifest as manifests
 from feedmill.manifest import saved_steps, vocabularies
 from feedmill.manifest.manifest import FITTED, MANIFEST, MARKER, VOCAB, Manifest
 from feedmill.manifest.parts import PARTS, DamagedManifest
+from feedmill.plan.step import Step
 from feedmill.storage import Storage, is_folder
 from feedmill.storage.lease import CLAIMS
 from feedmill.storage.names import plain_name
@@ -44,6 +45,8 @@ class _Marker:
     """Staged name to final name, once publishing has begun."""
     appends: bool = False
     """For readers, to whom it says that every shard of the manifest stays."""
+    scratch: Sequence[int] = ()
+    """Each `scratch_version` of the steps that is past the first."""
 
 
 @dataclass
@@ -130,7 +133,13 @@ class Destination:
         return old
 
     def begin(
-        self, write_id: str, format: str, *, overwrite: bool, after: Manifest | None = None
+        self,
+        write_id: str,
+        format: str,
+        steps: Sequence[Step],
+        *,
+        overwrite: bool,
+        after: Manifest | None = None,
     ) -> Scratch:
         """`after` is the dataset that it appends to."""
         marker = self._read_marker()
@@ -141,13 +150,15 @@ class Destination:
         else:
             live, owned = self._to_replace(write_id, format, overwrite, marker)
         staging = Scratch(self.storage, self._at(f"{STAGING}/{write_id}"))
-        if marker and marker.id == write_id:
+        scratch = tuple(step.scratch_version for step in steps if step.scratch_version > 1)
+        if marker and (marker.id, marker.scratch) == (write_id, scratch):
             self.storage.make_folder(staging.folder)
             self._unpublish(marker, staging, keep=live)
             receipts.delete_unfinished(staging)
         elif marker:
-            self._discard(marker, keep=live)
-        self._write_marker(_Marker(write_id, owned, appends=bool(after)))
+            whose = "by another version" if marker.id == write_id else "of other data or options"
+            self._discard(marker, whose, keep=live)
+        self._write_marker(_Marker(write_id, owned, appends=bool(after), scratch=scratch))
         self.storage.make_folder(staging.folder)
         return staging
 
@@ -173,7 +184,8 @@ class Destination:
         marker = self._read_marker()
         replaced = [file.name for file in manifests.side_files(after)] if after else []
         owned = frozenset([*moves.values(), *replaced, *(marker.files if marker else ())])
-        self._write_marker(_Marker(manifest._id, owned, moves, bool(after)))
+        scratch = marker.scratch if marker else ()
+        self._write_marker(_Marker(manifest._id, owned, moves, bool(after), scratch))
         folders = [self._at(each) for each in _folders_of(moves.values())]
         for folder in folders:
             self.storage.make_folder(folder)
@@ -288,11 +300,11 @@ class Destination:
         back = {final: name for name, final in moves if final in published and name not in left}
         self.storage.move_all(self.path, staging.folder, back)
 
-    def _discard(self, marker: _Marker, keep: set[str]) -> None:
+    def _discard(self, marker: _Marker, whose: str, keep: set[str]) -> None:
         staged = self.storage.children(self._at(f"{STAGING}/{marker.id}"))
         committed = bool(marker.moves) and keep >= set(marker.moves.values())
         if not committed and any(info.base_name.endswith(receipts.RECEIPT) for info in staged):
-            warn(f"{self.name} held an unfinished write of other data or options: starting over.")
+            warn(f"{self.name} held an unfinished write {whose}: starting over.")
         self._delete_all_but(marker, keep)
 
     def _delete_all_but(self, marker: _Marker, keep: set[str]) -> None:
@@ -321,7 +333,8 @@ class Destination:
         try:
             found = json.loads(content)
             moves = {plain(staged): owned(final) for staged, final in found["moves"].items()}
-            return _Marker(plain(found["id"]), frozenset(map(owned, found["files"])), moves)
+            files, scratch = frozenset(map(owned, found["files"])), tuple(found.get("scratch", ()))
+            return _Marker(plain(found["id"]), files, moves, scratch=scratch)
         except (ValueError, KeyError, TypeError, AttributeError):
             # Markers are written whole, so someone else made this one. Its names are ignored.
             return _Marker("unknown", frozenset())

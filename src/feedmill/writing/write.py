@@ -123,7 +123,7 @@ def write_dataset(
             return _already_written(job, manifest)
         job.check_reach()
         write_id = destination.unused(write_id) if overwrite else write_id
-        staging = destination.begin(write_id, options.format, overwrite=overwrite)
+        staging = destination.begin(write_id, options.format, plan.steps, overwrite=overwrite)
         records = inputs.of_write(plan, is_thorough=will_grow)
         prepared, shards, moves, ranges = write_rows(
             job, plan, writer, options, staging, write_id, will_grow=will_grow
