@@ -109,6 +109,22 @@ def large_source(tmp_path_factory):
     return write_parquet(tmp_path_factory.mktemp("large") / "in.parquet", table, 23_456)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_shard_holds_nothing_of_where_its_batches_ended(tmp_path, format):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 100, 1001)
+    columns = {"byte": values.astype(np.int8), "flag": values > 20, "text": values.astype(str)}
+    table = pa.table({k: pa.array(v, mask=rng.random(1001) < 0.2) for k, v in columns.items()})
+    found = []
+    for rows in (1001, 10):
+        batches = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(rows))
+        dest = tmp_path / str(rows)
+        shards = fm.read(batches).write(dest, format=format, shard_size=2000).shards
+        found.append([(dest / shard.name).read_bytes() for shard in shards])
+    assert len(found[0]) > 1
+    assert found[0] == found[1]
+
+
 def test_checksums_hold_where_a_shard_is_summed_in_several_calls(source, tmp_path, monkeypatch):
     monkeypatch.setattr(shard_files, "_BYTES_A_WRITE", 5000)
     monkeypatch.setattr(cutting, "cut", lambda rows, limits, _: cut(rows, limits, 2000))

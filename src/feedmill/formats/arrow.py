@@ -13,7 +13,7 @@ from feedmill.columns import invalid, nested, sizes
 from feedmill.errors import FeedmillError, listed
 from feedmill.formats import columnar
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
-from feedmill.formats.contract import CUT, BlockSizes, Format, Piece, Scan, ShardFile, Stored
+from feedmill.formats.contract import CUT, BlockSizes, Format, Piece, Rows, Scan, ShardFile, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.options import ReadOptions, WriteOptions
 from feedmill.formats.stored_index import with_named_index
@@ -176,6 +176,12 @@ class _Writer(columnar.ColumnarWriter):
     def needs_check(self, kind: pa.DataType) -> bool:
         # Reading takes an invalid value for damage, so none may be written.
         return nested.is_text(kind) or invalid.is_possible(kind)
+
+    def seal(self, parts: Sequence[Rows]) -> object:
+        if len(parts) > 1:
+            return super().seal(parts)
+        # A copy, since Arrow pads a slice with whatever follows it in memory.
+        return pa.Table.from_batches([pa.concat_batches([parts[0].data])])
 
     def new_shard(self, scratch_folder: str) -> "_Shard":
         return _Shard(self._schema, self._options)
