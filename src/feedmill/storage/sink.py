@@ -22,6 +22,8 @@ _BLOCK_BYTES = 4 << 20
 _MOST_BLOCKS = 4
 _LEAST_KEPT_BYTES = 64 << 10
 _MOST_PARTS = 256
+# macOS refuses to gather more.
+_MOST_GATHERED_BYTES = 2**31 - 1
 _EARLY_SYNC_BYTES = 8 << 20
 _ALIGNMENT = 4096
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
@@ -143,12 +145,12 @@ class Sink:
 
     def _write_all(self, parts: Sequence[memoryview | bytearray]) -> None:
         left = [memoryview(part) for part in parts if len(part)]
-        while left:
+        while some := left[:_MOST_PARTS]:
             try:
-                if len(left) == 1:
+                if len(some) == 1 or sum(map(len, some)) > _MOST_GATHERED_BYTES:
                     count = os.write(self._fd, left[0])
                 else:
-                    count = os.writev(self._fd, left[:_MOST_PARTS])
+                    count = os.writev(self._fd, some)
             except OSError as error:
                 if error.errno != errno.EINVAL or not self._direct:
                     raise
