@@ -48,6 +48,11 @@ class Piece:
         return self.origin(row) if self.origin else (self.name, row)
 
 
+SAMPLE = 0
+"""As a scale, it asks for a first batch whose rows are the same on every machine and in every
+release. A Loader's default window, and so a seed's order, rests on their size."""
+
+
 class AnyWidth(list[str]):
     """Columns for a piece to read, of which the signed integers in `narrow` may come narrower.
 
@@ -61,7 +66,12 @@ class AnyWidth(list[str]):
 
 
 def scale_of(columns: Sequence[str]) -> int:
-    return columns.scale if isinstance(columns, AnyWidth) else 1
+    return max(1, columns.scale) if isinstance(columns, AnyWidth) else 1
+
+
+def sample_or_usual(columns: Sequence[str]) -> int:
+    """The scale, for a read that makes no larger batches."""
+    return min(1, columns.scale) if isinstance(columns, AnyWidth) else 1
 
 
 @dataclass(frozen=True, eq=False)

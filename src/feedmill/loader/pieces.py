@@ -16,7 +16,7 @@ from feedmill import _native
 from feedmill.columns import meaning, sizes
 from feedmill.columns.meaning import Meanings
 from feedmill.errors import FeedmillError, listed, warn
-from feedmill.formats.contract import PackingRead
+from feedmill.formats.contract import SAMPLE, PackingRead
 from feedmill.loader.dealing import Counts, Part
 from feedmill.loader.eras import Writes
 from feedmill.loader.growth import Growth
@@ -224,7 +224,7 @@ class Pieces(ABC):
         if all(step.is_quick for step in self.pipeline.steps):
             packed = self.pipeline.on_this_thread(self._pack, piece, skip, scale)
         else:
-            packed = self.pipeline.stream(self._pack, range(piece, piece + 1), skip)
+            packed = self.pipeline.stream(self._pack, range(piece, piece + 1), skip, scale=scale)
         with closing(packed):
             for runs in packed:
                 # So that this frame holds none that has been handed on.
@@ -266,7 +266,7 @@ class RowPieces(Pieces):
         numbers = self.packer.record_bytes
         if not self.packer.layout.forms or not self.size:
             return numbers + _PERMUTATION_BYTES
-        runs = list(parallel.ordered(lambda piece: next(self._decoded(piece, 0)), self.sampled()))
+        runs = list(parallel.ordered(lambda at: next(self._decoded(at, 0, SAMPLE)), self.sampled()))
         width = numbers + sum(blocks.nbytes(run) // run.rows for run in runs) // len(runs)
         source = self.pipeline.source
         # A piece's first rows may be its shortest. Its size covers them all, but every column too.

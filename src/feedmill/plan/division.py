@@ -15,7 +15,7 @@ import pyarrow as pa
 from feedmill.columns import nested, picking
 from feedmill.engines import engine, tasks
 from feedmill.engines.engine import Engine
-from feedmill.formats.contract import Piece
+from feedmill.formats.contract import Piece, sample_or_usual
 from feedmill.plan import spill
 from feedmill.plan.pass_output import PassOutput, renumbered
 from feedmill.plan.pipeline import Pipeline
@@ -141,7 +141,8 @@ class _Divided:
 
         wanted = list(dict.fromkeys([*columns, *self.rule.columns]))
         first = int(self.starts[piece])
-        for batch, of_values in self.rows.stream(valued, range(piece, piece + 1), columns=wanted):
+        own, scale = range(piece, piece + 1), sample_or_usual(columns)
+        for batch, of_values in self.rows.stream(valued, own, columns=wanted, scale=scale):
             numbers = np.arange(first, first + len(batch), dtype=np.uint64)
             yield batch, self.rule.parts(numbers, of_values)
             first += len(batch)

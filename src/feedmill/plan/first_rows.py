@@ -22,7 +22,7 @@ from feedmill.columns.row_hashes import Hashes
 from feedmill.engines import tasks
 from feedmill.engines.engine import Engine
 from feedmill.errors import FeedmillError
-from feedmill.formats.contract import Piece
+from feedmill.formats.contract import Piece, sample_or_usual
 from feedmill.plan.kept_rows import Kept
 from feedmill.plan.pass_output import PassOutput, renumbered
 from feedmill.plan.pipeline import Pipeline
@@ -111,7 +111,8 @@ class FirstRows:
         marks, wanted = self.marks[piece], list(dict.fromkeys([*columns, *_columns(self.keys)]))
         waiting: deque[tuple[int, pa.RecordBatch]] = deque()
         unchecked, checked = np.zeros((0, 2), np.uint64), 0
-        for batch, hashes in self.rows.stream(hashed, range(piece, piece + 1), columns=wanted):
+        own, scale = range(piece, piece + 1), sample_or_usual(columns)
+        for batch, hashes in self.rows.stream(hashed, own, columns=wanted, scale=scale):
             unchecked = np.concatenate([unchecked, hashes])
             waiting.append((end := checked + len(unchecked), batch))
             ready = (end if end == marks.rows else end - end % _ROWS_PER_CHECK) - checked

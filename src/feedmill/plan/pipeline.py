@@ -138,7 +138,7 @@ class Pipeline:
         if is_fused and (rows is None or rows == sum(map(self._rows_of, chosen))):
             streams = self._streams(early, chosen, scale)
             return _reported(_fused(lambda each: finished(each[1]), streams))
-        chunks = _within(self._kept(early, chosen, found), skip, rows)
+        chunks = _within(self._kept(early, chosen, found, min(1, scale)), skip, rows)
         return _reported(parallel.ordered(finished, chunks))
 
     def scan(self, work: Callable[[int, pa.RecordBatch], R]) -> Generator[R, None, None]:
@@ -225,9 +225,9 @@ class Pipeline:
         return [kept.rows for kept in self._kept_by_filter[-1].by_piece]
 
     def _kept(
-        self, early: Route, pieces: range, found: dict[int, Kept] | None = None
+        self, early: Route, pieces: range, found: dict[int, Kept] | None = None, scale: int = 1
     ) -> Iterator[Chunk]:
-        chunks = parallel.flattened(self._streams(early, pieces, 1), _weight, sizes.PIECE_BYTES)
+        chunks = parallel.flattened(self._streams(early, pieces, scale), _weight, sizes.PIECE_BYTES)
         return self._filtered(early, chunks, found) if early.steps else (each for _, each in chunks)
 
     def _streams(

@@ -121,7 +121,7 @@ class Route:
 
     def chunks(self, piece: Piece, scale: int = 1) -> Generator[Chunk, None, None]:
         columns = self.needed[0]
-        if self.narrow or scale > 1:
+        if self.narrow or scale != 1:
             columns = AnyWidth(columns, self.narrow, scale)
         row, batches = piece.first_row, piece.read(columns)
         while True:

@@ -187,9 +187,10 @@ class Conformer:
 
     def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         _, schema, holders, stored, present = self._select(columns)
-        narrow = columns.narrow if isinstance(columns, AnyWidth) else None
-        if narrow is not None:
-            stored = AnyWidth(stored, narrow.intersection(stored), scale_of(columns))
+        narrow = None
+        if isinstance(columns, AnyWidth):
+            narrow = columns.narrow
+            stored = AnyWidth(stored, narrow.intersection(stored), columns.scale)
         batches = raw.read(stored) if stored else [pa.record_batch({"": pa.nulls(raw.rows)})]
         rows, full, seen = 0, schema, None
         for batch in _resized(batches, 2 * scale_of(columns)):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedmill.columns import sizes
-from feedmill.formats.contract import scale_of
+from feedmill.formats.contract import SAMPLE, sample_or_usual, scale_of
 from feedmill.formats.parquet.batch_stops import batch_stops
 from feedmill.formats.parquet.decoder import ColumnChunk, GaveUp, ParquetColumn, RowGroupDecoder
 from feedmill.formats.parquet.places import Places
@@ -65,6 +65,8 @@ class RowGroup:
         fixed = [each for each in usual if each[0].is_fixed]
         varying = [each for each in usual if not each[0].is_fixed]
         numbers, texts = sum(each[0].shape.size for each in fixed), self._short_texts(varying)
+        if varying and sample_or_usual(names) == SAMPLE:
+            texts = None
         # The Loader copies numbers and keeps the rest, and a step may keep just the numbers. So
         # they are apart, which costs a join of each batch, unless neither would hold much more.
         kinds = [usual] if texts is not None and numbers <= texts else [fixed, varying]
