@@ -25,6 +25,9 @@ TEMPLATES = {
     + "{% endmacro %}{% for m in messages %}{{ m.role }}:{{ turn(m) | trim }}{% endfor %}",
     "tags in a set": "{% for m in messages %}{% set text %}" + _BODY + "{% endset %}"
     "{{ m.role }}:{{ text }}{% endfor %}",
+    "tags in a block that is called": "{% set ns = namespace() %}{% if false %}{% block turn %}"
+    "{% set m = ns.m %}{{ m.role }}:" + _BODY + "{% endblock %}{% endif %}"
+    "{% for m in messages %}{% set ns.m = m %}{{ self.turn() }}{% endfor %}",
 }
 
 

@@ -17,7 +17,8 @@ from jinja2.visitor import NodeTransformer
 VARIABLE = "feedmill_tracker"
 
 # What these write goes into a string first, and may come out anywhere later, or never.
-_BUFFERS = (nodes.Macro, nodes.CallBlock, nodes.FilterBlock, nodes.AssignBlock)
+# A Block is one where `self.name()` calls it.
+_BUFFERS = (nodes.Macro, nodes.CallBlock, nodes.FilterBlock, nodes.AssignBlock, nodes.Block)
 
 
 class Part(NamedTuple):
