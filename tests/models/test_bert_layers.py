@@ -49,6 +49,7 @@ def fused_rows(monkeypatch):
         ("roberta", {}, True),
         ("xlm-roberta", {}, True),
         ("bert", {"hidden_act": "gelu_new"}, False),
+        ("bert", {"hidden_act": "gelu_new", "activation": "gelu"}, False),
         ("bert", {"is_decoder": True}, False),
     ],
 )

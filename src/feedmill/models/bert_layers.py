@@ -31,10 +31,12 @@ def fuse(model: Any, forward: Callable[[Features], Floats]) -> None:
         return
     encoder = model[0].auto_model
     config = encoder.config
+    # The trial is too coarse to tell one GELU from another, and a config may have both keys.
+    activation = "activation" if config.model_type == "distilbert" else "hidden_act"
     if not (
         config.model_type in _MODEL_TYPES
         and fused_layers.can_fuse(encoder)
-        and getattr(config, "activation", getattr(config, "hidden_act", None)) == "gelu"
+        and getattr(config, activation, None) == "gelu"
         and not (getattr(config, "is_decoder", False) or config.output_hidden_states)
     ):
         return
