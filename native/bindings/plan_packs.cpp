@@ -4,19 +4,11 @@
 #include <optional>
 
 #include "bindings/bindings.h"
+#include "bindings/to_buffer.h"
 #include "packing/plan.h"
 
 namespace feedmill {
 namespace {
-
-template <typename T>
-nb::object to_buffer(const std::vector<T>& values) {
-  nb::object buffer = allocate(values.size() * sizeof(T));
-  const Buffer out(buffer, true);
-  const WithoutGil unlocked;
-  std::copy(values.begin(), values.end(), out.data<T>());
-  return buffer;
-}
 
 nb::tuple plan_packs(nb::handle sizes, const packing::Amounts& capacity, size_t ranks,
                      size_t least_packs, bool whole_steps, uint64_t count_key, uint64_t order_key,

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "bindings/bindings.h"
+#include "bindings/to_buffer.h"
 #include "models/word_lookup.h"
 
 namespace feedmill {
@@ -18,14 +19,6 @@ const uint8_t* flags_of(const Buffer& boundaries) {
   throw std::invalid_argument("there must be a flag for each pair of bytes");
 }
 
-nb::object buffer_of(const std::vector<int64_t>& numbers) {
-  nb::object buffer = allocate(numbers.size() * sizeof(int64_t));
-  const Buffer out(buffer, true);
-  const WithoutGil unlocked;
-  std::copy(numbers.begin(), numbers.end(), out.data<int64_t>());
-  return buffer;
-}
-
 nb::tuple split_words(nb::handle texts, nb::handle boundaries) {
   const ArrowInput input(texts);
   const Buffer pairs(boundaries);
@@ -34,7 +27,7 @@ nb::tuple split_words(nb::handle texts, nb::handle boundaries) {
     const WithoutGil unlocked;
     found.emplace(texts_of(input.view()), flags_of(pairs));
   }
-  return nb::make_tuple(buffer_of(found->firsts), buffer_of(found->words));
+  return nb::make_tuple(to_buffer(found->firsts), to_buffer(found->words));
 }
 
 // Holds the texts for as long as their lookup needs them.
