@@ -59,6 +59,11 @@ def test_each_kind_of_model_gives_encodes_vectors(tmp_path, fused_rows, kind, se
     assert sum(fused_rows[1:]) == len(TEXTS) * is_fused
 
 
+def test_a_causal_encoder_keeps_its_layers(tmp_path):
+    save_encoder(tmp_path, is_causal=True)
+    assert_same_vectors(embedded(TEXTS[:1], tmp_path), encoded(TEXTS[:1], tmp_path))
+
+
 @pytest.mark.usefixtures("instructions")
 def test_older_cpus_give_the_same(tmp_path, fused_rows):
     save_encoder(tmp_path)

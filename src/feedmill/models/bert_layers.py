@@ -18,6 +18,8 @@ from feedmill.models.loading import Floats
 from feedmill.models.tokens import Features
 
 _MODEL_TYPES = ("bert", "camembert", "distilbert", "roberta", "xlm-roberta")
+# transformers heeds is_causal only in a batch with no padding, so the trial would miss it.
+_UNSUPPORTED = ("is_decoder", "is_causal", "output_hidden_states")
 # One text is padded, so the trial fails if a later module reads what the layers have skipped.
 _TRIAL = {
     "input_ids": torch.tensor([[2, 9, 5, 14, 7, 11, 3], [2, 12, 6, 3, 0, 0, 0]], device="cpu"),
@@ -37,7 +39,7 @@ def fuse(model: Any, forward: Callable[[Features], Floats]) -> None:
         config.model_type in _MODEL_TYPES
         and fused_layers.can_fuse(encoder)
         and getattr(config, activation, None) == "gelu"
-        and not (getattr(config, "is_decoder", False) or config.output_hidden_states)
+        and not any(getattr(config, key, False) for key in _UNSUPPORTED)
     ):
         return
     layers = fused_layers.layers_of(encoder)
