@@ -8,7 +8,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from importlib import import_module
 from types import FrameType, ModuleType
 
@@ -85,8 +85,13 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def by_number(names: Sized, one: str, several: str) -> str:
+    """The words that agree with `listed(names)`."""
+    return one if len(names) == 1 else several
 
 
 def listed(names: Iterable[str], most: int | None = _NAMES_LISTED) -> str:

@@ -105,7 +105,7 @@ def test_typed_rows_are_cast_only_where_no_value_changes():
         add(n=[300])
     with pytest.raises(fm.FeedmillError, match='"s" is int64, and was string when out was made'):
         add(s=[7])
-    with pytest.warns(fm.FeedmillWarning, match='"x" is float.* 1 of its new values were rounded'):
+    with pytest.warns(fm.FeedmillWarning, match='"x" is float.* 1 of its new values was rounded'):
         add(x=[0.1])
     assert fm.read("out").to_arrow()["n"].to_pylist() == [0, 2, None, 1]
     fm.read(pa.table({"n": [1], "x": [0.5], "s": [7]}), types={"s": "string"}).write(

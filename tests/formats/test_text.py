@@ -51,3 +51,17 @@ def test_a_txt_that_is_plainly_a_table_gets_a_warning(text_file, content):
 )
 def test_lines_that_merely_share_their_punctuation_get_none(text_file, content):
     assert text_file.columns(content) == {"text": content.splitlines()}
+
+
+def test_options_of_another_format_name_that_format(tmp_path):
+    (path := tmp_path / "train.txt").write_text("good film\t1\nbad film\t0\n")
+    options = {"delimiter": "\t", "header": False, "names": ["text", "label"]}
+    with pytest.raises(fm.FeedmillError, match='Leave them out, .* format="csv" or --from csv'):
+        fm.read(path, **options)
+    assert fm.read(path, format="csv", **options).to_arrow()["label"].to_pylist() == [1, 0]
+    with pytest.raises(fm.FeedmillError, match='Leave it out, .* format="files"'):
+        fm.read(path, classes=["a"])
+    with pytest.raises(fm.FeedmillError, match=r"Leave them out\.$"):
+        fm.read(path, classes=["a"], delimiter=",")
+    with pytest.raises(fm.FeedmillError, match='one of "jsonl", "csv", "text"'):
+        fm.read(path, format="parquet", encoding="latin-1")

@@ -327,7 +327,7 @@ def test_black_is_normalised_as_any_image_and_many_are_counted(tmp_path):
         ({"dtype": "float32", "std": "wide"}, "std must be a positive number"),
         ({"dtype": "float32", "mean": (123, 116, 103)}, "Divide mean and std by 255"),
         ({"channels": 3}, "channels cannot be 3"),
-        ({"on_error": "skip"}, 'Choose from "error", "zeros"'),
+        ({"on_error": "ignore"}, 'Choose from "error", "zeros"'),
     ],
 )
 def test_a_wrong_argument_of_image_is_named(options, message):
@@ -351,3 +351,14 @@ def test_a_wrong_argument_of_image_is_named(options, message):
 def test_a_wrong_decode_is_refused_at_once(options, message):
     with pytest.raises(UsageError, match=message):
         loader(table(input_ids=[[1]] * ROWS), **options)
+
+
+def test_errors_name_the_step_that_skips_bad_images(tmp_path):
+    rows = fm.read(table([JPEGS[0], JPEGS[1][:-80], JPEGS[2]]))
+    with pytest.raises(fm.FeedmillError, match=r'resize_images\(.*on_error="skip"\).write'):
+        fm.Image(8, on_error="skip")
+    with pytest.raises(fm.FeedmillError, match=r'resize_images\("jpg", .*on_error="skip"\).write'):
+        list(loader(rows))
+    with pytest.warns(fm.FeedmillWarning, match="left out 1 of 3 rows"):
+        rows.resize_images("jpg", 16, on_error="skip").write(tmp_path / "sound")
+    assert [row for row, _ in pairs(loader(tmp_path / "sound"))] == [0, 2]

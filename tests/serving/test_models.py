@@ -95,7 +95,7 @@ CHAINS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*end with an answer")
+@pytest.mark.filterwarnings("ignore:.*ends? with an answer")
 @pytest.mark.parametrize("chain", CHAINS)
 @pytest.mark.parametrize("types", [{}, {"messages": "json", "tools": "json"}])
 def test_chats_get_the_tokens_that_a_write_of_them_gives(read, model, tmp_path, chain, types):

@@ -169,7 +169,7 @@ LONG = pa.table(
 
 
 def test_split_cuts_the_tokens_and_what_runs_alongside_them():
-    with pytest.warns(fm.FeedmillWarning, match=r"split 1 samples \(50%\)"):
+    with pytest.warns(fm.FeedmillWarning, match=r"split 1 sample \(50%\)"):
         packs = by_first_row(fm.read(LONG).pack({"input_ids": 60, "tiles": 2}, oversize="split"))
     first, second = sorted(
         (p for p in packs if p["seq_lens"] == [60]), key=lambda p: p["input_ids"]
@@ -186,7 +186,7 @@ def test_split_cuts_the_tokens_and_what_runs_alongside_them():
 
 
 def test_truncate_counts_what_it_cuts_off():
-    with pytest.warns(fm.FeedmillWarning, match=r"truncated 1 samples.*\n.*cut off 59 items"):
+    with pytest.warns(fm.FeedmillWarning, match=r"truncated 1 sample .*\n.*cut off 59 items"):
         short, long = by_first_row(fm.read(LONG).pack({"input_ids": 62}, oversize="truncate"))
     assert (long["input_ids"], long["labels"]) == (list(range(62)), [-100] * 61 + [61])
     assert (long["images"], short["input_ids"]) == (["a"], [7])
@@ -266,3 +266,10 @@ def test_a_mask_that_would_shift_against_the_tokens_is_refused(name, wrong):
     with pytest.raises(fm.FeedmillError, match=f'row 2: "{name}" has .* not line up'):
         dataset.pack({"input_ids": 8}).count()
     assert dataset.rename({name: "other"}).pack({"input_ids": 8}).count() == 1
+
+
+def test_a_bare_capacity_is_shown_as_a_dict():
+    rows = fm.read(pa.table({"input_ids": [[1, 2], [3]]}))
+    with pytest.raises(fm.FeedmillError, match='as in {"input_ids": 512}'):
+        rows.pack(512)
+    assert rows.pack({"input_ids": 512}).count() == 1

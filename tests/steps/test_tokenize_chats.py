@@ -14,7 +14,7 @@ from feedmill.steps.tokenize import Tokenize
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # CHATS has one with no answer, on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore:.* have no turn with the role")
+pytestmark = pytest.mark.filterwarnings("ignore:.* no turn with the role")
 
 # In each template, ⟦ and ⟧ stand where generation markers would.
 TEMPLATES = {

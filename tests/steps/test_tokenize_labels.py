@@ -66,7 +66,7 @@ def test_a_message_of_no_weight_is_never_labelled(each_model):
     assert tokens(each_model, weighted(1, None, 1, 0)) == "user:a;assistant:⟦b;⟧user:c;assistant:d;"
     found = tokens(each_model, weighted(0, 1, None, 0), train_on="all")
     assert found == "user:a;⟦assistant:b;user:c;⟧assistant:d;"
-    with pytest.warns(fm.FeedmillWarning, match='1 of the chats .* have "weight": 0'):
+    with pytest.warns(fm.FeedmillWarning, match='1 of the chats .* has "weight": 0'):
         assert "⟦" not in tokens(each_model, weighted(1, 1, 1, 0), train_on="last")
 
 
@@ -161,9 +161,9 @@ def test_a_system_prompt_of_the_templates_own_is_no_part_of_an_opening_answer(tm
 
 
 def test_a_prompt_that_comes_twice_and_an_answer_in_a_prompt_are_warned_of(model):
-    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* start with their prompt"):
+    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* starts with its prompt"):
         assert tokens(model, CHAT[:2], "a") == "user:a;user:a;assistant:⟦b;⟧"
-    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* end with an answer"):
+    with pytest.warns(fm.FeedmillWarning, match="1 of the chats .* ends with an answer"):
         tokens(model, CHAT, generation_prompt=True)
 
 

@@ -77,7 +77,7 @@ def test_a_map_sees_no_hidden_column_and_its_changes_are_tokenized_with_a_warnin
         rows[0]["messages"][0]["content"] = "Q"
         return pa.RecordBatch.from_pylist(rows, batch.schema)
 
-    with pytest.warns(fm.FeedmillWarning, match='a map changed 1 rows of column "messages"'):
+    with pytest.warns(fm.FeedmillWarning, match='a map changed 1 row of column "messages"'):
         first, *others = shown(fm.read(chats).map(shout).tokenize("messages", model))
     assert (first[:7], others) == ("user:Q;", EXPECTED[1:])
 
@@ -166,7 +166,7 @@ def test_tools_that_are_broken_or_something_else_are_told_of(model):
     assert tokens("", "[]", "null") == ["assistant:⟦a;⟧"] * 3
     with pytest.raises(fm.FeedmillError, match='row 2: column "tools" .* not JSON.*\n.*tools=None'):
         tokens("[]", '[{"name": ')
-    with pytest.warns(fm.FeedmillWarning, match='1 rows of column "tools" hold no definitions'):
+    with pytest.warns(fm.FeedmillWarning, match='"tools" holds no definitions.* in 1 row,'):
         assert tokens("[hammer, saw]") == ["assistant:⟦a;⟧"]
 
 

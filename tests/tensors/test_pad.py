@@ -37,7 +37,7 @@ def test_lists_are_cut_as_slices_and_padded_as_torch_does(lists, length, side, c
 
 
 def test_the_length_is_the_outermost_lists():
-    with pytest.warns(fm.FeedmillWarning, match="were cut to 2"):
+    with pytest.warns(fm.FeedmillWarning, match="1 of its lists .* was cut to 2"):
         [batch] = padded(
             [[[1, 2, 3, 4], [5], [6, 7, 8]], [[9]]], fm.Pad(0, length=2, side="left", cut="left")
         )

@@ -392,3 +392,10 @@ def test_two_writers_in_one_process_cannot_share_a_folder(tmp_path):
         go_on.set()
         first.join()
     assert fm.read(tmp_path).to_arrow().equals(NEW)
+
+
+def test_one_row_is_not_called_rows(tmp_path):
+    written = fm.read(pa.table({"id": [1]})).write(tmp_path / "out")
+    assert repr(written) == "<Manifest: 1 row in 1 parquet shard>"
+    with pytest.raises(fm.FeedmillError, match=r"another dataset, of 1 row\."):
+        fm.read(pa.table({"id": [2]})).write(tmp_path / "out")

@@ -12,7 +12,7 @@ from feedmill.columns import display, features, json_text, json_values, nested, 
 from feedmill.columns.names import MissingColumn
 from feedmill.columns.types import with_wide_indices
 from feedmill.columns.value_counts import is_bytes
-from feedmill.errors import FeedmillError, RowError, how_to_read_as, listed, quoted
+from feedmill.errors import FeedmillError, RowError, by_number, how_to_read_as, listed, quoted
 from feedmill.formats import tfrecord
 from feedmill.plan.conform import Conform
 from feedmill.plan.plan import Plan
@@ -50,7 +50,7 @@ class Retype(Conform):
         if pa.types.is_floating(nested.leaf_type(target)):
             warning_counts.add(
                 f"column {quoted(name)} is {target} in {self.dataset}, so {{count}} of its new "
-                "values were rounded. Cast them first to spare this warning.",
+                "values {count:was|were} rounded. Cast them first to spare this warning.",
                 _rounded(array, made),
             )
         return made
@@ -124,16 +124,18 @@ def conformed(plan: Plan, types: Types, free: Container[str], rows: str, dataset
 def require(columns: Sequence[str], schema: pa.Schema, rows: str, dataset: str) -> None:
     if missing := [name for name in columns if schema.get_field_index(name) < 0]:
         raise FeedmillError(
-            f"{rows} lacks the column {listed(missing)}, which the rows in {dataset} had.\nAdd it, "
-            "if only as nulls, or if it has another name, give it this one where it is made."
+            f"{rows} lacks the {by_number(missing, 'column', 'columns')} {listed(missing)}, "
+            f"which the rows in {dataset} had.\nAdd {by_number(missing, 'it', 'each')}, if only as "
+            "nulls, or if it has another name, give it this one where it is made."
         )
 
 
 def refuse_extra(schema: pa.Schema, wanted: pa.Schema, rows: str, dataset: str) -> None:
     if extra := [n for n in json_text.visible(schema).names if wanted.get_field_index(n) < 0]:
         raise FeedmillError(
-            f"{rows} has the column {listed(extra)}, which {dataset} lacks.\nRead just the others, "
-            f"with columns= or --columns. To keep it, write all the rows again, {OVERWRITE}."
+            f"{rows} has the {by_number(extra, 'column', 'columns')} {listed(extra)}, which "
+            f"{dataset} lacks.\nRead just the others, with columns= or --columns. To keep "
+            f"{by_number(extra, 'it', 'them')}, write all the rows again, {OVERWRITE}."
         )
 
 

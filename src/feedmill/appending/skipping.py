@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill.appending.fits import OVERWRITE
-from feedmill.errors import FeedmillError, counted, warn
+from feedmill.errors import FeedmillError, by_number, counted, warn
 from feedmill.manifest.manifest import Manifest
 from feedmill.plan.plan import Plan
 from feedmill.sources import stream
@@ -137,7 +137,8 @@ def among(many: npt.NDArray[np.uint64], few: npt.NDArray[np.uint64]) -> Mask:
 
 def _warn(name: str, twins: list[tuple[str, str]], unsure: list[str]) -> None:
     if twins:
-        more = f" So were {len(twins) - 1:,} more copies." if twins[1:] else ""
+        copies = counted(len(twins) - 1, "more copy", "more copies")
+        more = f" So {by_number(twins[1:], 'was', 'were')} {copies}." if twins[1:] else ""
         warn(
             f"{twins[0][0]} was skipped, as it has the same bytes as {twins[0][1]}, whose rows "
             f"are in {name}.{more} To add a copy's rows too, read them into memory first."

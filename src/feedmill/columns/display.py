@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from feedmill.columns import nested
-from feedmill.errors import printable
+from feedmill.errors import counted, printable
 
 
 def rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
@@ -72,7 +72,7 @@ def cell(value: Any, width: int) -> str:
     """No longer than it need be to overfill `width`, however large the value."""
     if isinstance(value, bytes):
         text = json_value(value)
-        return cell(text, width) if isinstance(text, str) else f"<{len(value):,} bytes>"
+        return cell(text, width) if isinstance(text, str) else f"<{counted(len(value), 'byte')}>"
     if isinstance(value, str):
         return printable(value[: 2 * width]) if value else '""'
     if isinstance(value, list):

@@ -144,7 +144,7 @@ def lists_of(kind: pa.DataType, like: pa.Array, offsets: Offsets, items: pa.Arra
     if isinstance(kind, pa.FixedSizeListType):
         present = like.is_valid().to_numpy(zero_copy_only=False) if like.null_count else True
         if (np.diff(offsets) != kind.list_size * present).any():
-            raise pa.ArrowInvalid(f"a list does not have {kind.list_size} items")
+            raise pa.ArrowInvalid(f"a list does not have {counted(kind.list_size, 'item')}")
         if like.null_count:
             present = np.repeat(present, kind.list_size)
             items = picking.take(items, pa.array(np.cumsum(present) - 1, mask=~present))

@@ -32,7 +32,8 @@ _BYTES_A_JOB = 8 << 20
 _MOST_NAMED = 10
 _WAY_OUT = (
     'Pass on_error="zeros" to Image for a black one in its place, with which a saved state still '
-    "loads. Or, for a new run, mend it or filter its row out."
+    "loads. Or, for a new run, mend it, or write the data without such rows: "
+    'resize_images({column}, SHORTER_SIDE, on_error="skip").write(FOLDER).'
 )
 
 
@@ -203,7 +204,7 @@ class BatchDecoder:
         if self._columns[column].on_error == "zeros":
             way_out = "A black one took its place."
         else:
-            way_out = _WAY_OUT
+            way_out = _WAY_OUT.format(column=quoted(column))
         row = int(origin.rows[origin.slots == slot][0])
         return Fault(origin.source, row, encoded.problem(column, error, way_out))
 

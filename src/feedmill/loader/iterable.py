@@ -94,7 +94,7 @@ class Batches(torch.utils.data.IterableDataset[Any]):
         # Taken at once, since torchdata may load a state for a pass that it then never reads.
         if not (posted := self._shared.take(loader._ranks.rank, pass_id)):
             # An error here would end a persistent worker, and not reach the loop.
-            return iter(_refuse_long_state, None)
+            return _refuse_long_state()
         self._share, self._loaded = self._loaded or _Share(*posted, step=worker.id), None
         return self._serve(self._share, worker.num_workers, pass_id)
 
@@ -154,21 +154,31 @@ class Batches(torch.utils.data.IterableDataset[Any]):
     def _serve(self, share: _Share, workers: int, pass_id: int) -> Generator[Any, None, None]:
         feed = _for_worker(self._loader._feed(share.start, share.ordering), workers)
         steps = range(share.step, len(feed), workers)
+        # One worker alone gets this step, and as a rule only if the loop does more than peek.
         past_a_peek = max(PEEK, min(PEEK + _PREFETCHED * workers, len(feed) - 1))
         with closing(feed.batches(steps)) as batches:
             for step, batch in zip(steps, batches, strict=True):
-                if step == past_a_peek and self._loader._steps:
-                    if share.ordering.shuffle:
-                        self._shared.count_start(feed.rank, share.start.row).warn(is_run=True)
-                elif step == past_a_peek and share.start.row:
-                    self._shared.spend(feed.rank, pass_id)
-                elif step == past_a_peek and share.ordering.shuffle:
-                    self._shared.count_start(feed.rank, share.start.epoch).warn()
+                if step == past_a_peek:
+                    self._note_pass(share, feed.rank, pass_id)
                 share.step = step + workers
                 yield batch
 
+    def _note_pass(self, share: _Share, rank: int, pass_id: int) -> None:
+        if self._loader._steps:
+            # Every pass of a run starts from one place, so a second repeats its rows.
+            if share.ordering.shuffle:
+                self._shared.count_start(rank, share.start.row).warn(is_run=True)
+        elif share.start.row:
+            # A loaded place holds for this pass alone: the next starts the epoch afresh.
+            self._shared.spend(rank, pass_id)
+        elif share.ordering.shuffle:
+            # Workers cannot move the epoch on, so without set_epoch its order repeats.
+            self._shared.count_start(rank, share.start.epoch).warn()
 
-def _refuse_long_state() -> None:
+
+def _refuse_long_state() -> Iterator[Any]:
+    """Raises when its first batch is drawn."""
+    yield from ()
     raise UsageError(
         "this state is too long to hand to persistent workers that are running.\n"
         "Load it before the DataLoader is first iterated."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from feedmill.errors import UsageError, listed, nearest, quoted, shown
+from feedmill.errors import UsageError, by_number, listed, nearest, quoted, shown
 from feedmill.runtime.arguments import whole_number
 
 Weights = dict[str, float]
@@ -42,7 +42,7 @@ def mix(
         )
     if nested := [name for name, source in sources.items() if isinstance(source, Mix)]:
         raise UsageError(
-            f"source {listed(nested)} is a mix itself.\n"
+            f"source {quoted(nested[0])} is a mix itself.\n"
             "Put its sources into this one, each with the product of its two shares as its weight."
         )
     if not isinstance(schedule, Mapping | None):
@@ -77,7 +77,8 @@ def _checked(option: str, weights: object, sources: Mapping[str, Any]) -> Weight
             )
     if missing := [name for name in sources if name not in weights]:
         raise UsageError(
-            f"{option} has no weight for {listed(missing)}.\nGive it one, or 0 to take none of it."
+            f"{option} has no weight for {listed(missing)}.\n"
+            f"Give {by_number(missing, 'it', 'each')} one, or 0 to take none of it."
         )
     if not any(weights.values()):
         raise UsageError(f"{option} is 0 for every source. Give at least one a weight.")

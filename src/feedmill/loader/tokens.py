@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedmill import _native
 from feedmill.columns import names, nested
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import RowError, UsageError, listed, nearest, quoted
+from feedmill.errors import RowError, UsageError, by_number, listed, nearest, quoted
 from feedmill.packing import collate, per_token
 from feedmill.packing.collate import (
     ATTENTION_MASK,
@@ -167,8 +167,9 @@ class TokenBatches:
             padded = names.matching(pad or (), list(self.fills))
             if taken := [name for name in self.fills if name in padded or name not in (keys or ())]:
                 raise UsageError(
-                    f"{options} pads {listed(taken)} itself, and gives it among the features.\n"
-                    "Leave it out of label, weight and pad."
+                    f"{options} pads {listed(taken)} itself, and gives "
+                    f"{by_number(taken, 'it', 'them')} among the features.\n"
+                    f"Leave {by_number(taken, 'it', 'them')} out of label, weight and pad."
                 )
         elif layout.targets.columns or keys is None or pad:
             rest = "" if options.length else ", with no padding"
@@ -177,14 +178,17 @@ class TokenBatches:
                 "Leave out label, pad, and a stack of all the columns."
             )
         elif taken := [name for name in keys if name in collate.MADE]:
-            raise UsageError(f"{options} sets {listed(taken)} itself. Leave it out of columns.")
+            raise UsageError(
+                f"{options} sets {listed(taken)} itself. "
+                f"Leave {by_number(taken, 'it', 'them')} out of columns."
+            )
         elif options.is_stream and (
             others := [name for name in keys if name not in (*self.fills, SEQ_LENS, into)]
         ):
             raise UsageError(
                 f"a sequence holds parts of several rows, so it has no one value of "
-                f"{listed(others)}.\nLeave it out of columns, or if it has a value for each token, "
-                "name it in per_token."
+                f"{listed(others)}.\nLeave {by_number(others, 'it', 'each')} out of columns, or "
+                "if it has a value for each token, name it in per_token."
             )
 
     def prepare(self, batch: pa.RecordBatch) -> pa.RecordBatch:

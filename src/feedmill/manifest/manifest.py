@@ -98,7 +98,8 @@ class Manifest:
         return Manifest, tuple({**values, "shards": ByColumn.of(Shard, self.shards)}.values())
 
     def __repr__(self) -> str:
-        return f"<Manifest: {self.rows:,} rows in {self._shard_count:,} {self.format} shards>"
+        shards = counted(self._shard_count, f"{self.format} shard")
+        return f"<Manifest: {counted(self.rows, 'row')} in {shards}>"
 
 
 def shard_of(line: bytes) -> Shard:

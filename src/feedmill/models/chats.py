@@ -100,30 +100,33 @@ class ChatRenderer:
 
     def _warnings(self) -> dict[str, str]:
         chats = f"{{count}} of the chats in column {quoted(self.column)}"
+        have, their = "{count:has|have}", "{count:its|their}"
         template = f"the chat template of {self.saved.name}"
         tools = f"column {quoted(str(self.tools_column))}"
         return {
-            "roles": f'{chats} have no turn with the role "assistant", so all their labels are '
+            "roles": f'{chats} {have} no turn with the role "assistant", so all {their} labels are '
             "-100. If that role has another name, rename it.",
-            "weights": f'{chats} have "weight": 0 on every turn to be learnt, so all their labels '
-            "are -100. Filter them out.",
-            "repeats": f"{chats} start with their prompt, which is thus written twice. Leave "
-            'prompt out, and label the answer with train_on="last".',
-            "answered": f"{chats} end with an answer, which generation_prompt leaves in the "
-            "prompt for another. To evaluate on them, take it off with map().",
+            "weights": f'{chats} {have} "weight": 0 on every turn to be learnt, so all {their} '
+            "labels are -100. Filter {count:it|them} out.",
+            "repeats": f"{chats} {{count:starts|start}} with {their} prompt, which is thus written "
+            'twice. Leave prompt out, and label the answer with train_on="last".',
+            "answered": f"{chats} {{count:ends|end}} with an answer, which generation_prompt "
+            "leaves in the prompt for another. To evaluate on {count:it|them}, take the answer off "
+            "with map().",
             "tools": f"{template} ignores tools, so {tools} does not reach {chats}. Choose a "
             "model that calls tools, or pass tools=None or --no-tools.",
-            "calls": f"{template} leaves tool calls out, so {chats} lack some or all of theirs. "
-            "Choose a model whose template writes them.",
-            "content": f"{chats} have a message whose text {template} leaves out, or writes as "
+            "calls": f"{template} leaves tool calls out, so {chats} {{count:lacks|lack}} some or "
+            "all of {count:its own|theirs}. Choose a model whose template writes them.",
+            "content": f"{chats} {have} a message whose text {template} leaves out, or writes as "
             'Python would. Give each message a string as its "content", and the role "system", '
             '"user", "assistant" or "tool". `feedmill head --decode` shows what is written.',
-            "nulls": f"{chats} seem to have been exported from structs, which gave their tool "
-            "calls other calls' arguments, as nulls. Those are tokenized too. Use the data as it "
-            "was before, or write it to Parquet first, where null arguments are left out.",
-            "not tools": f"{{count}} rows of {tools} hold no definitions of tools, which are "
-            "objects, so their chats get none. If it has another use, pass tools=None or "
-            "--no-tools.",
+            "nulls": f"{chats} {{count:seems|seem}} to have been exported from structs, which "
+            f"gave {their} tool calls other calls' arguments, as nulls. Those are tokenized too. "
+            "Use the data as it was before, or write it to Parquet first, where null arguments are "
+            "left out.",
+            "not tools": f"{tools} holds no definitions of tools, which are objects, in "
+            "{count} {count:row|rows}, so the chats there get none. If it has another use, pass "
+            "tools=None or --no-tools.",
         }
 
     @cached_property

@@ -12,6 +12,8 @@ from feedmill.columns import names
 from feedmill.errors import (
     FeedmillError,
     UsageError,
+    by_number,
+    counted,
     how_to_set,
     import_extra,
     listed,
@@ -160,7 +162,10 @@ def check_size(tokens: int) -> None:
 
 def check_per_token(wanted: Iterable[str], made: Collection[str]) -> None:
     if taken := [name for name in wanted if name in made or (name in USED and name not in MASKS)]:
-        raise UsageError(f"a batch sets {listed(taken)} itself. Leave it out of per_token.")
+        raise UsageError(
+            f"a batch sets {listed(taken)} itself. "
+            f"Leave {by_number(taken, 'it', 'them')} out of per_token."
+        )
 
 
 def counts_within(chosen: npt.NDArray[np.bool_], lengths: Integers) -> npt.NDArray[np.int64]:
@@ -191,7 +196,8 @@ def mismatch(column: str, found: int, tokens: int) -> str:
     is_optional = column == SEQ_LENGTHS or (column in USED and column != SEQ_LENS)
     other = f" If it is not {meant}, rename it." if is_optional else ""
     return (
-        f"{quoted(column)} has {has} {found:,}, and {quoted(INPUT_IDS)} has {tokens:,} tokens.\n"
+        f"{quoted(column)} has {has} {found:,}, and {quoted(INPUT_IDS)} has "
+        f"{counted(tokens, 'token')}.\n"
         f"Keep them in step wherever the tokens are changed.{other}"
     )
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from feedmill.columns import nested, picking
 from feedmill.columns.nested import Offsets
-from feedmill.errors import RowError, UsageError, quoted
+from feedmill.errors import RowError, UsageError, counted, quoted
 from feedmill.packing import per_token
 from feedmill.packing.rows import PackLayout, lengths_of
 from feedmill.packing.samples import excess, too_large
@@ -35,7 +35,8 @@ def fitted(
     rows = np.arange(len(batch))
     if oversize == "drop":
         warning_counts.add(
-            "pack dropped {count} samples ({share}) for being too large.", *_count(over)
+            "pack dropped {count} {count:sample|samples} ({share}) for being too large.",
+            *_count(over),
         )
         return (picking.where(batch, ~over), rows[~over]) if over.any() else (batch, rows)
     if oversize in _CUTS:
@@ -82,17 +83,21 @@ def _cut(
     Other lists, and other costs, stay with a sample's first part. Other columns are repeated.
     """
     most, tokens = layout.capacity[layout.measured], lengths_of(batch[layout.measured])
-    long, limit = tokens > most, f"{most:,} items of {quoted(layout.measured)}"
+    long, limit = tokens > most, f"{counted(most, 'item')} of {quoted(layout.measured)}"
     if keeps_all:
         warning_counts.add(
-            f"pack split {{count}} samples ({{share}}) into parts of {limit}.", *_count(long)
+            f"pack split {{count}} {{count:sample|samples}} ({{share}}) into parts of {limit}.",
+            *_count(long),
         )
     else:
         warning_counts.add(
-            f"pack truncated {{count}} samples ({{share}}) to {limit}.", *_count(long)
+            f"pack truncated {{count}} {{count:sample|samples}} ({{share}}) to {limit}.",
+            *_count(long),
         )
         lost = int((tokens[long] - most).sum())
-        warning_counts.add("That cut off {count} items ({share}).", lost, int(tokens.sum()))
+        warning_counts.add(
+            "That cut off {count} {count:item|items} ({share}).", lost, int(tokens.sum())
+        )
     if not long.any():
         return batch, np.arange(len(batch))
 

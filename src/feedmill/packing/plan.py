@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from feedmill import _native
+from feedmill.errors import counted
 from feedmill.packing import statistics
 from feedmill.packing.samples import MOST, Samples
 from feedmill.runtime import randomness
@@ -114,7 +115,7 @@ class Plan(Sequence[list[int]]):
         return all(map(np.array_equal, arrays_of(self), arrays_of(other)))
 
     def __repr__(self) -> str:
-        return f"<Plan: {len(self._members):,} samples in {len(self):,} packs>"
+        return f"<Plan: {counted(len(self._members), 'sample')} in {counted(len(self), 'pack')}>"
 
     @cached_property
     def stats(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from feedmill.columns import names, nested
 from feedmill.columns.nested import Offsets
-from feedmill.errors import RowError, UsageError, how_to_drop, how_to_set, quoted
+from feedmill.errors import RowError, UsageError, counted, how_to_drop, how_to_set, quoted
 from feedmill.packing import per_token
 from feedmill.packing.collate import (
     ATTENTION_MASK,
@@ -135,8 +135,9 @@ class PackLayout:
             for row in np.flatnonzero(own != tokens)[:1].tolist():
                 raise RowError(
                     row,
-                    f"{quoted(name)} has {own[row]:,} items and {quoted(self.measured)} has "
-                    f"{tokens[row]:,}, so they would not line up in a pack.\n"
+                    f"{quoted(name)} has {counted(own[row], 'item')} and "
+                    f"{quoted(self.measured)} has {tokens[row]:,}, so they would not line up in "
+                    "a pack.\n"
                     f"If they are not meant to, rename {quoted(name)}, or give it a capacity of "
                     "its own.",
                 )

@@ -8,7 +8,16 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from feedmill.errors import FeedmillError, RowError, UsageError, listed, quoted, shown, warn
+from feedmill.errors import (
+    FeedmillError,
+    RowError,
+    UsageError,
+    counted,
+    listed,
+    quoted,
+    shown,
+    warn,
+)
 from feedmill.runtime.arguments import by_column, one_of, whole_number
 
 MOST = 2**31 - 1
@@ -21,6 +30,10 @@ Sizes = npt.NDArray[np.int32]
 
 
 def check_capacity(capacity: object) -> dict[str, int]:
+    if isinstance(capacity, Real):
+        raise UsageError(
+            f'capacity takes a dict by column name, as in {{"input_ids": {shown(capacity)}}}.'
+        )
     given = by_column("capacity", capacity)
     if not 1 <= len(given) <= MOST_RESOURCES:
         raise UsageError(
@@ -109,10 +122,10 @@ class Samples:
         which = f"At index {first:,}, {excess(matrix, capacity, first)}."
         if oversize == "error":
             raise FeedmillError(
-                f"{count:,} of {len(over):,} samples cannot fit a pack. {which}\n"
+                f"{count:,} of {counted(len(over), 'sample')} cannot fit a pack. {which}\n"
                 'Raise the capacity, or pass oversize="drop" or "alone".'
             )
-        warn(f"dropped {count:,} of {len(over):,} samples for being too large. {which}")
+        warn(f"dropped {count:,} of {counted(len(over), 'sample')} for being too large. {which}")
         return cls(matrix[:, ~over], capacity, len(over), np.flatnonzero(~over))
 
 

@@ -97,12 +97,13 @@ def commonest(entry: Entry) -> list[Entry]:
 
 
 def hashing(hashed: Entry) -> str:
-    buckets = "2⁶³" if hashed["buckets"] == 2**63 - 1 else f"{hashed['buckets']:,}"
+    count = hashed["buckets"]
+    buckets = "2⁶³ buckets" if count == 2**63 - 1 else counted(count, "bucket")
     if hashed["ids"] is None:
-        return f"{buckets} buckets, full"
+        return f"{buckets}, full"
     lost = round(hashed["collisions"])
     expected = f"~{counted(lost, 'collision')}" if lost else "no collisions"
-    return f"{buckets} buckets, {expected} expected"
+    return f"{buckets}, {expected} expected"
 
 
 def contents(facts: Mapping[str, Any]) -> str:

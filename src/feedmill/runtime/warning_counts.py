@@ -1,5 +1,6 @@
 """Counts of odd rows or values, added up over threads and tasks, and then given as one warning."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 
@@ -12,7 +13,10 @@ _current: ContextVar[WarningCounts | None] = ContextVar("feedmill_warning_counts
 
 
 def add(message: str, count: int, of: int = 0) -> None:
-    """`message` holds "{count}", and "{share}" if `of` is given. Other braces are plain text."""
+    """`message` holds "{count}", and "{share}" if `of` is given.
+
+    "{count:was|were}" is the first for a count of 1, else the second. Other braces are plain text.
+    """
     report({message: (count, of)})
 
 
@@ -50,6 +54,7 @@ class collected:
 
 
 def _line(message: str, count: int, of: int) -> str:
+    message = re.sub(r"\{count:([a-z ]+)\|([a-z ]+)\}", r"\1" if count == 1 else r"\2", message)
     share = f"{100 * count / of:.3g}%" if of else ""
     for field, text in (("{count}", f"{count:,}"), ("{count:,}", f"{count:,}"), ("{share}", share)):
         message = message.replace(field, text)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedmill.columns import json_text, nested, sizes, strict
-from feedmill.errors import FeedmillError, RowError, UsageError, quoted
+from feedmill.errors import FeedmillError, RowError, UsageError, counted, quoted
 from feedmill.serving import values
 from feedmill.sources.frames import pandas_table, polars_table
 
@@ -64,7 +64,7 @@ def of_columns(given: Any, needed: pa.Schema) -> pa.RecordBatch:
     for key, array in zip(keys, arrays, strict=True):
         if len(array) != len(arrays[0]):
             raise FeedmillError(
-                f"the batch has {len(arrays[0]):,} values of {quoted(keys[0])}, and "
+                f"the batch has {counted(len(arrays[0]), 'value')} of {quoted(keys[0])}, and "
                 f"{len(array):,} of {quoted(key)}.\nSend one of each for every row."
             )
     return _batch(arrays, needed, rows)

@@ -6,7 +6,7 @@ from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from feedmill.errors import FeedmillError, UsageError, warn
+from feedmill.errors import FeedmillError, UsageError, counted, warn
 from feedmill.formats import detect, table
 from feedmill.formats.contract import Format
 from feedmill.formats.files import AS_FILES
@@ -134,7 +134,7 @@ def warn_of_links(storage: Storage, files: Sequence[File]) -> None:
     names: dict[str, str] = {}
     for each, target in zip(files, targets, strict=True):
         if (first := names.setdefault(target, each.name)) != each.name:
-            more = f", as do those of {repeats - 1:,} more links" if repeats > 1 else ""
+            more = f", as do those of {counted(repeats - 1, 'more link')}" if repeats > 1 else ""
             warn(f"{first} and {each.name} are one file, so its rows repeat{more}.")
             return
 

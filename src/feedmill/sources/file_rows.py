@@ -15,7 +15,7 @@ import pyarrow as pa
 from feedmill.columns import features, nested, sizes
 from feedmill.columns.condition import Condition
 from feedmill.columns.expressions import projected
-from feedmill.errors import FeedmillError, UsageError, listed, quoted
+from feedmill.errors import FeedmillError, UsageError, by_number, listed, quoted
 from feedmill.formats.contract import Piece
 from feedmill.formats.files import FORMAT, NO_TIME, FileList
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
@@ -45,7 +45,7 @@ class FileRowSource(BaseSource):
         if unfit := sorted(options.given().keys() - FORMAT.read_options - FOR_EVERY_SOURCE):
             raise UsageError(
                 f'{listed(unfit)} cannot apply to the format "files", which gives each file\'s '
-                "bytes as they are.\nLeave it out."
+                f"bytes as they are.\nLeave {by_number(unfit, 'it', 'them')} out."
             )
         tree = file_tree.list_files(roots, folders)
         self._roots, self._options = roots, options

@@ -1,7 +1,7 @@
 """A source of files."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -17,11 +17,12 @@ from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import MissingColumn
 from feedmill.engines import scanning
 from feedmill.engines.engine import Engine
-from feedmill.errors import FeedmillError, UsageError, listed
+from feedmill.errors import FeedmillError, UsageError, by_number, listed
 from feedmill.formats.contract import Format, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
 from feedmill.formats.megatron.index import BIN, IDX
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
+from feedmill.formats.table import FORMATS
 from feedmill.manifest.manifest import Manifest
 from feedmill.manifest.saved_steps import Written
 from feedmill.sources import documents, file_origins, piece_pruning, salvage, write_meanings
@@ -63,11 +64,12 @@ class FileSource:
         self._constants, self._unread_values = values[: len(folders)], values[len(folders) :]
         self._is_ruled_out = ruled_out.is_all
         self._choice: Choice | None = None
-        fit = self.format.read_options | FOR_EVERY_SOURCE | {"as_of"}
-        if unfit := sorted(options.given().keys() - fit):
+        asked = options.given().keys() - FOR_EVERY_SOURCE - {"as_of"}
+        if unfit := sorted(asked - self.format.read_options):
             raise UsageError(
                 f"{listed(unfit)} cannot apply to {self._entries[0].input.name}, which is "
-                f"{self.format.name}.\nLeave it out, or name the format with format= or --from."
+                f"{self.format.name}.\nLeave {by_number(unfit, 'it', 'them')} out"
+                f"{_or_another_format(asked)}."
             )
         self._may_be_documents = given is None and documents.check_guess(
             roots, files, self._entries, self.format
@@ -397,3 +399,11 @@ class FileSource:
         if self._choice:
             stored_pieces, sizes = self._choice.of(stored_pieces, sizes)
         return Opened(schema, FilePieces(stored_pieces, conformers, sizes))
+
+
+def _or_another_format(options: Set[str]) -> str:
+    """The way out through a format that takes them all, if there is one."""
+    names = [name for name, each in FORMATS.items() if options <= each.read_options]
+    if len(names) == 1:
+        return f', or to read the file as {names[0]}, pass format="{names[0]}" or --from {names[0]}'
+    return f", or give format= or --from one of {listed(names)}" if names else ""

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedmill.engines.engine import Engine
-from feedmill.errors import FeedmillError, UsageError, listed
+from feedmill.errors import FeedmillError, UsageError, by_number, listed
 from feedmill.formats import parquet, placeholders, table
 from feedmill.formats.contract import Format
 from feedmill.formats.options import FOR_EVERY_SOURCE, ReadOptions
@@ -74,7 +74,10 @@ def open_source(
     for_files = {"format": format_name, "filesystem": filesystem}
     unfit = sorted(options.given().keys() - FOR_EVERY_SOURCE)
     if unfit := unfit + [name for name, value in for_files.items() if value is not None]:
-        raise UsageError(f"{listed(unfit)} applies to files, not to data in memory. Leave it out.")
+        raise UsageError(
+            f"{listed(unfit)} {by_number(unfit, 'applies', 'apply')} to files, not to data in "
+            f"memory. Leave {by_number(unfit, 'it', 'them')} out."
+        )
     if is_hf:
         return hf_dataset.open_dataset(source, options)
     if in_memory is not None:

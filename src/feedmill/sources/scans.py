@@ -6,7 +6,7 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from feedmill.errors import FeedmillError
+from feedmill.errors import FeedmillError, counted
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Piece, Scan, Statistics, Stored
 from feedmill.manifest import manifest as manifests
@@ -50,7 +50,8 @@ def pieces_of(
     pieces = entry.format.open_shard(entry.input, own := stored_of(entry))
     if (rows := sum([piece.rows for piece in pieces])) != own.rows:
         raise FeedmillError(
-            f"{entry.input.name} has {rows:,} rows, and the manifest says {own.rows:,}.\n" + RESTORE
+            f"{entry.input.name} has {counted(rows, 'row')}, and the manifest says "
+            f"{own.rows:,}.\n{RESTORE}"
         )
     tokens = entry.shard and entry.shard._tokens
     if tokens and [piece.first_row for piece in pieces] == [row for row, _ in own.starts]:

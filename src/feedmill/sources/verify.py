@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from feedmill.errors import FeedmillError, FeedmillWarning, UsageError, listed
+from feedmill.errors import FeedmillError, FeedmillWarning, UsageError, counted, listed
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format, Piece
 from feedmill.formats.options import ReadOptions
@@ -160,4 +160,4 @@ def _extent_of_damage(root: Root, each: Listed, given: Format | None, options: R
         except FeedmillError:
             return ""
     skipped = " ".join(str(warning.message) for warning in caught)
-    return f"\nWith --on-error skip, {rows:,} rows can be read. {skipped}".rstrip()
+    return f"\nWith --on-error skip, {counted(rows, 'row')} can be read. {skipped}".rstrip()

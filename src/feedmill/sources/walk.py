@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow.fs as pafs
 
-from feedmill.errors import FeedmillError, listed, warn
+from feedmill.errors import FeedmillError, counted, listed, warn
 from feedmill.formats import detect, notes, placeholders, table, webdataset
 from feedmill.formats.checksums import RESTORE
 from feedmill.formats.contract import Format
@@ -253,7 +253,7 @@ class Walk:
                     return None
             if size == wanted.bytes or any_size:
                 return file
-            sizes = f"has a size of {size:,} bytes, and the manifest says {wanted.bytes:,}"
+            sizes = f"has a size of {counted(size, 'byte')}, and the manifest says {wanted.bytes:,}"
             self.fail(f"{name} {sizes}.\n{RESTORE}")
             return None
 

@@ -53,8 +53,8 @@ class Dedup(Step):
             _check_resume(found.digest(), workspace)
         total = int(found.starts[-1])
         message = (
-            f"dedup dropped {{count}} of {total:,} rows ({{share}}), which are equal to an earlier "
-            f"one in {listed(self.columns)}."
+            f"dedup dropped {{count}} of {total:,} rows ({{share}}), which {{count:is|are}} "
+            f"equal to an earlier one in {listed(self.columns)}."
         )
         warning_counts.add(message, found.dropped, total)
         return output

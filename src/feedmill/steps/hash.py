@@ -12,7 +12,7 @@ from feedmill.columns.casting import how_to_cast
 from feedmill.columns.kernels import Kernel
 from feedmill.columns.meaning import Meanings
 from feedmill.columns.names import per_column
-from feedmill.errors import UsageError, listed, quoted
+from feedmill.errors import UsageError, by_number, listed, quoted
 from feedmill.plan.step import ColumnStep
 from feedmill.runtime.arguments import whole_number
 
@@ -39,7 +39,10 @@ class Hash(ColumnStep):
             else dict.fromkeys(columns, buckets)
         )
         if unhashed := [name for name in given if name not in columns]:
-            raise UsageError(f"buckets names {listed(unhashed)}, which is not among those to hash.")
+            raise UsageError(
+                f"buckets names {listed(unhashed)}, which {by_number(unhashed, 'is', 'are')} not "
+                "among those to hash."
+            )
         check = partial(whole_number, "buckets", most=ALL_BUCKETS)
         return cls(schema, {name: check(given.get(name, ALL_BUCKETS)) for name in columns})
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedmill.columns import as_json, casting, json_text, json_values, names, nested, picking, sizes
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import RowError, UsageError, how_to_read_as, listed, quoted, shown
+from feedmill.errors import RowError, UsageError, counted, how_to_read_as, listed, quoted, shown
 from feedmill.plan.plan import Plan
 from feedmill.plan.step import UNRECORDED, Record, Step
 from feedmill.runtime import parallel, warning_counts
@@ -184,7 +184,7 @@ class Map(Step):
             raise self._fault(f"returned a {type(result).__name__}.\nReturn a pyarrow.RecordBatch.")
         if len(result) != len(batch):
             raise self._fault(
-                f"returned {len(result):,} rows for {len(batch):,}.\n"
+                f"returned {counted(len(result), 'row')} for {len(batch):,}.\n"
                 "Return one row for each, and drop rows with filter()."
             )
         return result
@@ -227,8 +227,9 @@ def _respelled(texts: pa.Array, given: pa.Array, made: pa.Array, column: str) ->
     changed = [row for row in range(len(old)) if repr(old[row]) != repr(new[row])]
     if json_values.holds_tools_as_structs(made.type):
         warning_counts.add(
-            f"a map changed {{count}} rows of column {quoted(column)} as structs, which do not "
-            "keep tools and their calls as the file wrote them. Read the column with "
+            f"a map changed {{count}} {{count:row|rows}} of column {quoted(column)} as "
+            "structs, which do not keep tools and their calls as the file wrote them. "
+            "Read the column with "
             f"{how_to_read_as('json', column)}, have the map return JSON as strings, and cast "
             'those to "json".',
             len(changed),

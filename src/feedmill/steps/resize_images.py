@@ -11,7 +11,7 @@ from feedmill.columns import nested
 from feedmill.columns.images import decoding, encoded, header
 from feedmill.columns.images.crops import Crop, Span
 from feedmill.columns.meaning import Meanings
-from feedmill.errors import listed, quoted
+from feedmill.errors import counted, listed, quoted
 from feedmill.plan.faulty_rows import FaultyRows
 from feedmill.plan.pipeline import Pipeline
 from feedmill.plan.step import ColumnStep
@@ -66,8 +66,8 @@ class ResizeImages(ColumnStep):
                 rows, self.columns, self._problems, workspace.engine, "checking images"
             )
         message = (
-            f"resize_images left out {{count}} of {bad.total:,} rows ({{share}}), for an image in "
-            f"{listed(self.columns)} that cannot be decoded"
+            f"resize_images left out {{count}} of {counted(bad.total, 'row')} ({{share}}), "
+            f"for an image in {listed(self.columns)} that cannot be decoded"
             + (f". The first {len(bad.named)}:" if bad.count > len(bad.named) else ":")
         )
         warning_counts.add("\n  ".join([message, *bad.named]), bad.count, bad.total)

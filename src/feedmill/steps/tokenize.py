@@ -244,7 +244,8 @@ class Tokenize(Step):
     def _text(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         texts = casting.cast(nested.unwrapped(batch.column(name)), pa.large_string(), name)
         warning_counts.add(
-            f"{{count}} of the texts in column {quoted(name)} spell chats, and are tokenized as "
+            f"{{count}} of the texts in column {quoted(name)} "
+            "{count:spells a chat and is|spell chats and are} tokenized as "
             "that raw text. For the chat template to get them, they must be JSON, with double "
             f'quotes: read the column with {how_to_read_as("json", name)}, cast it to "json", or '
             'read a file of JSON Lines with format="jsonl".',

@@ -19,7 +19,7 @@ from feedmill.columns.unknown_values import Check, Refusal, Report, check_column
 from feedmill.columns.value_counts import Counted, ValueCounts, is_bytes, is_flat
 from feedmill.columns.value_index import ValueIndex, value_type
 from feedmill.engines.engine import THREADS
-from feedmill.errors import UsageError, how_to_read_as, listed, quoted, shown
+from feedmill.errors import UsageError, by_number, how_to_read_as, listed, quoted, shown
 from feedmill.manifest import vocabularies
 from feedmill.manifest.shards import VocabFile
 from feedmill.plan import incoming_ids
@@ -303,7 +303,10 @@ def _limit(
         return checked(given)
     named = names.per_column(option, given, present)
     if others := [name for name in named if name not in columns]:
-        raise UsageError(f"{option} names {listed(others)}, which is not among those to number.")
+        raise UsageError(
+            f"{option} names {listed(others)}, which {by_number(others, 'is', 'are')} not "
+            "among those to number."
+        )
     limits = {name: checked(named.get(name, default)) for name in columns}
     return limits[columns[0]] if len(set(limits.values())) == 1 else limits
 

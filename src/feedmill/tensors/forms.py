@@ -249,7 +249,10 @@ class _List:
         lengths, column = np.diff(offsets), quoted(self.column)
         is_long = lengths > most
         if cut is not None:
-            message = f"column {column}: {{count}} of its lists ({{share}}) were cut to {most:,}."
+            message = (
+                f"column {column}: {{count}} of its lists ({{share}}) {{count:was|were}} cut "
+                f"to {most:,}."
+            )
             warning_counts.add(message, int(is_long.sum()), len(lengths))
         if not is_long.any():
             return offsets, items

@@ -45,6 +45,12 @@ class Image:
         settle = partial(object.__setattr__, self)
         one_of("Image's crop", self.crop, ["center", "random"])
         one_of("Image's channels", self.channels, ["first", "last"])
+        if self.on_error == "skip":
+            raise UsageError(
+                'Image\'s on_error cannot be "skip": ranks would fall out of step.\nPass "zeros" '
+                "for a black image, or first write the data without such rows: "
+                'resize_images(COLUMN, SHORTER_SIDE, on_error="skip").write(FOLDER).'
+            )
         one_of("Image's on_error", self.on_error, ["error", "zeros"])
         settle("flip", flag("Image's flip", self.flip))
         side = partial(whole_number, "Image's size", most=_LONGEST_SIDE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from feedmill.columns import names, nested
 from feedmill.columns.names import per_column
-from feedmill.errors import UsageError, how_to_drop, listed, quoted, shown
+from feedmill.errors import UsageError, by_number, how_to_drop, listed, quoted, shown
 from feedmill.runtime.arguments import by_column
 from feedmill.tensors import numbers
 from feedmill.tensors.forms import Form, form_of, form_of_images
@@ -83,14 +84,25 @@ class BatchLayout:
     """Of the features' dict. None where they are one matrix."""
     targets: Targets
 
+    @cached_property
+    def blank(self) -> dict[str, Any]:
+        """A batch's keys in order, to be copied and filled in."""
+        return dict.fromkeys(
+            [*((WHOLE,) if self.keys is None else self.keys), *self.targets.columns]
+        )
+
     def arranged(self, found: Mapping[str, Any]) -> Any:
         """A batch, from its arrays by key."""
-        features = found[WHOLE] if self.keys is None else {key: found[key] for key in self.keys}
+        return self.parted({key: found[key] for key in self.blank})
+
+    def parted(self, found: dict[str, Any]) -> Any:
+        """The same from a filled `blank`, which becomes the features."""
+        features = found[WHOLE] if self.keys is None else found
         label, weight = self.targets.label, self.targets.weight
         if label is None:
             return features
-        labels = found[label] if isinstance(label, str) else {name: found[name] for name in label}
-        return (features, labels) if weight is None else (features, labels, found[weight])
+        labels = found.pop(label) if isinstance(label, str) else {n: found.pop(n) for n in label}
+        return (features, labels) if weight is None else (features, labels, found.pop(weight))
 
 
 def lay_out(
@@ -126,7 +138,10 @@ def lay_out(
 
     pads = _pads(pad, schema.names, stacked)
     if unfit := [name for name in images if name in pads]:
-        raise UsageError(f"{listed(unfit)} is decoded, and is never padded. Leave it out of pad.")
+        raise UsageError(
+            f"{listed(unfit)} {by_number(unfit, 'is', 'are')} decoded, and so never padded. "
+            f"Leave {by_number(unfit, 'it', 'them')} out of pad."
+        )
     by_dtype: dict[DType, list[str]] = {}
     forms = {}
     for name in loose + apart:
@@ -210,5 +225,8 @@ def _pads(pad: Any, columns: list[str], stacked: set[str]) -> dict[str, Pad]:
     given = per_column("pad", {} if pad is None else pad, columns)
     pads = {name: how if isinstance(how, Pad) else Pad(how) for name, how in given.items()}
     if unfit := [name for name, how in pads.items() if how.value is None or name in stacked]:
-        raise UsageError(f"pad takes a list column and a number, and {listed(unfit)} is not that.")
+        raise UsageError(
+            f"pad takes a list column and a number, and {listed(unfit)} "
+            f"{by_number(unfit, 'is', 'are')} not that."
+        )
     return pads

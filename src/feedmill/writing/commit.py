@@ -14,7 +14,7 @@ from functools import cache
 
 from feedmill.engines import receipts
 from feedmill.engines.engine import Scratch
-from feedmill.errors import FeedmillError, listed, warn
+from feedmill.errors import FeedmillError, counted, listed, warn
 from feedmill.formats import detect
 from feedmill.manifest import manifest as manifests
 from feedmill.manifest import saved_steps, vocabularies
@@ -230,7 +230,7 @@ class Destination:
             )
         if old and old._id != write_id and not overwrite:
             raise FeedmillError(
-                f"{self.name} already holds another dataset, of {old.rows:,} rows.\n"
+                f"{self.name} already holds another dataset, of {counted(old.rows, 'row')}.\n"
                 "Replace it with overwrite=True or --overwrite, add to it with append=True or "
                 "--append, or choose another destination."
             )

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import nested
-from feedmill.errors import FeedmillError, RowError
+from feedmill.errors import FeedmillError, RowError, counted
 from feedmill.formats import deflate
 from feedmill.formats.checksums import RESTORE, CheckedFile
 from feedmill.formats.contract import Piece, Stored
@@ -100,8 +100,8 @@ class _Shard:
             for key in keys:
                 if len(dataset := file[key]) != self._rows:
                     raise FeedmillError(
-                        f"{self._source.name} has {len(dataset):,} rows, and the manifest says "
-                        f"{self._rows:,}.\n{RESTORE}"
+                        f"{self._source.name} has {counted(len(dataset), 'row')}, and the manifest "
+                        f"says {self._rows:,}.\n{RESTORE}"
                     )
                 if key not in self._chunks:
                     self._chunks[key] = _chunks_of(dataset)

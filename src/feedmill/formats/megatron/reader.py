@@ -86,8 +86,8 @@ def _ends(index: Index, data: File) -> Marks:
     if end != data.size:
         placeholders.check_file(data, None)
         raise FeedmillError(
-            f"{data.name} has {data.size:,} bytes, and {index.file.name} calls for {end:,}. One is "
-            f"cut short or damaged, or they are not a pair.\n{COPY_AGAIN}"
+            f"{data.name} has {counted(data.size, 'byte')}, and {index.file.name} calls for "
+            f"{end:,}. One is cut short or damaged, or they are not a pair.\n{COPY_AGAIN}"
         )
     if end % width:
         raise index.damaged("its last offset is within a token")

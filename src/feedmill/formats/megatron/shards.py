@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import casting, nested, sizes
-from feedmill.errors import RowError, UsageError, how_to_set, listed, quoted
+from feedmill.errors import RowError, UsageError, by_number, how_to_set, listed, quoted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.checksums import RESTORE, CheckedFile, Mismatch
 from feedmill.formats.contract import (
@@ -84,7 +84,8 @@ def _check_columns(names: Sequence[str]) -> None:
         )
     if others:
         raise UsageError(
-            f"{holds}, so column {listed(others)} would be lost.\n"
+            f"{holds}, so {by_number(others, 'column', 'columns')} {listed(others)} "
+            "would be lost.\n"
             f"Write Parquet, or keep just the ids with {keep}."
         )
 

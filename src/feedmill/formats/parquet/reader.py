@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from feedmill.columns import casting, features, nested, sizes
 from feedmill.columns.bounds import Bounds
 from feedmill.columns.fields import Path
-from feedmill.errors import FeedmillError
+from feedmill.errors import FeedmillError, counted
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import (
     BlockSizes,
@@ -75,8 +75,9 @@ class _File:
             metadata = file.metadata
         if self.promised and self.promised != (metadata.num_rows, metadata.num_row_groups):
             raise FeedmillError(
-                f"{self.input.name} has {metadata.num_rows:,} rows in {metadata.num_row_groups:,} "
-                f"row groups, and the manifest says {self.promised[0]:,} in {self.promised[1]:,}."
+                f"{self.input.name} has {counted(metadata.num_rows, 'row')} in "
+                f"{counted(metadata.num_row_groups, 'row group')}, and the manifest says "
+                f"{self.promised[0]:,} in {self.promised[1]:,}."
                 "\nCopy or write the dataset again."
             )
         self.footer.keep(metadata)
@@ -327,5 +328,7 @@ def _pieces(file: _File, metadata: pq.FileMetaData) -> Sequence[Piece]:
         first_row += group.num_rows
     # Some old writers leave the total at 0.
     if metadata.num_rows not in (0, first_row):
-        raise pa.ArrowInvalid(f"it has {metadata.num_rows:,} rows, and its groups {first_row:,}")
+        raise pa.ArrowInvalid(
+            f"it has {counted(metadata.num_rows, 'row')}, and its groups {first_row:,}"
+        )
     return _RowGroups(file, tuple(groups))

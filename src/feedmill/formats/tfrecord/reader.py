@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedmill.columns import sizes
-from feedmill.errors import FeedmillError, warn
+from feedmill.errors import FeedmillError, counted, warn
 from feedmill.formats.byte_rows import StoredBlock, stored_blocks
 from feedmill.formats.contract import BlockSizes, Piece, Scan, Stored
 from feedmill.formats.inputs import Input
@@ -80,7 +80,7 @@ def salvage(shards: Sequence[tuple[Input, Stored]]) -> list[Scan]:
     if found.damages:
         warn(skipped(found.damages, found.rows, max(0, lost)))
     elif lost:
-        warn(f"found {found.rows:,} records, and the manifest says {found.rows + lost:,}.")
+        warn(f"found {counted(found.rows, 'record')}, and the manifest says {found.rows + lost:,}.")
     return [
         Scan(stored.schema, _pieces(_stored_columns(stored), found, each))
         for (_, stored), each in zip(shards, regions, strict=True)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedmill.columns import casting, nested, picking
-from feedmill.errors import RowError, quoted
+from feedmill.errors import RowError, counted, quoted
 from feedmill.formats.tfrecord.layout import is_fixed_size
 
 
@@ -56,7 +56,7 @@ def _fixed_size_lists(array: pa.Array, kind: pa.DataType, name: str) -> pa.Array
         count = offsets[wrong[0] + 1] - offsets[wrong[0]]
         raise RowError(
             0,
-            f"column {quoted(name)} has {count:,} values, and {kind} holds {size:,}.\n"
+            f"column {quoted(name)} has {counted(count, 'value')}, and {kind} holds {size:,}.\n"
             "Choose a type that holds them.",
         )
     items = _restored(array.values, levels[-1], name)

@@ -120,7 +120,7 @@ def _warn_of_oddities(pairs: Sequence[tuple[Input, TarIndex]]) -> None:
         )
     if ends := [(s, i.stray_bytes) for s, i in pairs if i.stray_bytes]:
         lines.append(
-            f"{ends[0][0].name} has {ends[0][1]:,} stray bytes after its archive ends"
+            f"{ends[0][0].name} has {counted(ends[0][1], 'stray byte')} after its archive ends"
             f"{_as_do(len(ends))}, which were not read. If they are not padding, it is damaged "
             "there, and samples are missing."
         )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedmill.columns.nested import Offsets, offsets_of
-from feedmill.errors import UsageError, warn
+from feedmill.errors import UsageError, counted, warn
 from feedmill.packing.plan import Plan, arrays_of
 from feedmill.packing.samples import MOST, Samples, Sizes, too_large
 from feedmill.recipes.omnibal import summary
@@ -132,7 +132,7 @@ class BalancedDataset:
             grouped.append(Groups(groups.members + first, groups.counts))
         if dropped:
             warn(
-                f"dropped {dropped:,} of {self._sizes.shape[1]:,} samples for being over "
+                f"dropped {dropped:,} of {counted(self._sizes.shape[1], 'sample')} for being over "
                 "max_seq_length or vit_packed_length. Raise those to keep them."
             )
         if repeated:
@@ -156,7 +156,7 @@ def _limits_of_each(parts: int, **given: PerFile) -> list[Limits]:
         values = list(value) if isinstance(value, list | tuple) else [value] * parts
         if len(values) != parts:
             raise UsageError(
-                f"{name} has {len(values):,} entries. "
+                f"{name} has {counted(len(values), 'entry', 'entries')}. "
                 "Give one number, or with multi_group=True, one for each of json_files."
             )
         least = 0 if name in ("llm_thresh", "vit_packed_thresh", "seed") else 1

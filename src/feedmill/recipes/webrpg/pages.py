@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedmill.errors import FeedmillError, RowError, quoted
+from feedmill.errors import FeedmillError, RowError, counted, quoted
 from feedmill.formats.detect import is_hidden, natural_order
 from feedmill.formats.hdf5.reader import by_path
 from feedmill.formats.hdf5.values import Values, h5py
@@ -99,8 +99,9 @@ class PageFile:
     def check_depth(self, depth: int) -> None:
         if (found := self.shapes["xpath_tags_seq"][2]) != depth:
             raise FeedmillError(
-                f'{_place(self.path, 0)}: dataset "xpath_tags_seq" has {found} steps in a path, '
-                f"but the model's max_depth is {depth}.\nUse the model that stage 1 was run for."
+                f'{_place(self.path, 0)}: dataset "xpath_tags_seq" has '
+                f"{counted(found, 'step')} in a path, but the model's max_depth is {depth}.\n"
+                "Use the model that stage 1 was run for."
             )
 
     def read(self, pages: range) -> Pages:
@@ -113,8 +114,8 @@ class PageFile:
                 except OSError as error:
                     raise RowError(
                         0,
-                        f"dataset {quoted(name)} is damaged in the {len(pages)} pages that start "
-                        f"here: {reason(error)}.\n{_RERUN}",
+                        f"dataset {quoted(name)} is damaged in the {counted(len(pages), 'page')} "
+                        f"from here: {reason(error)}.\n{_RERUN}",
                     ) from error
             if _stamp(self.path) != self.stamp:
                 raise FeedmillError(
