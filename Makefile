@@ -34,7 +34,7 @@ lint: build $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS := write_overheads direct_io read_csv read_folder where load load_scaling load_from_store cache vocab serving shuffle \
+BENCHMARKS := gil cores write_overheads direct_io read_csv read_folder where load load_scaling load_from_store cache vocab serving shuffle \
 	movielens pack omnibal tokenize_and_pack pack_memory embed embed_images webrpg on_ray planning \
 	inspect_speed drift checksums dedup pretraining resume large_dataset appending tars images
 

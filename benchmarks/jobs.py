@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import warnings
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 
@@ -75,22 +75,33 @@ def write(source, steps, copies, **options):
     return run
 
 
-def load_integers(copies, batch_size=BATCH, **options):
+def epochs(source, batch_size, count, **options):
+    """Each run is the next epoch of one Loader, as in training."""
+
+    @cache
+    def loader(workers):
+        return fm.Loader(source, batch_size, shuffle=True, workers=workers, **options)
+
+    return lambda workers: sum(map(count, loader(workers)))
+
+
+def _rows(batch):
+    return batch[1].numel()
+
+
+def load_integers(copies, **options):
     source = linked(load_data.integer_files(4_000_000, 1000), copies)
-    make = partial(fm.Loader, source, batch_size, label="label", shuffle=True, **options)
-    return lambda workers: sum(len(label) for _, label in make(workers=workers))
+    return epochs(source, BATCH, _rows, label="label", **options)
 
 
 def load_tfrecord(copies):
     source = linked(kept("records", clicks, _filled_and_hashed, format="tfrecord"), copies)
-    make = partial(fm.Loader, source, BATCH, label="label", shuffle=True)
-    return lambda workers: sum(len(label) for _, label in make(workers=workers))
+    return epochs(source, BATCH, _rows, label="label")
 
 
 def stream_tokens(copies):
     source = linked(kept("tokens", partial(corpus.documents, _TOKENS)), 4 * copies)
-    make = partial(fm.Loader, source, 8, sequence_length=4096, shuffle=True)
-    return lambda workers: sum(batch["labels"].numel() for batch in make(workers=workers))
+    return epochs(source, 8, lambda batch: batch["labels"].numel(), sequence_length=4096)
 
 
 def load_images(copies):
@@ -98,8 +109,7 @@ def load_images(copies):
 
     source = linked(photographs.tars(_IMAGES), copies)
     decode = {"jpg": fm.Image(224, crop="random", flip=True)}
-    make = partial(fm.Loader, source, 256, decode=decode, label="cls", shuffle=True)
-    return lambda workers: sum(len(label) for _, label in make(workers=workers))
+    return epochs(source, 256, _rows, decode=decode, label="cls")
 
 
 def _as_it_is(dataset):

@@ -14,6 +14,7 @@
 #include "parquet/footer.h"
 #include "parquet/sizes.h"
 #include "parquet/thrift_reader.h"
+#include "rows/memory.h"
 #include "rows/parquet_records.h"
 
 namespace feedmill {
@@ -38,7 +39,8 @@ std::shared_ptr<uint8_t[]> scratch(size_t size) {
           }};
 }
 
-// Cuts scratch blocks from a few large ones, since each of those needs the GIL twice.
+// Cuts scratch blocks from a few large ones. Those come in few sizes, so that they are reused, and
+// need no GIL, where each of Arrow's takes it twice.
 class ScratchSlabs {
  public:
   void expect_bytes(size_t stored) { slab_size_ = std::min(slab_size_ + 2 * stored, kMostSize); }
@@ -46,13 +48,13 @@ class ScratchSlabs {
   std::shared_ptr<uint8_t[]> take(size_t size) {
     if (size < kLeastFromArrow || size > slab_size_ / 4) return scratch(size);
     size = (size + 63) / 64 * 64;
-    if (size > left_) slab_ = scratch(left_ = slab_size_ / 64 * 64);
-    return {slab_, slab_.get() + (left_ -= size)};
+    if (size > left_) slab_ = batch_memory(left_ = (slab_size_ + kStep - 1) / kStep * kStep);
+    return {slab_.data, slab_.data.get() + (left_ -= size)};
   }
 
  private:
-  static constexpr size_t kMostSize = 6 << 20;
-  std::shared_ptr<uint8_t[]> slab_;
+  static constexpr size_t kMostSize = 6 << 20, kStep = 1 << 20;
+  Memory slab_;
   size_t slab_size_ = 0, left_ = 0;
 };
 

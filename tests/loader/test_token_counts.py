@@ -41,7 +41,7 @@ def reads(monkeypatch):
     """The columns of each piece that is read."""
     found, chunks = [], Route.chunks
     monkeypatch.setattr(
-        Route, "chunks", lambda self, piece: found.append(self.needed[0]) or chunks(self, piece)
+        Route, "chunks", lambda self, *given: found.append(self.needed[0]) or chunks(self, *given)
     )
     return found
 

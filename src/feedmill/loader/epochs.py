@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from feedmill.errors import warn
 from feedmill.loader import settings, state
 from feedmill.loader.eras import Era
-from feedmill.loader.feed import PLAIN_JOB_BYTES, Planned, batches_a_job, job_sizes
+from feedmill.loader.feed import Planned, job_sizes
 from feedmill.loader.images import Origin
 from feedmill.loader.opening import Sources
 from feedmill.loader.order import Order, Steps, shares
@@ -23,8 +22,8 @@ from feedmill.runtime import randomness
 
 _STRETCHES_A_WINDOW = 4
 
-_Rows = tuple[list[Picking], int, int]
-"""Those of a stretch of steps, and where among its places one batch starts and stops."""
+_Rows = tuple[list[Picking], list[int]]
+"""Those of a stretch of steps, and how many each batch has."""
 
 
 class Epochs:
@@ -104,36 +103,31 @@ class _Planner:
     def after(self, step: int) -> Place:
         return Place(self.start.epoch, self._steps.places(step).stop, earlier=self.start.earlier)
 
-    def planned(self, steps: range) -> Iterator[Planned]:
+    def planned(self, steps: range, most: int) -> Iterator[Planned]:
         pieces, dealt, order = self._pieces, self._dealt, _order(self.ordering)
         epoch = epoch_of(dealt.counts, as_read(order), dealt.together, self.start.epoch)
         lanes: dict[int, Lane] = {}
-        for some in self._stretches(steps):
-            places = [self._steps.places(step) for step in some]
-            whole, pickings = range(places[0].start, places[-1].stop), []
-            for share in shares(whole, self._rank, self._world_size, order.lanes):
+        for some in self._stretches(steps, most):
+            first, pickings = self._steps.places(some[0]).start, []
+            places = range(first, self._steps.places(some[-1]).stop)
+            for share in shares(places, self._rank, self._world_size, order.lanes):
                 if share.lane not in lanes:
-                    first = share.rows.start
-                    windows = epoch.windows(share.lane, first)
-                    lanes[share.lane] = Lane(pieces, windows, first, order.window)
+                    windows = epoch.windows(share.lane, share.rows.start)
+                    lanes[share.lane] = Lane(pieces, windows, share.rows.start, order.window)
                 pickings += lanes[share.lane].picks(share)
-            stop, mine = 0, whole[(self._rank - whole.start) % self._world_size :: self._world_size]
-            for each in places:
-                start, stop = stop, len(range(mine.start, each.stop, mine.step))
-                yield Planned(
-                    -(-each.start // self._step_rows), each.start, (pickings, start, stop)
-                )
+            rows = pickings, self._steps.batch_sizes(some, self._rank)
+            yield Planned(len(some), -(-first // self._step_rows), first, rows)
 
     def gathered(self, rows: list[_Rows]) -> Iterator[Any]:
-        picks, done = [], 0
-        for _, group in groupby(rows, lambda each: id(each[0])):
-            (pickings, start, _), stop = (some := list(group))[0], some[-1][2]
-            picks += [each.picks() for each in _within(pickings, start, stop, done)]
-            done += stop - start
-        return iter(self._pieces.packer.gather(picks, [stop - start for _, start, stop in rows]))
+        picks, sizes = [], list[int]()
+        for pickings, own in rows:
+            before = sum(sizes)
+            picks += [each.picks(before) for each in pickings]
+            sizes += own
+        return iter(self._pieces.packer.gather(picks, sizes))
 
     def origins(self, rows: _Rows) -> Iterator[Origin]:
-        for picking in _within(*rows):
+        for picking in rows[0]:
             picked, window = picking.picks().rows(), picking.window
             now = then = window.row_numbers(picked, self._pieces.starts)
             if self._dealt is not self._pieces:
@@ -146,24 +140,13 @@ class _Planner:
         held = np.unique(self._pieces.starts.searchsorted(numbers, side="right")) - 1
         return [self._pieces.pipeline.source.pieces[piece].name for piece in held]
 
-    def _stretches(self, steps: range) -> Iterator[range]:
+    def _stretches(self, steps: range, most: int) -> Iterator[range]:
         """Steps in a row are planned as one. They span too few rows to open windows early."""
-        size = self._step_rows // self._world_size
         in_window = _order(self.ordering).window // (_STRETCHES_A_WINDOW * self._step_rows)
-        fitting = batches_a_job(PLAIN_JOB_BYTES, size * self.row_bytes)
-        most = min(fitting, in_window) if steps.step == 1 else 1
-        sizes = job_sizes(max(1, most))
+        sizes = job_sizes(max(1, min(most, in_window)) if steps.step == 1 else 1)
         while steps:
             yield steps[: (count := next(sizes))]
             steps = steps[count:]
-
-
-def _within(pickings: list[Picking], start: int, stop: int, first: int = 0) -> list[Picking]:
-    """Those for the places from `start` up to `stop`, which then count from `first`."""
-    if start == first == 0 and all(each.slots[-1] < stop for each in pickings):
-        return pickings
-    cut = (each.within(start, stop, first - start) for each in pickings)
-    return [each for each in cut if each.slots]
 
 
 def _of_epoch(pieces: RowPieces, place: Place) -> RowPieces:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, repeat, takewhile
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Batches are made several to a job, since passing one between threads costs as much as making it.
 _JOB_BYTES = 16 << 20
 # A job that only gathers is so quick that it must be longer. Fewer are then made ahead.
-PLAIN_JOB_BYTES = 32 << 20
+_PLAIN_JOB_BYTES = 32 << 20
 _MOST_BATCHES_A_JOB = 256
 # An id of four bytes, once gathered, also becomes three numbers of eight.
 _TOKEN_GROWTH = 7
@@ -37,22 +37,19 @@ _TOKEN_GROWTH = 7
 _PIECES_WAITING = 28
 
 
-def batches_a_job(job_bytes: int, batch_bytes: int) -> int:
-    return max(1, min(_MOST_BATCHES_A_JOB, job_bytes // batch_bytes))
-
-
 def job_sizes(most: int) -> Iterator[int]:
     """The first are short, since in a mix every batch more may wait for more sources."""
     return chain((2**doubled for doubled in range((most - 1).bit_length())), repeat(most))
 
 
 class Planned(NamedTuple):
-    """A batch that is yet to be made."""
+    """Batches in a row that are yet to be made."""
 
+    batches: int
     step: int
-    """Its number, as `batch_at` takes it."""
+    """The first one's number, as `batch_at` takes it."""
     place: int
-    """Its step's first."""
+    """That step's first."""
     rows: Any
     """As its planner knows them."""
 
@@ -70,16 +67,28 @@ class Planner(Protocol):
 
     def after(self, step: int) -> Place: ...
 
-    def planned(self, steps: range) -> Iterator[Planned]:
-        """Iterate it where `parallel.later` may be called."""
+    def planned(self, steps: range, most: int) -> Iterator[Planned]:
+        """Each has up to `most` batches. Iterate it where `parallel.later` may be called."""
 
     def gathered(self, rows: list[Any]) -> Iterator[Any]:
-        """A batch for each. It is for a worker, which waits for their windows."""
+        """Their batches. It is for a worker, which waits for their windows."""
 
     def origins(self, rows: Any) -> Iterable[Origin]:
-        """Of a batch's rows. Not for a stream, and for a worker too."""
+        """Of one batch's rows. Not for a stream, and for a worker too."""
 
     def files(self, rows: Any) -> Iterable[str]: ...
+
+
+def _jobs(planned: Iterator[Planned], most: int) -> Iterator[list[Planned]]:
+    """Joins those that would make a job less than half as long as it may be."""
+    for size in job_sizes(most):
+        job, batches = [], 0
+        while 2 * batches < size and (each := next(planned, None)):
+            job.append(each)
+            batches += each.batches
+        if not job:
+            return
+        yield job
 
 
 @dataclass(frozen=True)
@@ -132,13 +141,12 @@ class Feed:
         if tokens and not tokens.options.is_stream:
             row_bytes *= _TOKEN_GROWTH
         is_plain = not (images or collates or how.transform or check or transfer)
-        job_bytes = PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
-        fitting = batches_a_job(job_bytes, how.batch_size * row_bytes)
+        job_bytes = _PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
+        fitting = min(_MOST_BATCHES_A_JOB, job_bytes // (how.batch_size * row_bytes))
         workers = how.workers or ranks.default_workers()
         ahead = decoded.batches_ahead if images else (lambda: workers + 1) if is_plain else None
-        planned = self.planner.planned(steps)
-        sizes = job_sizes(1 if how.transform or images else fitting)
-        jobs = takewhile(bool, (list(islice(planned, size)) for size in sizes))
+        most = 1 if how.transform or images else max(1, fitting)
+        jobs = _jobs(self.planner.planned(steps, most), most)
         converters = self._converters()
         finish: Callable[[Any], Any] | None = transfer.receive if transfer else None
         if is_plain:
@@ -185,7 +193,9 @@ class Feed:
         gathered = self.planner.gathered([planned.rows for planned in job])
         if not (converters or self.sources.images):
             return list(gathered), []
-        for planned, batch in zip(job, gathered, strict=True):
+        # With images or a transform, a job is one batch.
+        planned = job[0]
+        for batch in gathered:
             if (sources := self.sources).images:
                 seed, origins = self.planner.ordering.seed, list(self.planner.origins(planned.rows))
                 decoders.append(BatchDecoder(sources.images, sources.pieces, seed, origins))

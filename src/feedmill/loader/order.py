@@ -4,6 +4,7 @@ Place p of an epoch is row p // lanes of lane p % lanes, and goes to rank p % wo
 state is such a place, so any change to what this file computes needs a new state version.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -170,6 +171,13 @@ class Steps:
         """How many have rows for this rank."""
         is_short = self._last and (rank - self._start) % self._world_size >= self._last[-1]
         return len(self) - bool(is_short)
+
+    def batch_sizes(self, steps: range, rank: int) -> list[int]:
+        full, ranks = bisect_left(steps, self._full), self._world_size
+        last = (
+            each[(rank - each.start) % ranks :: ranks] for each in map(self.places, steps[full:])
+        )
+        return [self._size // ranks] * full + list(map(len, last))
 
     def places(self, step: int) -> range:
         start = self._start + min(step, self._full) * self._size

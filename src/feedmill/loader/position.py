@@ -4,17 +4,23 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
-from feedmill.loader.feed import Feed
+from feedmill.loader.feed import Feed, Planner
 from feedmill.loader.settings import Ordering
 from feedmill.loader.state import Place
 from feedmill.runtime.arguments import whole_number
 from feedmill.runtime.repeats import PEEK, Starts
 
+_Reached = Place | tuple[Planner, int]
+"""A place, or the step that it comes after: few steps' places are ever asked for."""
+
+
+def _place_of(reached: _Reached) -> Place:
+    return reached if isinstance(reached, Place) else reached[0].after(reached[1])
+
 
 class Position:
     def __init__(self) -> None:
-        self.place = Place()
-        """After the last batch handed over."""
+        self._reached: _Reached = Place()
         self.ordering: Ordering | None = None
         """That of the pass which reached the place, if one did and has rows left."""
         self.turn = 0
@@ -27,6 +33,14 @@ class Position:
         self._is_loaded = False
         self._starts = Starts()
         self._trainers_epoch: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_reached": self.place}
+
+    @property
+    def place(self) -> Place:
+        """After the last batch handed over."""
+        return _place_of(self._reached)
 
     @property
     def start(self) -> Place:
@@ -47,7 +61,7 @@ class Position:
         self.move(place, is_loaded=True)
 
     def move(self, place: Place, *, is_loaded: bool = False) -> None:
-        self.place, self._is_loaded = place, is_loaded
+        self._reached, self._is_loaded = place, is_loaded
         self.ordering, self.is_unfinished, self.is_read_ahead = None, False, False
         self.turn += 1
         if self.on_move:
@@ -88,7 +102,7 @@ class Position:
                 if turn == self.turn and step == steps - 1:
                     self.move(Place(epoch + 1))
                 elif turn == self.turn:
-                    self.place = planner.after(step)
+                    self._reached = planner, step
                     self.ordering, self._is_loaded = planner.ordering, False
                 yield batch
 
@@ -101,11 +115,15 @@ class RunPosition(Position):
 
     def __init__(self) -> None:
         super().__init__()
-        self._next = self._origin = Place()
+        self._next: _Reached = Place()
+        self._origin = Place()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_next": self.start}
 
     @property
     def start(self) -> Place:
-        return self._next
+        return _place_of(self._next)
 
     @property
     def origin(self) -> Place:
@@ -113,7 +131,7 @@ class RunPosition(Position):
 
     @property
     def onward(self) -> Place:
-        return self._next
+        return self.start
 
     def load(self, place: Place) -> None:
         self.ordering, self._origin = None, place
@@ -143,9 +161,9 @@ class RunPosition(Position):
                     self._starts = self._starts.again(0)
                     self._starts.warn(is_run=True)
                 if turn == self.turn:
-                    self.place, self.ordering = planner.after(step), planner.ordering
+                    self._reached, self.ordering = (planner, step), planner.ordering
                     if step >= PEEK:
-                        self._next = self.place if step < steps - 1 else Place()
+                        self._next = self._reached if step < steps - 1 else Place()
                 yield batch
         # A lone batch was no peek if the loop has asked for more.
         if steps and turn == self.turn:

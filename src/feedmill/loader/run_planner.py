@@ -7,9 +7,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain, count, groupby, repeat
+from itertools import chain, starmap
 from math import gcd
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +62,10 @@ class _Fetched:
     joined: Callable[[], Gather]
 
 
+_Rows = tuple[_Fetched, range]
+"""Some of a stretch's steps."""
+
+
 class RunPlanner:
     def __init__(
         self,
@@ -94,7 +97,7 @@ class RunPlanner:
         phases = self._phases[: bisect_left(self._starts, row)]
         return Place(self.start.epoch, row, self.start.step + step + 1, phases, self.start.earlier)
 
-    def planned(self, steps: range) -> Iterator[Planned]:
+    def planned(self, steps: range, most: int) -> Iterator[Planned]:
         orders = {source: self._order_of(each) for source, each in self._readings.items()}
         budget = sum(each.order.window for each in self._readings.values())
         lanes: dict[tuple[int, int], Lane] = {}
@@ -117,20 +120,18 @@ class RunPlanner:
             held = list(map(holding, stretch.spans))
             fetched = _Fetched(stretch, held, parallel.later(partial(self._joined, held)))
             own = range(0, len(stretch.starts), steps.step)
-            size, step = self._seat.step_rows, self.start.step + stretch.first
-            numbers = count(step, own.step)
-            places = count(self.start.row + stretch.first * size, own.step * size)
-            yield from map(Planned, numbers, places, zip(repeat(fetched), own))
+            for at in range(0, len(own), most):
+                step = stretch.first + (some := own[at : at + most])[0]
+                place = self.start.row + step * self._seat.step_rows
+                yield Planned(len(some), self.start.step + step, place, (fetched, some))
 
-    def gathered(self, rows: list[tuple[_Fetched, int]]) -> Iterator[Any]:
-        stretches = groupby(rows, itemgetter(0))
-        return chain.from_iterable(
-            self._batches(fetched, np.array([at for _, at in some])) for fetched, some in stretches
-        )
+    def gathered(self, rows: list[_Rows]) -> Iterator[Any]:
+        return chain.from_iterable(starmap(self._batches, rows))
 
-    def _batches(self, fetched: _Fetched, steps: Offsets) -> Iterator[Any]:
-        stretch = fetched.stretch
-        batches = fetched.joined()(stretch.starts[steps], stretch.lengths[steps])
+    def _batches(self, fetched: _Fetched, steps: range) -> Iterator[Any]:
+        stretch, some = fetched.stretch, slice(steps.start, steps.stop, steps.step)
+        starts, lengths = map(np.ascontiguousarray, (stretch.starts[some], stretch.lengths[some]))
+        batches = fetched.joined()(starts, lengths)
         if not (into := self._into):
             return batches
         return (
@@ -138,7 +139,7 @@ class RunPlanner:
             for at, (sequences, others) in zip(steps, batches, strict=True)
         )
 
-    def origins(self, rows: tuple[_Fetched, int]) -> Iterator[Origin]:
+    def origins(self, rows: _Rows) -> Iterator[Origin]:
         for source, held, slots, picked in _by_window(*rows):
             if (order := held.filled()[1]) is not None:
                 picked = order[picked].astype(np.int64)
@@ -148,7 +149,7 @@ class RunPlanner:
                 then = window.row_numbers(picked, dealt.starts)
             yield Origin(self.ordering.members[source].name, window.epoch, slots, now, then)
 
-    def files(self, rows: tuple[_Fetched, int]) -> Iterator[str]:
+    def files(self, rows: _Rows) -> Iterator[str]:
         """Those of the windows in which the batch's rows start."""
         for source, held, _, _ in _by_window(*rows):
             pieces = self._readings[source].pieces.pipeline.source.pieces
@@ -187,9 +188,9 @@ class RunPlanner:
         return self._any.joined([(h.filled(), h.start, h.stop) for each in held for h in each])
 
 
-def _by_window(fetched: _Fetched, at: int) -> Iterator[tuple[int, Held, Offsets, Offsets]]:
+def _by_window(fetched: _Fetched, steps: range) -> Iterator[tuple[int, Held, Offsets, Offsets]]:
     """A source and its window, with the batch's rows that start in it, and where."""
-    stretch = fetched.stretch
+    stretch, [at] = fetched.stretch, steps
     spans = zip(stretch.spans, fetched.held, strict=True)
     windows = [(span.source, each) for span, held in spans for each in held]
     firsts = offsets_of([each.stop - each.start for _, each in windows])

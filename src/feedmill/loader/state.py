@@ -30,8 +30,7 @@ _ROWS_SAMPLED = 64
 _COLUMNS_SAMPLED = 16
 
 
-# Never changed, but not frozen: one is made for every batch, which would take four times as long.
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(frozen=True)
 class Place:
     epoch: int = 0
     row: int = 0

@@ -1,6 +1,5 @@
 """Fills each lane's windows on the pool, a bounded way ahead of the rows that are handed over."""
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -45,16 +44,9 @@ class Picking(NamedTuple):
     slots: range
     window: Window
 
-    def within(self, start: int, stop: int, shift: int) -> "Picking":
-        """Those of the places from `start` up to `stop`, which are then moved by `shift`."""
-        part = slice(bisect_left(self.slots, start), bisect_left(self.slots, stop))
-        slots = self.slots[part]
-        slots = range(slots.start + shift, slots.stop + shift, slots.step)
-        return Picking(self.filled, self.inside[part], slots, self.window)
-
-    def picks(self) -> Picks:
-        """For a worker to call, which then waits for the window."""
-        return Picks(*self.filled(), self.inside, self.slots.start, self.slots.step)
+    def picks(self, before: int = 0) -> Picks:
+        """For a worker to call, which then waits for the window. `before` moves the places on."""
+        return Picks(*self.filled(), self.inside, before + self.slots.start, self.slots.step)
 
 
 class Held(NamedTuple):

@@ -212,15 +212,17 @@ def _top_up(
     if jobs and jobs[-1].error is not None:
         return
     most = min(pool.look_ahead, ahead or pool.look_ahead)
-    with pool.current():
-        try:
-            for each in islice(work, max(0, most - len(jobs))):
-                jobs.append(pool.submit(each))
-        except Exception as error:
-            # It is raised after the results before it, so that the earliest fault is reported.
-            failed: Job[R] = Job(None)
-            failed.error, failed.done = error, True
-            jobs.append(failed)
+    before, this.pool = this.pool, pool
+    try:
+        for each in islice(work, max(0, most - len(jobs))):
+            jobs.append(pool.submit(each))
+    except Exception as error:
+        # It is raised after the results before it, so that the earliest fault is reported.
+        failed: Job[R] = Job(None)
+        failed.error, failed.done = error, True
+        jobs.append(failed)
+    finally:
+        this.pool = before
 
 
 def run_tasks(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:

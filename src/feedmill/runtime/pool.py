@@ -83,8 +83,8 @@ class Pool:
         self._work_ready = threading.Condition(self._lock)
         self._permit_free = threading.Condition(self._lock)
         self._queue: dict[Job[Any], None] = {}
-        # One for each job that is waited for, so that a job's end wakes no other's waiter.
-        self._job_done: dict[Job[Any], threading.Condition] = {}
+        # Each waiter blocks on a lock of its own, so that a job's end wakes no other job's.
+        self._waiters: dict[Job[Any], list[threading.Lock]] = {}
         self._threads: set[threading.Thread] = set()
         self._started = self._idle = self._running = self._resuming = self._tasks = 0
         self._process = os.getpid()
@@ -121,10 +121,11 @@ class Pool:
             if claimed := self._claim(job, later):
                 self._run(claimed)
                 continue
-            with self.permit_released(), self._lock:
-                if not job.done:
-                    ended = self._job_done.setdefault(job, threading.Condition(self._lock))
-                    ended.wait_for(lambda: job.done or self.stopped)
+            if this.worker_of is self or this.outer_pool is self:
+                with self.permit_released():
+                    self._wait_for(job)
+            else:
+                self._wait_for(job)
         if not self._for_io:
             threads.park_if_exiting()
         if job.error is not None:
@@ -173,9 +174,10 @@ class Pool:
         with self._lock:
             self.stopped = True
             self._queue.clear()
-            for condition in (self._work_ready, self._permit_free, *self._job_done.values()):
-                condition.notify_all()
-            self._job_done.clear()
+            self._work_ready.notify_all()
+            self._permit_free.notify_all()
+            for job in self._waiters.copy():
+                self._wake_waiters(job)
 
     def close(self, *, by_generator: bool = False) -> None:
         if self._lock_may_be_stuck():
@@ -193,6 +195,20 @@ class Pool:
             threads.park_if_exiting()
             raise Cancelled
 
+    def _wait_for(self, job: Job[Any]) -> None:
+        (ended := threading.Lock()).acquire()
+        with self._lock:
+            if job.done:
+                return
+            self._waiters.setdefault(job, []).append(ended)
+        # Only now, since a finalizer may have stopped the pool on this very thread.
+        if not self.stopped:
+            ended.acquire()
+
+    def _wake_waiters(self, job: Job[Any]) -> None:
+        for ended in self._waiters.pop(job, ()):
+            ended.release()
+
     def _claim(self, job: Job[Any], later: Iterable[Job[Any]]) -> Job[Any] | None:
         with self._lock:
             mine = (job, *later) if this.worker_of is self else ()
@@ -206,9 +222,11 @@ class Pool:
     def _take(self, jobs: Iterable[Job[Any]]) -> Job[Any] | None:
         """Takes the first of `jobs` that is still queued."""
         with self._lock:
-            if job := next((job for job in jobs if job in self._queue), None):
-                del self._queue[job]
-            return job
+            for job in jobs:
+                if job in self._queue:
+                    del self._queue[job]
+                    return job
+        return None
 
     def _lock_may_be_stuck(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> bool:
         """Its holder may be gone after a fork or the exit, or waiting for this thread to start."""
@@ -239,8 +257,7 @@ class Pool:
         job.run()
         with self._lock:
             job.done = True
-            if waited_for := self._job_done.pop(job, None):
-                waited_for.notify_all()
+            self._wake_waiters(job)
 
     @threads.delaying_exit()
     def _serve(self) -> None:
@@ -263,9 +280,11 @@ class Pool:
             while job:
                 this.has_fetched = False
                 self._run(job)
-                # After a job that fetched from a store, keep the permit: the next will soon fetch
-                # and release it. Otherwise all jobs end up fetching at once, with every core idle.
-                job = self._take(self._queue) if this.has_fetched else None
+                # The permit goes first to a job that waits to resume. But after a job that fetched
+                # from a store, the next will soon fetch and release it. Were it given up now, all
+                # jobs would end up fetching at once, with every core idle.
+                is_wanted = self._resuming or self._running > self.workers
+                job = self._take(self._queue) if this.has_fetched or not is_wanted else None
             with self._lock:
                 self._running -= 1
                 self._idle += 1

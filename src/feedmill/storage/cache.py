@@ -154,6 +154,12 @@ def each_using(
     cache: LocalCache | None, items: Generator[T, None, None]
 ) -> Generator[T, None, None]:
     """`using`, while each item is made."""
+    return items if cache is None and this.cache is None else _each_using(cache, items)
+
+
+def _each_using(
+    cache: LocalCache | None, items: Generator[T, None, None]
+) -> Generator[T, None, None]:
     with closing(items):
         while True:
             with using(cache):

@@ -62,7 +62,7 @@ class Picks(NamedTuple):
 
 
 class Gathered(NamedTuple):
-    """A batch that has yet to get an object for each column. It shares no memory with any other."""
+    """A batch's buffers, before they become arrays or tensors. It shares none with another."""
 
     layout: BatchLayout
     rows: int

@@ -48,15 +48,17 @@ def tensors_of(batch: Gathered) -> Any:
             return tensors_of(batch)
     if _MAY_LACK_KINDS:
         return as_tensors(batch.arrays())
-    found = as_tensors(batch.rest) if batch.rest else {}
+    found = batch.layout.blank.copy()
+    if batch.rest:
+        found.update(as_tensors(batch.rest))
     for group, matrix in zip(batch.layout.groups, batch.matrices, strict=True):
         columns, dtype, key = group.columns, group.dtype, group.key
         kind, by_rows = _DLPACK_KINDS[dtype.kind], key is not None
         made = matrix.tensors(
             kind, dtype.itemsize, batch.rows, len(columns), by_rows, _from_capsule
         )
-        found.update(zip([key] if by_rows else columns, made, strict=True))
-    return batch.layout.arranged(found)
+        found.update(zip(columns if key is None else [key], made, strict=True))
+    return batch.layout.parted(found)
 
 
 def tensors_of_sequences(batch: tuple[_native.Sequences, dict[str, Any]]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ It gives what pyarrow gives, or gives up. pyarrow then reads the rows, or says w
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -78,10 +78,13 @@ def _from_gzip(stored: memoryview, size: int) -> bytes | None:
     return page if stream.eof and not stream.unused_data else None
 
 
+_codec = cache(pa.Codec)
+
+
 def by_pyarrow(codec: str, stored: memoryview, size: int) -> pa.Buffer | None:
     """For zstd, but not for every codec, pyarrow refuses a page that comes out too short."""
     try:
-        return pa.decompress(stored, size, codec)
+        return _codec(codec).decompress(stored, size)
     except (pa.ArrowException, OSError):
         return None
 
