@@ -112,9 +112,3 @@ def test_a_loaded_place_holds_for_one_pass_of_the_workers(files, ids, persistent
     batches = DataLoader(rows, batch_size=None, num_workers=2, persistent_workers=persistent)
     assert ids(islice(batches, 1)) == whole[5:6]
     assert (ids(batches), ids(batches)) == (whole[5:], whole)
-
-
-@pytest.mark.parametrize("options", [{"batch_size": None}, {"shuffle": True}])
-def test_a_dataloader_of_the_loader_itself_names_to_iterable(files, options):
-    with pytest.raises(TypeError, match=r"DataLoader\(loader.to_iterable\(\), batch_size=None\)"):
-        list(DataLoader(fm.Loader(files(8), 2), **options))

@@ -143,15 +143,6 @@ class Loader:
         self._position.is_unfinished = True
         return self._pass()
 
-    if not TYPE_CHECKING:
-        # Only for its message. Lightning, Accelerate and Keras go by types, and never look for it.
-        def __getitem__(self, _):
-            raise TypeError(
-                "a Loader cannot be indexed, as a DataLoader does to a map-style dataset.\n"
-                "Iterate the Loader itself, or pass DataLoader(loader.to_iterable(), "
-                "batch_size=None). For one batch, call batch_at(step)."
-            )
-
     @property
     def vocab_sizes(self) -> dict[str, int]:
         """For each column of ids that it serves, the rows that its embedding table needs."""
