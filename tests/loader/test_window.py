@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedmill as fm
@@ -106,12 +107,35 @@ def test_the_default_window_fits_512_mb_whatever_the_width(column, row_bytes):
     assert window * row_bytes == pytest.approx(512e6, rel=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:counting the rows")
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda rows: rows,
+        lambda rows: rows.map(lambda batch: batch),
+        lambda rows: rows.dedup("id"),
+        lambda rows: rows.sample(0.5),
+    ],
+)
+def test_the_default_window_of_short_texts_is_the_released_one(tmp_path, steps):
+    """A seed's order rests on it. The first rows decide, however large a reader's batches are."""
+    texts = ["x" * (30 if row < 256 else 1) for row in range(10_000)]
+    pq.write_table(pa.table({"id": range(10_000), "text": texts}), tmp_path / "a.parquet")
+    for workers in (1, 32):
+        loader = load(steps(fm.read(tmp_path / "a.parquet")), 4, shuffle=True, workers=workers)
+        assert loader.state_dict()["window"] == 7_757_575
+
+
 @pytest.mark.slow
-def test_memory_is_given_back_as_the_epochs_go(files):
-    loader = load(files(2_000_000, group=2000), 2000, shuffle=True, window=20_000, workers=2)
+def test_memory_is_given_back_as_the_epochs_go(tmp_path):
+    # Lists, since Arrow does not count the memory of a window's numbers.
+    lists = pa.ListArray.from_arrays(np.arange(2_000_001, dtype=np.int32), np.arange(2_000_000))
+    pq.write_table(pa.table({"ids": lists}), tmp_path / "a.parquet", 2000)
+    loader = load(tmp_path / "a.parquet", 2000, shuffle=True, window=20_000, workers=2)
     before = pa.total_allocated_bytes()
     peaks = [max(pa.total_allocated_bytes() for _ in loader) - before for _ in range(3)]
-    assert max(peaks) < 2_000_000 * 8 / 5
+    row_bytes = 8 + 8  # A value and an offset.
+    assert 20_000 * row_bytes < max(peaks) < 2_000_000 * row_bytes / 5
     assert pa.total_allocated_bytes() <= before
 
 

@@ -30,6 +30,8 @@ _JOB_BYTES = 16 << 20
 # A job that only gathers is so quick that it must be longer. Fewer are then made ahead.
 _PLAIN_JOB_BYTES = 32 << 20
 _MOST_BATCHES_A_JOB = 256
+# Past this many, a job is no longer than a window: one that is set small is meant to bound memory.
+_BATCHES_FOR_ANY_WINDOW = 32
 # An id of four bytes, once gathered, also becomes three numbers of eight.
 _TOKEN_GROWTH = 7
 
@@ -143,6 +145,8 @@ class Feed:
         is_plain = not (images or collates or how.transform or check or transfer)
         job_bytes = _PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
         fitting = min(_MOST_BATCHES_A_JOB, job_bytes // (how.batch_size * row_bytes))
+        if window := self.planner.ordering.window:
+            fitting = min(fitting, max(_BATCHES_FOR_ANY_WINDOW, window // how.batch_size))
         workers = how.workers or ranks.default_workers()
         ahead = decoded.batches_ahead if images else (lambda: workers + 1) if is_plain else None
         most = 1 if how.transform or images else max(1, fitting)
