@@ -23,8 +23,6 @@ else:
 __all__ = ["RowDataset", "as_tensors", "tensors_of", "tensors_of_sequences", "torch"]
 
 _DLPACK_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
-# Wide unsigned integers were new in 2.3, and its DLPack may not take them.
-_MAY_LACK_KINDS = torch.__version__ < "2.4"
 # The public function first asks whether it has been given an array.
 _from_capsule = getattr(torch._C, "_from_dlpack", torch.from_dlpack)  # type: ignore[attr-defined]
 
@@ -46,8 +44,6 @@ def tensors_of(batch: Gathered) -> Any:
         # A batch that is fetched there may yet be kept for training.
         with torch.inference_mode(False):
             return tensors_of(batch)
-    if _MAY_LACK_KINDS:
-        return as_tensors(batch.arrays())
     found = batch.layout.blank.copy()
     if batch.rest:
         found.update(as_tensors(batch.rest))
