@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from feedmill.errors import UsageError
+from feedmill.errors import UsageError, counted
 from feedmill.loader.dealing import Part, deal, take
 from feedmill.loader.shard_groups import ShardGroups
 from feedmill.runtime import randomness
@@ -157,8 +157,8 @@ class Steps:
             last = [first, size + rest - first]
         if even and last and last[-1] < world_size:
             raise UsageError(
-                f"{total - start:,} rows cannot give each of {world_size:,} ranks the same number "
-                f"of batches of at most {batch_size:,}, with none empty.\n"
+                f"{counted(total - start, 'row')} cannot give each of {world_size:,} ranks the "
+                f"same number of batches of at most {batch_size:,}, with none empty.\n"
                 f"Pass drop_last=True to leave out the last {rest:,}, or for evaluation, "
                 "even=False to let the ranks differ by a step."
             )
