@@ -21,6 +21,7 @@ PY_SPY = Path(sys.executable).with_name("py-spy")
 MOST_AND_AIM = {
     "tfrecord": (4, 2),
     "hashed-tfrecord": (4, 2),
+    "tfrecord-to-disk": (4, 2),
     "vocab-shuffle": (8, 3),
     "stack": (5, 2),
     "dicts": (8, 4),

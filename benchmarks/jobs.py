@@ -1,7 +1,7 @@
 """The jobs that `gil` and `cores` measure. Each is made from its copies of an input, and then runs
 on a number of workers, and gives its count of rows, tokens or images.
 
-Writes go to a RAM disk, so that no wait for a disk hides the CPU's work.
+Most writes go to a RAM disk, so that no wait for a disk hides the CPU's work.
 """
 
 import os
@@ -62,13 +62,13 @@ def chats():
     return kept("chats", rows)
 
 
-def write(source, steps, copies, **options):
+def write(source, steps, copies, to=RAM_DISK, **options):
     """Its count is of the rows that it reads."""
     paths = linked(source(), copies)
     rows = fm.read(paths).count()
 
     def run(workers):
-        with tempfile.TemporaryDirectory(dir=RAM_DISK) as out:
+        with tempfile.TemporaryDirectory(dir=to) as out:
             steps(fm.read(paths)).write(out, workers=workers, **options)
         return rows
 
@@ -140,6 +140,7 @@ def _packed(column):
 JOBS = {
     "tfrecord": partial(write, clicks, _as_it_is, format="tfrecord"),
     "hashed-tfrecord": partial(write, clicks, _hashed, format="tfrecord"),
+    "tfrecord-to-disk": partial(write, clicks, _as_it_is, to=FOLDER, format="tfrecord"),
     "one-shard": partial(write, clicks, _as_it_is, format="tfrecord", shards=1),
     "vocab-shuffle": partial(write, clicks, _numbered_and_shuffled, format="parquet"),
     "stack": partial(load_integers, stack="int64"),

@@ -102,6 +102,12 @@ class SampleWalk:
 class DecodeFault(Exception):
     """A feature is not as it was asked for. Its arguments: the feature's index, the row's."""
 
+class Wakeup:
+    """Wakes one thread, once, and holds the GIL neither to wait nor to wake."""
+
+    def wait(self) -> None: ...
+    def wake(self) -> None: ...
+
 class ExampleReader:
     def __init__(self, features: list[tuple[str, int, bool, bool, bool]], raw: bool, /) -> None: ...
     def read(

@@ -13,6 +13,11 @@ from feedmill.storage.sink import Sink
 DATA = np.random.default_rng(0).bytes((12 << 20) + 5)
 
 
+@pytest.fixture(autouse=True)
+def _three_blocks_of_data(monkeypatch):
+    monkeypatch.setattr("feedmill.storage.sink._BLOCK_BYTES", 4 << 20)
+
+
 def written(path, size):
     with Sink(str(path)) as sink:
         sink.write([DATA[:7][:size], b""])

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from feedmill._native import Wakeup
 from feedmill.runtime import gpus, threads
 
 R = TypeVar("R")
@@ -83,8 +84,8 @@ class Pool:
         self._work_ready = threading.Condition(self._lock)
         self._permit_free = threading.Condition(self._lock)
         self._queue: dict[Job[Any], None] = {}
-        # Each waiter blocks on a lock of its own, so that a job's end wakes no other job's.
-        self._waiters: dict[Job[Any], list[threading.Lock]] = {}
+        # Each waiter blocks on a wake-up of its own, so that a job's end wakes no other job's.
+        self._waiters: dict[Job[Any], list[Wakeup]] = {}
         self._threads: set[threading.Thread] = set()
         self._started = self._idle = self._running = self._resuming = self._tasks = 0
         self._process = os.getpid()
@@ -196,18 +197,19 @@ class Pool:
             raise Cancelled
 
     def _wait_for(self, job: Job[Any]) -> None:
-        (ended := threading.Lock()).acquire()
+        ended = Wakeup()
         with self._lock:
             if job.done:
                 return
             self._waiters.setdefault(job, []).append(ended)
         # Only now, since a finalizer may have stopped the pool on this very thread.
         if not self.stopped:
-            ended.acquire()
+            ended.wait()
 
     def _wake_waiters(self, job: Job[Any]) -> None:
+        """Once it is done, or the pool has stopped. Only one caller's `pop` finds them."""
         for ended in self._waiters.pop(job, ()):
-            ended.release()
+            ended.wake()
 
     def _claim(self, job: Job[Any], later: Iterable[Job[Any]]) -> Job[Any] | None:
         with self._lock:
@@ -257,7 +259,7 @@ class Pool:
         job.run()
         with self._lock:
             job.done = True
-            self._wake_waiters(job)
+        self._wake_waiters(job)
 
     @threads.delaying_exit()
     def _serve(self) -> None:

@@ -18,8 +18,8 @@ from feedmill.runtime import parallel
 from feedmill.runtime.pool import Job, Pool
 from feedmill.storage import syncing
 
-_BLOCK_BYTES = 4 << 20
-_MOST_BLOCKS = 4
+# Large, since each is handed to another thread and back.
+_BLOCK_BYTES = 16 << 20
 _LEAST_KEPT_BYTES = 64 << 10
 _MOST_PARTS = 256
 # macOS refuses to gather more.
@@ -35,7 +35,7 @@ _sync_file_range: Callable[..., int] | None = getattr(ctypes.CDLL(None), "sync_f
 
 
 class Sink:
-    """Gathers one block while a thread of its own writes the earlier ones.
+    """Gathers one block while a thread of its own writes the one before.
 
     On a block device they bypass the page cache, which would cost as much CPU as encoding does,
     and evict the input. That takes an aligned copy. Elsewhere, large buffers are written from where
@@ -109,9 +109,7 @@ class Sink:
     def _submit(self) -> None:
         self._sending.append(self._sender.submit(partial(self._send, self._take(), self._block)))
         self._block = None
-        # Buffers that are kept may make a block of any size.
-        is_large = self._queued - self._written > _MOST_BLOCKS * _BLOCK_BYTES
-        if self._sending[0].done or len(self._sending) >= (2 if is_large else _MOST_BLOCKS):
+        if self._sending[0].done or len(self._sending) > 1:
             self._block = self._oldest()
 
     def _oldest(self) -> _Block | None:
