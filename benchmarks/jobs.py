@@ -15,8 +15,8 @@ import pyarrow as pa
 import feedmill as fm
 from benchmarks import corpus, load_data, shapes
 from benchmarks.load_data import BATCH, FOLDER
+from benchmarks.write_tfrecord import RAM_DISK
 
-RAM_DISK = "/dev/shm"
 _STRINGS, _TOKENS, _IMAGES = "C*", 100_000_000, 4096
 
 # The made-up documents are not sorted.

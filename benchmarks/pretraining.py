@@ -9,11 +9,8 @@ import argparse
 import subprocess
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from itertools import islice
-from multiprocessing import get_context
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,6 +20,7 @@ import feedmill as fm
 from benchmarks import corpus, pretraining_peer
 from benchmarks.load import decode_only
 from benchmarks.pretraining_peer import BATCH, LENGTH
+from benchmarks.processes import fresh, peak_bytes
 from benchmarks.write_tfrecord import FOLDER
 from feedmill.runtime import parallel
 from feedmill.runtime.progress import in_bytes
@@ -98,13 +96,11 @@ def of_mix(load, named):
 
 def with_peak(run):
     speed, note = run()
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-    return speed, f"{note}, peak {in_bytes(peak)}"
+    return speed, f"{note}, peak {in_bytes(peak_bytes())}"
 
 
 def in_fresh_process(work):
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        return fresh.submit(with_peak, work).result()
+    return fresh(with_peak, work)
 
 
 def tuned(run):

@@ -119,11 +119,11 @@ class _Planner:
             yield Planned(len(some), -(-first // self._step_rows), first, rows)
 
     def gathered(self, rows: list[_Rows]) -> Iterator[Any]:
-        picks, sizes = [], list[int]()
+        picks, sizes, before = [], [], 0
         for pickings, own in rows:
-            before = sum(sizes)
             picks += [each.picks(before) for each in pickings]
             sizes += own
+            before += sum(own)
         return iter(self._pieces.packer.gather(picks, sizes))
 
     def origins(self, rows: _Rows) -> Iterator[Origin]:

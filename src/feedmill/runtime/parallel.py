@@ -212,6 +212,7 @@ def _top_up(
     if jobs and jobs[-1].error is not None:
         return
     most = min(pool.look_ahead, ahead or pool.look_ahead)
+    # Not `pool.current()`, whose generator would cost every job.
     before, this.pool = this.pool, pool
     try:
         for each in islice(work, max(0, most - len(jobs))):
