@@ -13,10 +13,13 @@ class Wakeup {
   Wakeup(const Wakeup&) = delete;
   ~Wakeup() { PyThread_free_lock(lock_); }
 
-  void wait() {
-    while (is_interrupted()) {
+  // With no limit where `seconds` is negative. Gives whether it was woken.
+  bool wait(double seconds) {
+    PyLockStatus status;
+    while ((status = sleep(seconds)) == PY_LOCK_INTR) {
       if (PyErr_CheckSignals()) throw nb::python_error();
     }
+    return status == PY_LOCK_ACQUIRED;
   }
 
   void wake() {
@@ -25,9 +28,9 @@ class Wakeup {
   }
 
  private:
-  bool is_interrupted() {
+  PyLockStatus sleep(double seconds) {
     const WithoutGil unlocked;
-    return PyThread_acquire_lock_timed(lock_, -1, /*intr_flag=*/1) == PY_LOCK_INTR;
+    return PyThread_acquire_lock_timed(lock_, seconds < 0 ? -1 : seconds * 1e6, /*intr_flag=*/1);
   }
 
   PyThread_type_lock lock_;
@@ -36,7 +39,7 @@ class Wakeup {
 const Binding binding([](nb::module_& module) {
   nb::class_<Wakeup>(module, "Wakeup")
       .def(nb::init<>())
-      .def("wait", &Wakeup::wait)
+      .def("wait", &Wakeup::wait, nb::arg("seconds") = -1.0)
       .def("wake", &Wakeup::wake);
 });
 

@@ -8,8 +8,9 @@ nobody has started computes it itself, so nested calls cannot deadlock.
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -81,8 +82,11 @@ class Pool:
         self._for_io, self._is_creator_cancelled = for_io, this.is_cancelled
         self._most_threads = 2 * workers + spare
         self._lock = threading.RLock()
-        self._work_ready = threading.Condition(self._lock)
-        self._permit_free = threading.Condition(self._lock)
+        # Threads that sleep until there is a job, or a permit to resume with. Those that are due
+        # are woken with neither the lock nor the GIL: the waker may lose its core to them.
+        self._for_job: deque[Wakeup] = deque()
+        self._for_permit: deque[Wakeup] = deque()
+        self._due: deque[Wakeup] = deque()
         self._queue: dict[Job[Any], None] = {}
         # Each waiter blocks on a wake-up of its own, so that a job's end wakes no other job's.
         self._waiters: dict[Job[Any], list[Wakeup]] = {}
@@ -112,6 +116,7 @@ class Pool:
             if not self.stopped:
                 self._queue[job] = None
                 self._offer_permit()
+        self._wake_due()
         self._check()
         return job
 
@@ -150,17 +155,11 @@ class Pool:
             self._running -= 1
             self._offer_permit()
         try:
+            self._wake_due()
             yield
         finally:
-            with self._lock:
-                self._resuming += 1
-                # The user's code does not queue: it may hold a lock that every running job wants.
-                self._permit_free.wait_for(
-                    lambda: is_in_user_code or self._running < self.workers or self.stopped
-                )
-                self._resuming -= 1
-                self._running += 1
-                self._offer_permit()
+            # The user's code does not queue: it may hold a lock that every running job wants.
+            self._resume(at_once=is_in_user_code)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -175,10 +174,12 @@ class Pool:
         with self._lock:
             self.stopped = True
             self._queue.clear()
-            self._work_ready.notify_all()
-            self._permit_free.notify_all()
+            for sleepers in (self._for_job, self._for_permit):
+                self._due += sleepers
+                sleepers.clear()
             for job in self._waiters.copy():
                 self._wake_waiters(job)
+        self._wake_due()
 
     def close(self, *, by_generator: bool = False) -> None:
         if self._lock_may_be_stuck():
@@ -239,13 +240,14 @@ class Pool:
         return bool(self._queue) and self._running + self._resuming < self.workers
 
     def _offer_permit(self) -> None:
-        if self._resuming:
-            self._permit_free.notify()
+        """Call it with the lock, and then `_wake_due` without."""
+        if self._for_permit and self._running < self.workers:
+            self._due.append(self._for_permit.popleft())
         if not self._may_start_job():
             return
-        if self._idle:
-            self._work_ready.notify()
-        elif self._started < self._most_threads:
+        if self._for_job:
+            self._due.append(self._for_job.popleft())
+        elif not self._idle and self._started < self._most_threads:
             self._add_thread()
 
     def _add_thread(self) -> bool:
@@ -265,20 +267,10 @@ class Pool:
     def _serve(self) -> None:
         this.pool = this.worker_of = None if self._for_io else self
         this.is_cancelled = lambda: self.stopped or (self._for_io and self._is_creator_cancelled())
-        while True:
-            with self._lock:
-                # Ctrl-C may have interrupted `_add_thread` before it recorded this thread.
-                self._threads.add(threading.current_thread())
-                self._work_ready.wait_for(
-                    lambda: self.stopped or self._may_start_job(), _IDLE_SECONDS
-                )
-                self._idle -= 1
-                if not self._may_start_job():
-                    self._started -= 1
-                    return
-                job = self._take(self._queue)
-                self._running += 1
-                self._offer_permit()
+        with self._lock:
+            # Ctrl-C may have interrupted `_add_thread` before it recorded this thread.
+            self._threads.add(threading.current_thread())
+        while job := self._next_job():
             while job:
                 this.has_fetched = False
                 self._run(job)
@@ -290,4 +282,56 @@ class Pool:
             with self._lock:
                 self._running -= 1
                 self._idle += 1
-                self._permit_free.notify()
+
+    def _next_job(self) -> Job[Any] | None:
+        """With a permit, for an idle thread. None ends that thread."""
+        was_woken = True
+        while True:
+            wakeup = None
+            with self._lock:
+                if job := self._take(self._queue) if self._may_start_job() else None:
+                    self._idle -= 1
+                    self._running += 1
+                elif was_woken and not self.stopped:
+                    self._for_job.append(wakeup := Wakeup())
+                else:
+                    self._idle -= 1
+                    self._started -= 1
+                self._offer_permit()
+            self._wake_due()
+            if wakeup is None:
+                return job
+            was_woken = self._sleep(wakeup, self._for_job)
+
+    def _resume(self, at_once: bool) -> None:
+        """Takes a permit, ahead of the jobs that have not started."""
+        has_queued = False
+        while True:
+            wakeup = None
+            with self._lock:
+                if at_once or self._running < self.workers or self.stopped:
+                    self._resuming -= has_queued
+                    self._running += 1
+                    self._offer_permit()
+                else:
+                    self._resuming += not has_queued
+                    self._for_permit.append(wakeup := Wakeup())
+            self._wake_due()
+            if wakeup is None:
+                return
+            has_queued = True
+            self._sleep(wakeup, self._for_permit)
+
+    def _sleep(self, wakeup: Wakeup, among: deque[Wakeup]) -> bool:
+        """Whether it was woken. It is never for long, since Ctrl-C may interrupt the waker."""
+        if self.stopped or wakeup.wait(_IDLE_SECONDS):
+            return True
+        with self._lock, suppress(ValueError):
+            among.remove(wakeup)
+        return False
+
+    def _wake_due(self) -> None:
+        while self._due:
+            # Another thread may have taken the last.
+            with suppress(IndexError):
+                self._due.popleft().wake()
