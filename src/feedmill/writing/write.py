@@ -40,7 +40,7 @@ from feedmill.writing.staging import record_end, record_shard, recover, shard_na
 BY_UPLOAD = "Write to a disk, then upload the files to the bucket's s3:// or gs:// address."
 _BY_ADDRESS = "Write to the bucket by its own address, as s3://bucket/folder or gs://bucket/folder."
 # No shard depends on where batches end, and larger ones spare Python's work for each.
-_BATCH_SCALE = 4
+_BATCH_SCALE = 2
 
 
 @dataclass
