@@ -28,10 +28,10 @@ print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith
 # As in a container on a large machine. The work still runs on this machine's cores.
 ON_96_CORES = """
 import os, pyarrow
-from feedmill.runtime import cpu_quota
+from feedmill.runtime import quotas
 os.sched_getaffinity = lambda _: range(96)
 pyarrow.set_cpu_count(96)
-cpu_quota.in_cores = lambda: {quota}
+quotas.in_cores = lambda: {quota}
 """
 
 

@@ -1,8 +1,8 @@
-"""Parquet to TFRecord on every core, beside tfx-bsl and two baselines of ours.
+"""Parquet to TFRecord on every core, beside tfx-bsl and three baselines of ours.
 
 Every writer starts from one Parquet file in the page cache, and syncs what it wrote: to a RAM disk,
-where the CPU decides, and to a disk. One baseline is a loop over tf.train.Example. The other does
-all of the work but encoding.
+where the CPU decides, and to a disk. One baseline is a loop over tf.train.Example. One does all of
+the work but encoding, and the last only writes: no writer can pass that.
 """
 
 import argparse
@@ -66,6 +66,20 @@ def decode_and_write_as_much(source, size, out):
         list(pool.map(share, range(cores)))
 
 
+def write_as_much(size, out):
+    """From one block in the CPU's cache, to a file for each core."""
+
+    def share(number):
+        with LOCAL.create(str(out / str(number))) as sink:
+            sink.expect_sync()
+            for _ in range(size // cores // len(BLOCK)):
+                sink.write([BLOCK])
+            sink.sync()
+
+    with ThreadPoolExecutor(cores := parallel.cores()) as pool:
+        list(pool.map(share, range(cores)))
+
+
 class Peer:
     """One process for every measure, since importing TensorFlow takes longer than most."""
 
@@ -111,6 +125,7 @@ def run(shape, place, peer, turns, out):
         if peer:
             rates["baseline: TensorFlow loop"] = peer.rate("loop", source, out)
     measure("baseline: decode, write as much", lambda: decode_and_write_as_much(source, size, out))
+    measure("baseline: only write as much", lambda: write_as_much(size, out), 3)
     shutil.rmtree(out, ignore_errors=True)
 
     print(f"\n{shape}, {place}: {rows:,} rows to {size / 1e6:,.0f} MB, {parallel.cores()} cores")

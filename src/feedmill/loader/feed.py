@@ -138,18 +138,12 @@ class Feed:
             transfer = Transfer(how.device)
         check = self.narrowing if self.narrowing and self.narrowing.is_needed() else None
         images, decoded = self.sources.images, DecodedPass(self.sources.pieces)
-        tokens, row_bytes = self.sources.tokens, self.planner.row_bytes
+        tokens = self.sources.tokens
         collates = tokens and not (tokens.options.is_stream or tokens.is_bare)
-        if tokens and not tokens.options.is_stream:
-            row_bytes *= _TOKEN_GROWTH
         is_plain = not (images or collates or how.transform or check or transfer)
-        job_bytes = _PLAIN_JOB_BYTES if is_plain else _JOB_BYTES
-        fitting = min(_MOST_BATCHES_A_JOB, job_bytes // (how.batch_size * row_bytes))
-        if window := self.planner.ordering.window:
-            fitting = min(fitting, max(_BATCHES_FOR_ANY_WINDOW, window // how.batch_size))
         workers = how.workers or ranks.default_workers()
         ahead = decoded.batches_ahead if images else (lambda: workers + 1) if is_plain else None
-        most = 1 if how.transform or images else max(1, fitting)
+        most = self._batches_a_job(_PLAIN_JOB_BYTES if is_plain else _JOB_BYTES)
         jobs = _jobs(self.planner.planned(steps, most), most)
         converters = self._converters()
         finish: Callable[[Any], Any] | None = transfer.receive if transfer else None
@@ -167,6 +161,17 @@ class Feed:
                     decoded.add(each)
                 yield from map(finish, batches) if finish else batches
         decoded.end()
+
+    def _batches_a_job(self, job_bytes: int) -> int:
+        how, tokens, row_bytes = self.delivery, self.sources.tokens, self.planner.row_bytes
+        if how.transform or self.sources.images:
+            return 1
+        if tokens and not tokens.options.is_stream:
+            row_bytes *= _TOKEN_GROWTH
+        fitting = min(_MOST_BATCHES_A_JOB, job_bytes // (how.batch_size * row_bytes))
+        if window := self.planner.ordering.window:
+            fitting = min(fitting, max(_BATCHES_FOR_ANY_WINDOW, window // how.batch_size))
+        return max(1, fitting)
 
     def _converters(self) -> list[Callable[[Any], Any]]:
         """From what the planner gives, or with images, from what their decoder gives."""

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
-from feedmill.runtime import cpu_quota, threads
+from feedmill.runtime import quotas, threads
 from feedmill.runtime.pool import Cancelled, Job, Pool, this
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _BUDGETS_AHEAD = 8
 def cores() -> int:
     """How many this process can keep busy. Whatever is sized by cores starts from this."""
     in_view = cores_in_view()
-    return min(in_view, cpu_quota.in_cores() or in_view)
+    return min(in_view, quotas.in_cores() or in_view)
 
 
 def cores_in_view() -> int:

@@ -136,6 +136,17 @@ class _Selection(NamedTuple):
     present: set[str]
 
 
+class _Arriving(NamedTuple):
+    """What follows from the schema in which a file's batches come."""
+
+    found: pa.Schema
+    wanted: pa.Schema
+    narrow: frozenset[str]
+    schema: pa.Schema
+    """The wanted one, but for integers that may be narrower and came so."""
+    dictionaries: list[int]
+
+
 @dataclass(frozen=True)
 class Conformer:
     """Makes one file's pieces give the source's schema."""
@@ -168,6 +179,20 @@ class Conformer:
     def _last_selection(self) -> list[_Selection]:
         return []
 
+    @cached_property
+    def _last_arriving(self) -> list[_Arriving]:
+        return []
+
+    def _arriving(self, found: pa.Schema, wanted: pa.Schema, narrow: frozenset[str]) -> _Arriving:
+        """Worked out for every piece, it would hold the GIL for each column of each."""
+        for last in self._last_arriving[:]:
+            if last.wanted is wanted and last.narrow == narrow and last.found.equals(found):
+                return last
+        schema = _as_narrow(wanted, found, narrow) if narrow else wanted
+        encoded = [at for at, kind in enumerate(found.types) if isinstance(kind, pa.DictionaryType)]
+        self._last_arriving[:] = [made := _Arriving(found, wanted, narrow, schema, encoded)]
+        return made
+
     def _select(self, columns: Sequence[str]) -> _Selection:
         """A pass asks every piece for the same columns."""
         for last in self._last_selection[:]:
@@ -186,16 +211,15 @@ class Conformer:
         return made
 
     def _read(self, raw: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        _, schema, holders, stored, present = self._select(columns)
-        narrow = None
+        _, wanted, holders, stored, present = self._select(columns)
+        narrow: frozenset[str] = frozenset()
         if isinstance(columns, AnyWidth):
             narrow = columns.narrow
             stored = AnyWidth(stored, narrow.intersection(stored), columns.scale)
         batches = raw.read(stored) if stored else [pa.record_batch({"": pa.nulls(raw.rows)})]
-        rows, full, seen = 0, schema, None
-        for batch in _resized(batches, 2 * scale_of(columns)):
-            if narrow and (seen is None or not batch.schema.equals(seen)):
-                schema = _as_narrow(full, seen := batch.schema, narrow)
+        arrived = ((b, self._arriving(b.schema, wanted, narrow)) for b in filter(len, batches))
+        rows = 0
+        for batch, schema in _resized(arrived, 2 * scale_of(columns)):
             try:
                 batch = _with_picked(batch, holders)
                 conformed = self._conform(
@@ -275,18 +299,17 @@ def _as_narrow(schema: pa.Schema, found: pa.Schema, narrow: frozenset[str]) -> p
     )
 
 
-def _resized(batches: Iterable[pa.RecordBatch], slack: int) -> Iterator[pa.RecordBatch]:
-    """Slices batches of over `slack` times the usual size, and leaves out empty ones."""
-    encoded = None
-    for batch in filter(len, batches):
-        if encoded is None:
-            kinds = enumerate(batch.schema.types)
-            encoded = [index for index, kind in kinds if isinstance(kind, pa.DictionaryType)]
+def _resized(
+    batches: Iterable[tuple[pa.RecordBatch, _Arriving]], slack: int
+) -> Iterator[tuple[pa.RecordBatch, pa.Schema]]:
+    """Slices batches of over `slack` times the usual size. Each comes with the schema it needs."""
+    for batch, arriving in batches:
         # Most writers decode a dictionary, and long entries then take far more than their indices.
-        entries = (batch.column(index).dictionary for index in encoded)
+        entries = (batch.column(index).dictionary for index in arriving.dictionaries)
         means = (each.get_total_buffer_size() // max(1, len(each)) for each in entries)
         added = sum(mean for mean in means if mean > _SHORT_ENTRY_BYTES)
         # The first measure is quick, but counts the whole of any buffer that a slice shares.
         nbytes = batch.get_total_buffer_size() + added * len(batch)
         is_small = len(batch) <= slack * sizes.batch_rows(len(batch), nbytes, batch.num_columns)
-        yield from [batch] if is_small else sizes.sliced(batch, slack, added)
+        for part in [batch] if is_small else sizes.sliced(batch, slack, added):
+            yield part, arriving.schema

@@ -9,12 +9,12 @@ from itertools import accumulate, chain
 import pyarrow as pa
 
 from feedmill import _native
-from feedmill.runtime import parallel
+from feedmill.runtime import parallel, quotas
+from feedmill.storage.sink import ALIGNMENT
 
 Range = tuple[str, int, int]
 """A path, an offset and a length."""
 
-_ALIGNMENT = 4096
 _LEAST_DIRECT_BYTES = 4 << 20
 # Fewer take less time than starting a thread does.
 _READS_A_THREAD = 32
@@ -23,7 +23,7 @@ _MOST_THREADS = 8
 
 def fits_cache(nbytes: int) -> bool:
     """Whether files of this size may wait in the page cache, and leave room for all else."""
-    return nbytes <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+    return nbytes <= quotas.memory_bytes() // 8
 
 
 def read_back(ranges: Sequence[Range], *, are_cached: bool = False) -> list[pa.Buffer]:
@@ -42,17 +42,17 @@ def read_back(ranges: Sequence[Range], *, are_cached: bool = False) -> list[pa.B
 def _read(least_direct: int, ranges: Sequence[Range]) -> list[pa.Buffer]:
     whole = []
     for path, offset, length in ranges:
-        start, end = offset - offset % _ALIGNMENT, offset + length
-        whole.append((os.fsencode(path), start, end + -end % _ALIGNMENT - start))
+        start, end = offset - offset % ALIGNMENT, offset + length
+        whole.append((os.fsencode(path), start, end + -end % ALIGNMENT - start))
     sizes = [size for *_, size in whole]
-    memory = pa.allocate_buffer(sum(sizes) + _ALIGNMENT)
-    first = -memory.address % _ALIGNMENT
+    memory = pa.allocate_buffer(sum(sizes) + ALIGNMENT)
+    first = -memory.address % ALIGNMENT
     counts = _native.read_ranges(whole, least_direct, memoryview(memory)[first:])
     places = accumulate(sizes, initial=first)
     found = []
     for (path, offset, length), place, count in zip(ranges, places, counts, strict=False):
         if count < 0:
             raise OSError(-count, os.strerror(-count), path)
-        before = offset % _ALIGNMENT
+        before = offset % ALIGNMENT
         found.append(memory.slice(place + before, max(0, min(length, count - before))))
     return found

@@ -18,6 +18,9 @@ from feedmill.runtime import parallel
 from feedmill.runtime.pool import Job, Pool
 from feedmill.storage import syncing
 
+ALIGNMENT = 4096
+"""Of the memory, offsets and lengths of direct I/O."""
+
 # Large, since each is handed to another thread and back.
 _BLOCK_BYTES = 16 << 20
 _LEAST_KEPT_BYTES = 64 << 10
@@ -25,7 +28,6 @@ _MOST_PARTS = 256
 # macOS refuses to gather more.
 _MOST_GATHERED_BYTES = 2**31 - 1
 _EARLY_SYNC_BYTES = 8 << 20
-_ALIGNMENT = 4096
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
 _SYNC_FILE_RANGE_WRITE = 2
 
@@ -174,5 +176,5 @@ def _is_on_block_device(status: os.stat_result) -> bool:
 
 
 def _aligned(size: int) -> _Block:
-    memory = pa.allocate_buffer(size + _ALIGNMENT)
-    return np.frombuffer(memory, np.uint8, size, -memory.address % _ALIGNMENT)
+    memory = pa.allocate_buffer(size + ALIGNMENT)
+    return np.frombuffer(memory, np.uint8, size, -memory.address % ALIGNMENT)

@@ -1,4 +1,4 @@
-"""The CPU time that this process's cgroups allow, as `docker run --cpus` or Kubernetes sets it.
+"""The CPU time and memory that this process's cgroups allow, as Docker or Kubernetes sets them.
 
 A quota hides no core, so Python's own counts miss it. joblib and Ray look only at the top of
 /sys/fs/cgroup, and so miss the quota of a systemd unit, or of any container without a namespace.
@@ -13,7 +13,9 @@ from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
 # By the type of the mount. Together, a group's files hold its quota and its period.
-_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
+_CPU_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
+_MEMORY_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
+_BYTES = re.compile(r"\s*([1-9][0-9]{0,19})\s*")
 _LIMIT = re.compile(r"\s*([1-9][0-9]{0,19})\s+([1-9][0-9]{0,19})\s*")
 _GROUP = re.compile(r"^\d+:([^:\n]*):(/.*)$", re.MULTILINE)
 _MOUNT = re.compile(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) \S* (\S+)$", re.MULTILINE)
@@ -22,26 +24,34 @@ _MOUNT = re.compile(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) \S* (\S+)$", re.MU
 @cache
 def in_cores() -> int | None:
     """The lowest quota, rounded up so that all of it can be used. None if none can be read."""
-    limits = (_LIMIT.fullmatch(" ".join(map(_text, files))) for files in _limit_files())
+    files = ([folder / name for name in _CPU_FILES[kind]] for kind, folder in _groups("cpu"))
+    limits = (_LIMIT.fullmatch(" ".join(map(_text, each))) for each in files)
     return min((-(-int(each[1]) // int(each[2])) for each in limits if each), default=None)
 
 
-def _limit_files() -> Iterator[list[Path]]:
-    """Those of this process's group and of each above it, as far as they are mounted."""
+def memory_bytes() -> int:
+    """The machine's, or the lowest limit. The page cache counts towards that too."""
+    texts = (_text(folder / _MEMORY_FILES[kind]) for kind, folder in _groups("memory"))
+    limits = [int(each[1]) for each in map(_BYTES.fullmatch, texts) if each]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def _groups(controller: str) -> Iterator[tuple[str, Path]]:
+    """This process's group and each above it, as far as they are mounted, with the mount's type."""
     groups = {
         "cgroup" if controllers else "cgroup2": PurePosixPath(group)
         for controllers, group in _GROUP.findall(_text(_PROCESS / "cgroup"))
-        if not controllers or "cpu" in controllers.split(",")
+        if not controllers or controller in controllers.split(",")
     }
     for root, mount, kind, options in _MOUNT.findall(_text(_PROCESS / "mountinfo")):
-        if kind not in groups or (kind == "cgroup" and "cpu" not in options.split(",")):
+        if kind not in groups or (kind == "cgroup" and controller not in options.split(",")):
             continue
         top = Path(_unescaped(mount))
         below = _place(groups[kind], PurePosixPath(_unescaped(root)), top)
         # A group that is outside the mounted ones is bound by none of them.
         if ".." not in below.parts:
             for folder in (below, *below.parents):
-                yield [top / folder / name for name in _FILES[kind]]
+                yield kind, top / folder
 
 
 def _place(group: PurePosixPath, root: PurePosixPath, top: Path) -> PurePosixPath:

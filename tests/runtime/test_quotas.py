@@ -8,7 +8,8 @@ import sys
 import pyarrow as pa
 import pytest
 
-from feedmill.runtime import cpu_quota, parallel
+from feedmill.runtime import parallel, quotas
+from feedmill.storage.read_back import fits_cache
 
 V1_GROUPS = "5:cpuset:/other\n4:cpu,cpuacct:{group}\n1:name=systemd:/other\n0::/other\n"
 V1_MOUNTS = (
@@ -43,9 +44,29 @@ def container(tmp_path, monkeypatch):
         return parallel.cores()
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96), raising=False)
-    monkeypatch.setattr(cpu_quota, "_PROCESS", tmp_path)
-    monkeypatch.setattr(cpu_quota, "in_cores", cpu_quota.in_cores.__wrapped__)
+    monkeypatch.setattr(quotas, "_PROCESS", tmp_path)
+    monkeypatch.setattr(quotas, "in_cores", quotas.in_cores.__wrapped__)
     return enter
+
+
+@pytest.mark.parametrize(
+    ("groups", "mount", "name", "unlimited"),
+    [
+        ("4:memory:/pod/job\n", "cgroup cgroup rw,memory", "memory.limit_in_bytes", 2**63 - 4096),
+        ("0::/pod/job\n", "cgroup2 cgroup rw", "memory.max", "max"),
+    ],
+)
+def test_a_spill_waits_in_the_page_cache_only_within_the_memory_limit(
+    tmp_path, monkeypatch, groups, mount, name, unlimited
+):
+    monkeypatch.setattr(quotas, "_PROCESS", tmp_path)
+    (tmp_path / "cgroup").write_text(groups)
+    (tmp_path / "mountinfo").write_text(f"31 25 0:27 / {tmp_path} rw - {mount}\n")
+    (tmp_path / "pod/job").mkdir(parents=True)
+    (tmp_path / "pod/job" / name).write_text(f"{unlimited}\n")
+    assert [fits_cache(64 << 20), fits_cache(1 << 50)] == [True, False]
+    (tmp_path / "pod" / name).write_text(f"{256 << 20}\n")
+    assert [fits_cache(32 << 20), fits_cache(64 << 20)] == [True, False]
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -111,9 +132,9 @@ def test_with_a_file_that_cannot_be_read_every_core_counts(container, tmp_path, 
 
 IN_CONTAINER = """
 import os, pathlib, sys
-from feedmill.runtime import cpu_quota
+from feedmill.runtime import quotas
 os.sched_getaffinity = lambda _: range(96)
-cpu_quota._PROCESS = pathlib.Path(sys.argv.pop())
+quotas._PROCESS = pathlib.Path(sys.argv.pop())
 """
 
 
