@@ -256,3 +256,58 @@ def test_the_collector_may_close_an_iterator_on_a_thread_that_is_starting(run):
         print(finished.wait(20))
     """
     assert run(code) == ("True\n", "")
+
+
+@pytest.mark.parametrize("starter", ["_add_thread", "_heartbeat"])
+def test_ctrl_c_while_a_thread_starts_arrives_and_leaves_no_thread(run, starter):
+    run(f"""
+        import traceback
+
+        def interrupt(frame, event, _):
+            if event == "c_return" and frame.f_code.co_name == "_release_save":
+                names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
+                if names[3:6] == ["start", "start", "{starter}"]:
+                    sys.setprofile(None)
+                    signal.raise_signal(signal.SIGINT)
+
+        # So that no thread has started before its starter waits for it.
+        sys.setswitchinterval(1)
+        sys.setprofile(interrupt)
+        try:
+            fm.read(sys.argv[1]).write(sys.argv[2] + "/out")
+        except KeyboardInterrupt:
+            pass
+        else:
+            sys.exit("Ctrl-C was lost")
+        for thread in threading.enumerate()[1:]:
+            while not thread.ident:
+                time.sleep(0.01)
+            thread.join(30)
+            assert not thread.is_alive()
+    """)
+
+
+def test_a_fork_that_goes_on_with_its_parents_pass_is_told_to_start_its_own(run):
+    run("""
+        def held_back(batch):
+            if os.getpid() == parent and batch["id"][0] == 10:
+                has_begun.set()
+                has_forked.wait()
+            return batch
+
+        parent, has_begun, has_forked = os.getpid(), threading.Event(), threading.Event()
+        rows = fm.Loader(sys.argv[1], 10, framework="numpy", transform=held_back, workers=8)
+        next(batches := iter(rows))
+        has_begun.wait()
+        time.sleep(0.1)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            try:
+                list(batches)
+            except fm.FeedmillError as error:
+                os._exit("Start a new one" not in str(error) or len(list(rows)) != 2000)
+            os._exit(1)
+        has_forked.set()
+        assert os.waitpid(child, 0)[1] == 0
+        assert len(list(batches)) == 1999
+    """)

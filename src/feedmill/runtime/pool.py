@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from feedmill._native import Wakeup
+from feedmill.errors import FeedmillError
 from feedmill.runtime import gpus, threads
 
 R = TypeVar("R")
@@ -198,6 +199,11 @@ class Pool:
             raise Cancelled
 
     def _wait_for(self, job: Job[Any]) -> None:
+        if self._has_lost_threads():
+            raise FeedmillError(
+                "this pass began before the process forked, and its threads stayed behind.\n"
+                "Start a new one in this process."
+            )
         ended = Wakeup()
         with self._lock:
             if job.done:
@@ -235,6 +241,10 @@ class Pool:
         """Its holder may be gone after a fork or the exit, or waiting for this thread to start."""
         # Late in the exit, this module's names are None.
         return is_finalizing() or self._process != os.getpid() or threads.is_starting()
+
+    def _has_lost_threads(self) -> bool:
+        is_forked = self._process != os.getpid()
+        return is_forked and self._started > sum(each.is_alive() for each in self._threads.copy())
 
     def _may_start_job(self) -> bool:
         return bool(self._queue) and self._running + self._resuming < self.workers

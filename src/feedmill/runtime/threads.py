@@ -59,7 +59,10 @@ def start(target: Callable[[], object], name: str) -> threading.Thread | None:
     _state.starting.add(thread)
     try:
         thread.start()
-    except (RuntimeError, MemoryError):
+    except (RuntimeError, MemoryError) as error:
+        if thread in threading.enumerate() or thread.ident:
+            # Ctrl-C in `start`'s own wait comes out as an error about a lock.
+            raise error.__context__ or error from None
         _state.starting.discard(thread)
         return None
     return thread

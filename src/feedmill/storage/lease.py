@@ -88,13 +88,15 @@ def _heartbeat(guarded: Storage, claim: str) -> Iterator[None]:
             with _if_it_can(hurry=stop.is_set), threads.delaying_exit():
                 _beat(guarded, claim, number)
 
-    if (thread := threads.start(beat, "feedmill-lock")) is None:
-        raise threads.cannot_start()
+    thread = None
     try:
+        if (thread := threads.start(beat, "feedmill-lock")) is None:
+            raise threads.cannot_start()
         yield
     finally:
         stop.set()
-        thread.join()
+        if thread:
+            thread.join()
 
 
 def _beat(guarded: Storage, claim: str, number: int) -> None:
