@@ -67,12 +67,15 @@ FEEDMILL_KERNEL Vector larger(Vector a, Vector b) { return _mm512_maskz_max_ps(0
 #undef FEEDMILL_KERNEL
 }  // namespace avx512
 
-// With 16 registers, Winograd's products gain a tenth at best, and lose more if a core is shared.
 using Narrow = avx2::Linear<6, 2, false>;
+// With 16 registers this gains a tenth, or loses as much while other work shares the core.
+using NarrowWinograd = avx2::Linear<4, 2, true, 4, 2, 192>;
 using Wide = avx512::Linear<12, 2, false>;
 using Winograd = avx512::Linear<6, 3, true>;
 
 constexpr FloatKernels kAvx2{Narrow::pack, Narrow::apply, avx2::attend, avx2::normalize};
+constexpr FloatKernels kZen3{NarrowWinograd::pack, NarrowWinograd::apply, avx2::attend,
+                             avx2::normalize};
 constexpr FloatKernels kAvx512{Wide::pack, Wide::apply, avx512::attend, avx512::normalize};
 constexpr FloatKernels kZen4{Winograd::pack, Winograd::apply, avx512::attend, avx512::normalize};
 
@@ -82,9 +85,12 @@ const FloatKernels* float_kernels(bool as_on_intel) {
   if (!cpu_has(Instructions::avx2) || !__builtin_cpu_supports("fma")) return nullptr;
   // Skylake and Cascade Lake have all the AVX-512 that these need, but not all of that level's.
   const bool is_early = __builtin_cpu_supports("avx512f") && !__builtin_cpu_supports("avx512vbmi2");
-  if (!is_early && !cpu_has(Instructions::avx512)) return &kAvx2;
-  // AMD's adders lie idle beside their multipliers. Intel's share ports with them.
-  return __builtin_cpu_is("amd") && !as_on_intel ? &kZen4 : &kAvx512;
+  // AMD's adders lie idle beside their multipliers. Intel's share ports with them. Before Zen 3,
+  // the first with VPCLMULQDQ, a core takes in too few instructions to feed both.
+  const bool has_adders =
+      __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq") && !as_on_intel;
+  if (!is_early && !cpu_has(Instructions::avx512)) return has_adders ? &kZen3 : &kAvx2;
+  return has_adders ? &kZen4 : &kAvx512;
 }
 
 }  // namespace feedmill

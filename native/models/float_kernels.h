@@ -42,7 +42,7 @@ struct FloatKernels {
 };
 
 // Null on a CPU without AVX2, where torch's own kernels run. The argument lets tests on AMD run
-// what other CPUs with AVX-512 do.
+// what other CPUs do.
 const FloatKernels* float_kernels(bool as_on_intel);
 
 }  // namespace feedmill

@@ -2,16 +2,20 @@
 //
 // Winograd (1968) has x0 w0 + x1 w1 = (x0 + w1)(x1 + w0) - x0 x1 - w0 w1, where the last two terms
 // are summed once for a whole row or column. Two of every three products are made so, and the third
-// plainly. So two additions and two FMAs, which run side by side, stand in for three FMAs.
+// plainly. So two additions and two FMAs, which run side by side, stand in for three FMAs. With few
+// registers, loads and dispatch set the pace, and two of every four do better.
 
-// A tile of the result, `kRows` by `kVectors`, stays in registers.
-template <size_t kRows, size_t kVectors, bool kWinograd>
+// A tile of the result, `kRows` by `kVectors`, stays in registers. A step of the loop makes
+// `kParts` products for each sum, and `kSteps` are unrolled.
+template <size_t kRows, size_t kVectors, bool kWinograd, size_t kParts = 3, size_t kSteps = 1,
+          size_t kBlockInputs = 384>
 struct Linear {
   static constexpr size_t kColumns = kVectors * kLanes, kLine = 16;
-  // Inputs i, i + kLanes and i + 2 kLanes of a group make a triple.
-  static constexpr size_t kGroup = 3 * kLanes;
-  // A block of the input, of so many rows and inputs, stays in the L2 cache.
-  static constexpr size_t kBlockRows = 264, kBlockInputs = 384;
+  // A step takes inputs i, i + kLanes and so on of a group. The first two are its pair.
+  static constexpr size_t kGroup = kParts * kLanes;
+  // A block of the input, of so many rows and `kBlockInputs`, stays in the L2 cache.
+  static constexpr size_t kBlockRows = 264;
+  static_assert(kBlockInputs % kGroup == 0 && kLanes % kSteps == 0);
 
   // A panel is the weights of a tile's columns for a block's inputs, after these for each column.
   static constexpr size_t kScales = 0, kPairSums = kColumns, kBiases = 2 * kColumns;
@@ -49,8 +53,8 @@ struct Linear {
     float* next = panel + kPanelHead;
     for (size_t group = 0; group < count; group += kGroup) {
       for (size_t i = group; i < group + kLanes; ++i) {
-        for (size_t third = 0; third < 3; ++third, next += kColumns) {
-          *next = scaled(i + third * kLanes);
+        for (size_t part = 0; part < kParts; ++part, next += kColumns) {
+          *next = scaled(i + part * kLanes);
         }
         pairs += double{scaled(i)} * scaled(i + kLanes);
       }
@@ -79,20 +83,21 @@ struct Linear {
   // Zeros follow the `count` values, up to `groups`.
   FEEDMILL_KERNEL static void pack_row(const float* input, size_t count, size_t groups,
                                        TileInput& tile, size_t row) {
-    Vector squares[3] = {}, pairs{};
+    Vector squares[kParts] = {}, pairs{};
     for (size_t i = 0; kWinograd && i < count; i += kGroup) {
-      for (size_t third = 0; third < 3; ++third) {
-        const Vector x = load(input, i + third * kLanes, count);
-        squares[third] = multiply_add(x, x, squares[third]);
+      for (size_t part = 0; part < kParts; ++part) {
+        const Vector x = load(input, i + part * kLanes, count);
+        squares[part] = multiply_add(x, x, squares[part]);
       }
     }
-    tile.scales[row] = scale_of(sum_of(squares[0] + squares[1] + squares[2]));
+    for (size_t part = 1; part < kParts; ++part) squares[0] += squares[part];
+    tile.scales[row] = scale_of(sum_of(squares[0]));
     const float factor = 1 / tile.scales[row];
     for (size_t group = 0; group < groups; ++group) {
-      Vector x[3];
-      for (size_t third = 0; third < 3; ++third) {
-        x[third] = load(input, group * kGroup + third * kLanes, count) * factor;
-        store(tile.values[group][row] + third * kLanes, x[third]);
+      Vector x[kParts];
+      for (size_t part = 0; part < kParts; ++part) {
+        x[part] = load(input, group * kGroup + part * kLanes, count) * factor;
+        store(tile.values[group][row] + part * kLanes, x[part]);
       }
       pairs = multiply_add(x[0], x[1], pairs);
     }
@@ -149,16 +154,17 @@ struct Linear {
         __builtin_prefetch(ahead, 0, 2);
       }
 #pragma GCC unroll 1
-      for (size_t i = 0; i < kLanes; ++i, weights += 3 * kColumns) {
-        const float* inputs = tile.values[group][0] + i;
-        asm("" : "+r"(inputs));  // Or the compiler spends a register on each row's address.
-        if constexpr (kWinograd) {
-          add_pair(inputs, weights, sums);
-        } else {
-          add_product(inputs, weights, sums);
-          add_product(inputs + kLanes, weights + kColumns, sums);
+      for (size_t first = 0; first < kLanes; first += kSteps) {
+#pragma GCC unroll 2
+        for (size_t i = 0; i < kSteps; ++i, weights += kParts * kColumns) {
+          const float* inputs = tile.values[group][0] + first + i;
+          asm("" : "+r"(inputs));  // Or the compiler spends a register on each row's address.
+          if constexpr (kWinograd) add_pair(inputs, weights, sums);
+#pragma GCC unroll 4
+          for (size_t part = kWinograd ? 2 : 0; part < kParts; ++part) {
+            add_product(inputs + part * kLanes, weights + part * kColumns, sums);
+          }
         }
-        add_product(inputs + 2 * kLanes, weights + 2 * kColumns, sums);
       }
     }
     Sums values;

@@ -10,12 +10,12 @@ from feedmill.models import linear
 pytestmark = pytest.mark.skipif(not linear.can_pack(), reason="needs AVX2")
 
 
-@pytest.fixture(params=["avx2", "avx512", "avx512 as on Intel"], autouse=True)
+@pytest.fixture(params=["avx2", "avx2 as on Intel", "avx512", "avx512 as on Intel"], autouse=True)
 def kernel(request, monkeypatch):
     """Each test runs on each kernel, as far as this CPU goes."""
     kind = partial(_native.PackedLinear, as_on_intel="Intel" in request.param)
     monkeypatch.setattr(_native, "PackedLinear", kind)
-    _native.limit_instructions(2 if request.param == "avx2" else 3)
+    _native.limit_instructions(2 if "avx2" in request.param else 3)
     yield
     _native.limit_instructions(3)
 
@@ -23,7 +23,7 @@ def kernel(request, monkeypatch):
 def test_a_packed_layer_is_as_exact_as_float32_at_every_edge_of_a_tile_and_any_scale():
     torch.manual_seed(0)
     random = np.random.default_rng(0)
-    sizes = [1, 5, 6, 7, 13, 16, 17, 47, 48, 49, 265, 384, 385, 800]
+    sizes = [1, 5, 6, 7, 13, 16, 17, 47, 48, 49, 192, 193, 265, 384, 385, 800]
     for rows, inputs, outputs in random.choice(sizes, (25, 3)).tolist():
         x = torch.randn(rows, inputs) * 10 ** (4 * torch.randn(rows, 1)).clamp(-6, 6)
         weight = torch.randn(outputs, inputs) * 10 ** (2 * torch.randn(outputs, 1)).clamp(-6, 6)
