@@ -133,8 +133,13 @@ def _with_features(dataset):
     return dense.cross("C1", "C2", into="cross", buckets=1_000_000).vocab(_STRINGS)
 
 
-def _packed(column):
-    return lambda rows: rows.tokenize(column, corpus.MODEL).pack({"input_ids": 8192})
+def tokenize_and_pack(source, column, copies):
+    """Of enough copies that loading the tokenizer is a small part."""
+
+    def steps(rows):
+        return rows.tokenize(column, corpus.MODEL).pack({"input_ids": 8192})
+
+    return write(source, steps, 8 * copies)
 
 
 JOBS = {
@@ -150,6 +155,6 @@ JOBS = {
     "load-tfrecord": load_tfrecord,
     "features": partial(write, clicks, _with_features),
     "csv": partial(write, clicks_csv, _as_it_is),
-    "texts": partial(write, texts, _packed("text")),
-    "chats": partial(write, chats, _packed("messages")),
+    "texts": partial(tokenize_and_pack, texts, "text"),
+    "chats": partial(tokenize_and_pack, chats, "messages"),
 }
