@@ -6,7 +6,6 @@ All three sync every shard. They take turns, and the median counts.
 import argparse
 import os
 import shutil
-from contextlib import ExitStack
 from statistics import median
 from unittest import mock
 
@@ -58,21 +57,16 @@ class WrittenBack(Buffered):
 
 def seconds(dataset, sink):
     """Of wall time and of CPU time."""
-    with ExitStack() as patches:
-        if sink:
-            patches.enter_context(mock.patch.object(disk, "Sink", sink))
-            patches.enter_context(mock.patch.object(disk, "read_back", return_value=None))
+    with mock.patch.object(disk, "Sink", sink):
         wall, cores = best(lambda: dataset.write(OUT, format="tfrecord"), 1)
     return wall, wall * cores
 
 
 def main(repeats):
-    tables = ("narrow", "click_log", "tokens")
-    narrow, clicks, tokens = (fm.read(shapes.parquet_file(each, FOLDER)) for each in tables)
+    jobs = {shape: fm.read(shapes.parquet_file(shape, FOLDER)) for shape in shapes.ROWS}
     if not os.major(FOLDER.stat().st_dev):
         raise SystemExit(f"{FOLDER} is not on a block device, so nothing there is direct.")
-    jobs = {"narrow": narrow, "click log": clicks, "tokens": tokens, "shuffled": tokens.shuffle()}
-    sinks = {"direct": None, "buffered": Buffered, "written back": WrittenBack}
+    sinks = {"direct": disk.Sink, "buffered": Buffered, "written back": WrittenBack}
     print(f"{'seconds: wall, CPU':20}" + "".join(f"{name:>16}" for name in sinks))
     for title, dataset in jobs.items():
         turns = [[seconds(dataset, sink) for sink in sinks.values()] for _ in range(repeats)]
