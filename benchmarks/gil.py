@@ -41,7 +41,7 @@ def repeat(name, core, warm, sampled):
 
 def sample(process, core, seconds):
     """How often each stack held the GIL, its thread first, and how many samples failed."""
-    with tempfile.NamedTemporaryFile("r") as stacks:
+    with tempfile.NamedTemporaryFile("r", errors="replace") as stacks:
         options = f"--gil --nonblocking --idle --threads -f raw -r {RATE} -d {seconds} -p {process}"
         said = subprocess.run(
             ["taskset", "-c", str(core), PY_SPY, "record", *options.split(), "-o", stacks.name],
@@ -49,8 +49,9 @@ def sample(process, core, seconds):
             text=True,
             check=True,
         ).stdout
-        lines = (line.rpartition(" ") for line in stacks)
-        held = Counter({tuple(stack.split(";")): int(count) for stack, _, count in lines})
+        # A name that was read as it changed may hold any bytes, even a line's end.
+        lines = re.findall(r"(?s)(.*?) (\d+)\n", stacks.read())
+        held = Counter({tuple(stack.split(";")): int(count) for stack, count in lines})
     return held, int(re.search(r"Errors: (\d+)", said)[1])
 
 

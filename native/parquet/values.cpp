@@ -48,7 +48,9 @@ void ValueDecoder::read_dictionary(const Page& page) {
   if (size_) {
     uint8_t* numbers = dictionary_memory_.room(entries_ * size_);
     dictionary_.data = numbers;
-    return take_plain_numbers(numbers, entries_);
+    take_plain_numbers(numbers, entries_);
+    if (size_ == 2) few_entries_.set(reinterpret_cast<uint16_t*>(numbers), entries_);
+    return;
   }
   const size_t table = entries_ * sizeof(TextRange);
   uint8_t* copy = dictionary_memory_.room(table + page_.size + short_text) + table;
@@ -93,6 +95,7 @@ void ValueDecoder::take_numbers(T* __restrict out, int64_t count) {
   // A word at a time, since stores are what bounds this loop.
   constexpr int in_word = 8 / sizeof(T);
   int64_t i = 0;
+  if constexpr (sizeof(T) == 2) i = few_entries_.look_up(indices, count, out);
 #pragma GCC unroll 2
   for (; i + in_word <= count; i += in_word) {
     uint64_t word = 0;

@@ -1,6 +1,7 @@
 // The values of Parquet's pages, plain or from a dictionary, as Arrow's buffers.
 #pragma once
 
+#include "parquet/few_entries.h"
 #include "parquet/rle_decoder.h"
 
 namespace feedmill {
@@ -60,6 +61,7 @@ class ValueDecoder {
   Span page_{nullptr, 0};
   size_t at_ = 0;  // in a plain page
   RleDecoder indices_;
+  FewEntries few_entries_;
   int64_t entries_ = -1;
   Scratch dictionary_memory_;
   Span dictionary_{nullptr, 0};

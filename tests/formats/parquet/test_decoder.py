@@ -303,3 +303,14 @@ def test_lists_that_outgrow_their_estimate_hold_little_more_than_they_need(tmp_p
     held = pa.total_allocated_bytes()
     batches.clear()
     assert table.nbytes <= held - pa.total_allocated_bytes() < 1.35 * table.nbytes
+
+
+def test_short_dictionaries_of_every_size_are_looked_up(tmp_path, native_only, instructions):
+    random = np.random.default_rng(0)
+    values = random.permutation(np.arange(-(2**15), 2**15))
+    columns = {f"c{size}": np.resize(values[size : 2 * size], 2101) for size in range(1, 132)}
+    columns = {name: random.permutation(each) for name, each in columns.items()}
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet", data_page_size=700)
+    # The Loader has these decoded in two bytes each.
+    [batch] = fm.Loader(path, 2101, framework="numpy")
+    assert all(np.array_equal(batch[name], each) for name, each in columns.items())
