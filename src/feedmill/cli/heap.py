@@ -24,8 +24,8 @@ def trimmed() -> Iterator[None]:
         while _malloc_trim and not done.wait(_SECONDS_BETWEEN_TRIMS):
             _malloc_trim(0)
 
-    threads.start(trim, "feedmill-trim")
     try:
+        threads.start(trim, "feedmill-trim")
         yield
     finally:
         done.set()
